@@ -1,0 +1,159 @@
+"""Every setting, once: default, range, unit and meaning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dbnn_ros.errors import SettingError
+from dbnn_ros.setting import Checked, setting
+
+METHODS = ("dbnn", "dbnn-paper", "du", "ema", "mu", "dnn")
+BAYESIAN_METHODS = ("dbnn", "dbnn-paper", "ema", "mu")
+STATELESS_METHODS = ("mu", "dnn")
+POLICY_SETTINGS = frozenset(
+    ("temperature", "min_confidence", "max_epistemic", "min_support", "safe_classes", "min_contrast")
+)
+"""Live settings that judge a result without shaping the stream, so changing them keeps its state."""
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {"backend": "onnx-int8", "pass_probability": 0.05, "max_skips": 1, "y_size": 4},
+    "accurate": {"samples_per_frame": 4, "y_size": 16},
+}
+
+
+@dataclass(frozen=True)
+class Settings(Checked):
+    """Settings of a Segmenter."""
+
+    method: str = setting("dbnn", "How weight samples and frames are combined.", choices=METHODS)
+    backend: str = setting(
+        "auto",
+        "What runs the network. auto is ONNX Runtime fp32 on a CPU where it is installed and can "
+        "run the model, else torch.",
+        choices=("auto", "torch", "onnx", "onnx-int8"),
+    )
+    device: str = setting(
+        "auto",
+        "auto, cpu, cuda or cuda:N. auto takes CUDA when it is present.",
+        pattern=r"auto|cpu|cuda(:\d+)?",
+    )
+    half_precision: bool = setting(True, "On CUDA, run in float16 if that agrees with float32.")
+    threads: int = setting(
+        0, "CPU threads for inference, for the whole process. 0 is one for each core.", (0, 256)
+    )
+    seed: int = setting(0, "Seeds the weight set and the histograms.", (0, 2**31 - 1))
+    samples: int = setting(30, "Size of the weight set (OCH_W).", (2, 256))
+    network_width: int = setting(0, "Pixels; frames are resized to this. 0 is the bundle's.", (0, 4096))
+    network_height: int = setting(0, "Pixels. 0 is the bundle's.", (0, 4096))
+
+    samples_per_frame: int = setting(1, "Passes on a frame that is not skipped.", (1, 32), live=True)
+    burst: int = setting(
+        4, "Passes on a frame with little history, as after a reset or a cut.", (1, 32), live=True
+    )
+    pass_probability: float = setting(
+        1.0,
+        "sigma(phi) of OCH_Z. Below 1, frames are skipped and flow carries the result.",
+        (0.01, 1.0),
+        live=True,
+    )
+    max_skips: int = setting(2, "Most frames skipped in a row.", (0, 30), live=True)
+    z_size: int = setting(10, "K of OCH_Z: recent frames kept, on average.", (1, 100), live=True)
+    z_decay: float = setting(1.3, "lambda of OCH_Z.", (1e-06, 100.0), live=True)
+    y_size: int = setting(5, "K of OCH_Y: predictions kept.", (1, 64), live=True)
+    y_decay: float = setting(1.2, "lambda of OCH_Y. Larger forgets sooner.", (1e-06, 100.0), live=True)
+    search: str = setting("exact", "Nearest-codevector search.", choices=("exact", "hashed"), live=True)
+    trust_scale: float = setting(
+        10.0,
+        "Grey levels. History that misfits the frame by this much keeps 37% of its weight.",
+        (1.0, 255.0),
+        live=True,
+    )
+    burst_share: float = setting(
+        0.15, "A burst runs when this share of the picture loses its history.", (0.0, 1.0), live=True
+    )
+    cut_share: float = setting(
+        0.25, "The state resets when this share of the picture loses its history.", (0.0, 1.0), live=True
+    )
+    max_gap: float = setting(
+        0.5, "Seconds. The state resets after a longer gap between stamps.", (0.001, 3600.0), live=True
+    )
+    paper_size: int = setting(10, "K of both histograms of dbnn-paper.", (1, 100), live=True)
+    paper_decay: float = setting(1.3, "lambda of both histograms of dbnn-paper.", (1e-06, 100.0), live=True)
+    ema_decay: float = setting(0.25, "Weight that ema's past keeps each frame.", (0.0, 0.99), live=True)
+
+    min_contrast: float = setting(
+        1.5,
+        "Grey levels. A frame with less detail counts as covered. 0 turns the lens checks off.",
+        (0.0, 50.0),
+        live=True,
+    )
+    temperature: float = setting(
+        0.0, "Divides the log-probabilities. 0 is the bundle's.", (0.0, 100.0), live=True
+    )
+    min_confidence: float = setting(
+        -1.0, "A less confident pixel is unknown. Below 0 is the bundle's.", (-1.0, 1.0), live=True
+    )
+    max_epistemic: float = setting(
+        -1.0, "Nats. A pixel with more is unknown. Below 0 is the bundle's.", (-1.0, 10.0), live=True
+    )
+    min_support: float = setting(
+        1.2, "A pixel with fewer effective samples is unknown. dnn ignores this.", (0.0, 64.0), live=True
+    )
+    safe_classes: tuple[str, ...] = setting(
+        (), "Classes that are no hazard. Empty means road, if the model has it.", live=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sides = (self.network_width, self.network_height)
+        if sides != (0, 0) and min(sides) < 32:
+            raise SettingError(f"network_width and network_height must both be 0 or at least 32, not {sides}")
+        if 0 < self.temperature < 0.01:
+            raise SettingError(f"temperature must be 0 or at least 0.01, not {self.temperature}")
+
+    @classmethod
+    def create(cls, preset: str | None = None, **values: Any) -> Settings:
+        """The defaults, then a preset, then ``values``."""
+        cls.check_names(values)
+        chosen = NodeSettings.rules()["preset"].check("preset", preset or "")
+        return cls(**{**PRESETS.get(chosen, {}), **values})
+
+    def changed(self, **values: Any) -> Settings:
+        self.check_names(values)
+        return replace(self, **values)
+
+
+@dataclass(frozen=True)
+class NodeSettings(Checked):
+    """What the node has beyond Settings."""
+
+    bundle: str = setting("", "Folder of the model. Empty is the default bundle.")
+    preset: str = setting(
+        "", "Changes the defaults of other settings. Read at start only.", choices=("", *PRESETS)
+    )
+    autostart: bool = setting(True, "Configure and activate at start, with no lifecycle manager.")
+    cameras: tuple[str, ...] = setting(
+        (),
+        "Names such as front and rear, of letters, digits and underscores. Empty is one camera.",
+        pattern=r"[A-Za-z_][A-Za-z0-9_]*",
+    )
+    input_reliability: str = setting(
+        "auto",
+        "QoS of the image subscription. auto matches the camera.",
+        choices=("auto", "reliable", "best_effort"),
+        live=True,
+    )
+    output_reliability: str = setting(
+        "reliable", "QoS of the image outputs.", choices=("reliable", "best_effort")
+    )
+    output_depth: int = setting(2, "Queue depth of the image outputs.", (1, 100))
+    bit_depth: int = setting(16, "Bits in use in 16-bit images, such as 10 or 12.", (8, 16), live=True)
+    output_width: int = setting(0, "Pixels. 0 is the camera's.", (0, 8192), live=True)
+    output_height: int = setting(0, "Pixels. 0 is the camera's.", (0, 8192), live=True)
+    stale_after: float = setting(
+        1.0,
+        "Seconds of ROS time with no usable frame before the status is an error.",
+        (0.05, 3600.0),
+        live=True,
+    )

@@ -1,0 +1,49 @@
+import re
+from glob import glob
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+NAME = "dbnn_ros"
+HERE = Path(__file__).resolve().parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / NAME / "__init__.py").read_text())[0]
+
+setup(
+    name=NAME,
+    version=VERSION,
+    description="Bayesian semantic segmentation for ROS 2, for the cost of one forward pass",
+    license="Apache-2.0",
+    maintainer="dbnn_ros maintainers",
+    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    package_data={NAME: ["py.typed", "default_bundle/*"], f"{NAME}.ros": ["*.xml"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/launch", glob("launch/*.launch.py")),
+        (f"share/{NAME}/config", glob("config/*")),
+        (f"share/{NAME}/examples", glob("examples/*.py")),
+        (f"lib/{NAME}", glob("scripts/*")),
+    ],
+    python_requires=">=3.10",
+    install_requires=[
+        "mcap>=1.1",
+        "numpy>=1.21",
+        "opencv-python-headless>=4.5",
+        "pillow>=9.0",
+        "pyyaml",
+        "rosbags>=0.11",
+        "safetensors>=0.4",
+        "torch>=2.0",
+        "tqdm",
+        "zstandard",
+    ],
+    extras_require={
+        "onnx": ["onnx", "onnxruntime>=1.17"],
+        "huggingface": ["transformers"],
+        "train": ["huggingface_hub"],
+        "cluster": ["dask[distributed]"],
+        "test": ["pytest", "scikit-learn"],
+    },
+    entry_points={"console_scripts": ["dbnn = dbnn_ros.cli:main", "dbnn_node = dbnn_ros.ros.main:main"]},
+    zip_safe=False,
+)
