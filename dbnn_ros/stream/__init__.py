@@ -1,0 +1,1 @@
+"""Online codevector histograms and the DBNN step. Knows tensors only."""

@@ -1,0 +1,69 @@
+"""Aligned DBNN, the default method."""
+
+from __future__ import annotations
+
+import random
+
+import numpy as np
+from torch import Tensor
+
+from dbnn_ros.settings import Settings
+from dbnn_ros.stream.histogram import Histogram, Rules
+from dbnn_ros.stream.history import AlignedHistory
+from dbnn_ros.stream.mixture import Forward, Mixture
+from dbnn_ros.stream.motion import MotionEstimator
+from dbnn_ros.stream.search import Key, make_search
+from dbnn_ros.stream.weights import WeightIndex
+
+
+class AlignedDbnn:
+    """OCH_Z decides whether a frame gets a pass; flow carries OCH_Y along either way."""
+
+    def __init__(self, weights: WeightIndex, settings: Settings) -> None:
+        self._weights, self._settings = weights, settings
+        self._motion = MotionEstimator(settings.trust_scale)
+        self._forget()
+
+    def _forget(self) -> None:
+        settings = self._settings
+        rng = random.Random(settings.seed)
+        self._samples = self._weights.cycle(rng)
+        self._next = next(self._samples)
+        self._och_z: Histogram[None] = Histogram(
+            Rules(settings.z_size, settings.z_decay, settings.pass_probability),
+            rng,
+            make_search(settings.search, settings.z_size, settings.seed, self._weights.coordinates),
+        )
+        self._och_y: AlignedHistory | None = None
+        self._skips = 0
+
+    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward) -> Mixture:
+        settings = self._settings
+        motion = self._motion.update(rgb)
+        lost = motion.lost_share if motion else 1.0
+        if lost > settings.cut_share:
+            self._forget()
+        if motion and self._och_y:
+            self._och_y.advance(motion)
+
+        # One sample has no spread, which would read as certainty; a burst gives it some.
+        burst = self._och_y is None or lost > settings.burst_share
+        needed = burst or settings.pass_probability == 1 or self._skips >= settings.max_skips
+        needed = needed or (motion is not None and motion.something_appeared)
+        if self._och_z.update(Key(thumbnail, self._next), force=needed).gained:
+            self._skips = 0
+            self._run(max(settings.samples_per_frame, settings.burst if burst else 1), forward)
+        else:
+            self._skips += 1
+        assert self._och_y is not None
+        return self._och_y.mix()
+
+    def _run(self, passes: int, forward: Forward) -> None:
+        settings = self._settings
+        predictions = []
+        for _ in range(min(passes, settings.y_size, max(self._weights.size, 1))):
+            predictions.append(forward(self._next))
+            self._next = next(self._samples)
+        if self._och_y is None:
+            self._och_y = AlignedHistory(settings.y_size, settings.y_decay, predictions[0])
+        self._och_y.insert(predictions, 1 / min(settings.samples_per_frame, len(predictions)))

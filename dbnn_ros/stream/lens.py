@@ -1,0 +1,37 @@
+"""Tells a covered or dazzled camera from image statistics.
+
+The network cannot: it can be confident on a flat grey frame, and its samples can agree there.
+"""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+_BLOCK = 16
+
+
+def lens_fault(rgb: np.ndarray, min_contrast: float) -> str | None:
+    """``saturated``, ``covered`` or None.
+
+    A covered lens shows noise and smooth shading. Averaging blocks removes the first and
+    subtracting the neighbours' mean the second; dusk and fog keep their outlines.
+    """
+    if min_contrast == 0:
+        return None
+    grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+    sparse = grey[::4, ::4]
+    if np.count_nonzero(sparse >= 250) > 0.85 * sparse.size:
+        return "saturated"
+    if np.count_nonzero(sparse <= 3) > 0.97 * sparse.size:
+        return "covered"
+    block = max(1, min(_BLOCK, min(grey.shape) // 8))
+    rows, columns = grey.shape[0] // block, grey.shape[1] // block
+    cropped = grey[: rows * block, : columns * block].astype(np.float32)
+    coarse = cv2.resize(cropped, (columns, rows), interpolation=cv2.INTER_AREA)
+    detail = np.quantile(np.abs(coarse - cv2.blur(coarse, (3, 3)))[1:-1, 1:-1], 0.98)
+    # In the dark, a camera's gain raises its noise until some survives the averaging.
+    noise = np.median(np.abs(cropped[::8, 4::8] - cropped[::8, :-4:8]))
+    if detail >= min_contrast + min(3 * noise / block, 3.0):
+        return None
+    return "saturated" if coarse.mean() > 235 else "covered"
