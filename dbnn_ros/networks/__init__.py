@@ -1,0 +1,1 @@
+"""Architectures, and adapters for users' models."""

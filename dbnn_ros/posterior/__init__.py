@@ -1,0 +1,1 @@
+"""The INF weight posterior: curvature, sparsification and sampling. Knows tensors only."""

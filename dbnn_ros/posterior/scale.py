@@ -1,0 +1,67 @@
+"""Chooses N and τ without labels: their ratio by the evidence, their size by the samples' effect."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from dbnn_ros.posterior.curvature import Curvature
+from dbnn_ros.posterior.forward import run_sample
+from dbnn_ros.posterior.layers import Layer
+from dbnn_ros.posterior.sources import Gaussian, WeightSample
+
+G = TypeVar("G", bound=Gaussian)
+
+
+def evidence_tau(layers: Sequence[Layer], curvatures: Mapping[str, Curvature], n: float) -> float:
+    """The fixed point τ = (P - τ·tr Σ) / |W|² of the Laplace evidence, on the EFB spectrum."""
+    spectrum = n * torch.cat([curvatures[layer.name].efb.flatten() for layer in layers])
+    norm = sum(float(layer.mean.square().sum()) for layer in layers)
+    tau = 1.0
+    for _ in range(30):
+        tau = max(float((spectrum / (spectrum + tau)).sum()) / norm, 1e-8)
+    return tau
+
+
+def widened(posterior: G, factor: float) -> G:
+    """The posterior whose samples lie ``factor`` times as far from the mean."""
+    return replace(posterior, n=posterior.n / factor**2, tau=posterior.tau / factor**2)
+
+
+@torch.no_grad()
+def match_divergence(
+    posterior: G, network: nn.Module, examples: Sequence[Tensor], target: float, seed: int = 0
+) -> tuple[G, float]:
+    """Scale a posterior until KL(trained ‖ sample) is ``target`` nats a pixel on ``examples``.
+
+    Returns it with the divergence reached. This sets the spread; it does not calibrate.
+    """
+    samples = posterior.draw(network, 8, seed)
+    trained = dict(network.named_parameters())
+    references = [network(example).log_softmax(dim=1) for example in examples]
+
+    def divergence(factor: float) -> float:
+        values = []
+        for index in range(max(len(examples), len(samples))):
+            far, which = samples[index % len(samples)].tensors, index % len(examples)
+            near = {name: trained[name].lerp(far[name].to(trained[name]), factor) for name in far}
+            log_q = run_sample(network, WeightSample(near), examples[which]).log_softmax(dim=1)
+            values.append((references[which].exp() * (references[which] - log_q)).sum(dim=1).mean())
+        return float(torch.stack(values).mean().nan_to_num(1e6, 1e6).clamp(1e-12, 1e6))
+
+    # The divergence grows as factor² while it is small; bisection takes over where it does not.
+    low, high, factor = 1e-6, 1e4, 1.0
+    reached = divergence(factor)
+    for _ in range(16):
+        if abs(math.log(reached / target)) < 0.05:
+            break
+        low, high = (factor, high) if reached < target else (low, factor)
+        guess = factor * math.sqrt(target / reached)
+        factor = guess if low < guess < high else math.sqrt(low * high)
+        reached = divergence(factor)
+    return widened(posterior, factor), reached

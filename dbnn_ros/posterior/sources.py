@@ -1,0 +1,146 @@
+"""Sources of weight samples, behind one interface."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from dbnn_ros.posterior.curvature import Curvature
+from dbnn_ros.posterior.layers import Layer
+from dbnn_ros.posterior.sampler import InfSampler
+from dbnn_ros.posterior.sparse import InformationForm
+
+Draw = Callable[[torch.Generator], Tensor]
+
+
+@dataclass(frozen=True)
+class WeightSample:
+    """Tensors that stand in for the network's own, by name, and a seed for its dropout masks."""
+
+    tensors: Mapping[str, Tensor] = field(default_factory=dict)
+    dropout_seed: int | None = None
+
+
+class WeightSource(Protocol):
+    def draw(self, network: nn.Module, count: int, seed: int) -> list[WeightSample]:
+        """``count`` samples, or all that there are. The network is left as it is."""
+
+
+@dataclass(frozen=True)
+class Gaussian(ABC):
+    """A Laplace posterior around the trained weights, with precision n·F + tau·I.
+
+    Samples come in mirrored pairs W ± ΔW. Each is still an exact draw, and a set takes
+    half the time.
+    """
+
+    n: float
+    tau: float
+
+    @abstractmethod
+    def layer_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def sampler(self, name: str) -> Draw:
+        """Draws one layer's ΔW."""
+
+    def draw(self, network: nn.Module, count: int, seed: int) -> list[WeightSample]:
+        generator = torch.Generator().manual_seed(seed)
+        samples: list[dict[str, Tensor]] = [{} for _ in range(count)]
+        for name in self.layer_names():
+            module = network.get_submodule(name)
+            assert isinstance(module, (nn.Conv2d, nn.Linear))
+            layer, draw = Layer(name, module), self.sampler(name)
+            mean = layer.mean.cpu()
+            for index, sample in enumerate(samples):
+                if index % 2 == 0:
+                    deviation = draw(generator).to(mean.dtype)
+                sample.update(layer.split(mean - deviation if index % 2 else mean + deviation))
+        return [WeightSample(sample) for sample in samples]
+
+
+@dataclass(frozen=True)
+class Inf(Gaussian):
+    forms: Mapping[str, InformationForm]
+
+    def layer_names(self) -> list[str]:
+        return sorted(self.forms)
+
+    def sampler(self, name: str) -> Draw:
+        return InfSampler(self.forms[name], self.n, self.tau).draw
+
+
+@dataclass(frozen=True)
+class Efb(Gaussian):
+    """KFAC's eigenvectors with corrected eigenvalues."""
+
+    curvatures: Mapping[str, Curvature]
+
+    def layer_names(self) -> list[str]:
+        return sorted(self.curvatures)
+
+    def _spectrum(self, curvature: Curvature) -> Tensor:
+        return curvature.efb
+
+    def _rotate(self, curvature: Curvature, deviation: Tensor) -> Tensor:
+        return curvature.out_basis @ deviation @ curvature.in_basis.mT
+
+    def sampler(self, name: str) -> Draw:
+        curvature = self.curvatures[name]
+        spread = (self.n * self._spectrum(curvature) + self.tau).rsqrt()
+        return lambda generator: self._rotate(
+            curvature, spread * torch.randn(spread.shape, generator=generator)
+        )
+
+
+class Kfac(Efb):
+    """F = G ⊗ A."""
+
+    def _spectrum(self, curvature: Curvature) -> Tensor:
+        return curvature.kfac
+
+
+class Diagonal(Efb):
+    """The exact diagonal of F, and no correlations."""
+
+    def _spectrum(self, curvature: Curvature) -> Tensor:
+        return curvature.diagonal
+
+    def _rotate(self, curvature: Curvature, deviation: Tensor) -> Tensor:
+        return deviation
+
+
+class McDropout:
+    """The trained weights, with a fixed set of dropout masks for each sample."""
+
+    def draw(self, network: nn.Module, count: int, seed: int) -> list[WeightSample]:
+        seeds = torch.randint(2**31, (count,), generator=torch.Generator().manual_seed(seed))
+        return [WeightSample(dropout_seed=value) for value in seeds.tolist()]
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Separately trained networks of one architecture, such as ``load_model(b).network``."""
+
+    members: Sequence[nn.Module]
+
+    def draw(self, network: nn.Module, count: int, seed: int) -> list[WeightSample]:
+        return [WeightSample(member.state_dict()) for member in self.members[:count]]
+
+
+def coordinates(samples: Sequence[WeightSample]) -> Tensor | None:
+    """A short vector for each sample, with the distances that the samples have between them."""
+    if not samples or not samples[0].tensors:
+        return None
+    products = torch.zeros(len(samples), len(samples), dtype=torch.float64)
+    for name in samples[0].tensors:
+        rows = torch.stack([sample.tensors[name].flatten() for sample in samples]).float().cpu()
+        rows -= rows.mean(dim=0)
+        products += rows @ rows.T
+    values, vectors = torch.linalg.eigh(products)
+    return (vectors * values.clamp_min(0).sqrt()).float()
