@@ -1,0 +1,1 @@
+"""Bundles, the image codec, frame sources and writers. Needs no ROS."""

@@ -1,0 +1,31 @@
+"""Resizing of pictures and label maps. Sizes are (width, height)."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+Size = tuple[int, int]
+
+
+def size_of(picture: np.ndarray) -> Size:
+    return picture.shape[1], picture.shape[0]
+
+
+def resize_picture(picture: np.ndarray, size: Size) -> np.ndarray:
+    """Without aliasing: exact halvings, which OpenCV does quickly, then one bilinear step."""
+    while True:
+        width, height = size_of(picture)
+        if width < 2 * size[0] and height < 2 * size[1]:
+            break
+        half = (max(width // 2, min(width, size[0])), max(height // 2, min(height, size[1])))
+        picture = cv2.resize(picture, half, interpolation=cv2.INTER_LINEAR)
+    if size_of(picture) == size:
+        return picture
+    return cv2.resize(picture, size, interpolation=cv2.INTER_LINEAR)
+
+
+def resize_labels(labels: np.ndarray, size: Size) -> np.ndarray:
+    if size_of(labels) == size:
+        return labels
+    return cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT)

@@ -1,0 +1,61 @@
+"""Paths, and makers of the files that tests read."""
+
+import os
+from pathlib import Path
+
+from rosbags.rosbag2 import Writer
+
+from dbnn_ros.io import bag_writer
+from dbnn_ros.io.bags import typestore
+from dbnn_ros.io.pictures import encode
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("DBNN_TEST_DATA", ROOT.parent / "shared" / "data"))
+TINY = ROOT / "test" / "data" / "bundle_v1"
+SMALL = (128, 96)
+QUICK = ("--bundle", TINY, "--backend", "torch", "--device", "cpu", "--set", "samples=8")
+PERIOD = 66_666_667
+
+
+def write_folder(folder, drive, labels=True):
+    for index, (rgb, truth) in enumerate(drive):
+        for name, picture in (("images", rgb), ("labels", truth))[: 1 + labels]:
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            (folder / name / f"frame{index}.png").write_bytes(encode(picture, ".png"))
+    return folder
+
+
+def bag_messages(drive, labelled=(), topic="/camera"):
+    for index, (rgb, truth) in enumerate(drive):
+        stamp = 10**18 + index * PERIOD
+        header = bag_writer.header(stamp, "front")
+        yield topic, bag_writer.image(header, rgb, "rgb8"), stamp + 5
+        if index in labelled:
+            yield "/truth", bag_writer.image(header, truth, "mono8"), stamp + 9
+
+
+def write_mcap(path, messages):
+    writer = bag_writer.BagWriter(path)
+    for topic, message, when in messages:
+        writer.write(topic, message, when)
+    writer.close()
+    return path
+
+
+def write_rosbag2(path, messages, compression=None, **options):
+    """With another library than the one that the package writes with."""
+    writer = Writer(path, version=8, **options)
+    if compression:
+        writer.set_compression(*compression)
+    connections = {}
+    with writer:
+        for topic, message, when in messages:
+            kind = message.__msgtype__
+            if topic not in connections:
+                connections[topic] = writer.add_connection(topic, kind, typestore=typestore())
+            writer.write(connections[topic], when, typestore().serialize_cdr(message, kind))
+    return path
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
