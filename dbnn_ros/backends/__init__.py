@@ -1,0 +1,1 @@
+"""Ways to run a network under weight sample i."""

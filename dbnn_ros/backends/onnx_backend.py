@@ -1,0 +1,105 @@
+"""Runs the network in ONNX Runtime on a CPU, in fp32 or int8.
+
+ONNX Runtime is only fast with constant weights, which it repacks, so each sample has its own
+session. All of them share one memory arena, and their threads sleep between runs.
+"""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import cv2
+import numpy as np
+import onnx
+import onnxruntime as ort
+import torch
+from torch import Tensor, nn
+
+from dbnn_ros.backends.quantise import Int8Graph
+from dbnn_ros.posterior.sources import WeightSample
+
+
+def export(network: nn.Module, size: tuple[int, int], with_weights: bool = True) -> bytes:
+    """An ONNX model from ``image`` to ``logits``. Without its weights, they are inputs by their own names."""
+    stream = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            network,
+            (torch.zeros(1, 3, size[1], size[0]),),
+            stream,  # type: ignore[arg-type]
+            export_params=with_weights,
+            do_constant_folding=with_weights,
+            keep_initializers_as_inputs=not with_weights,
+            input_names=["image"],
+            output_names=["logits"],
+            opset_version=17,
+            dynamo=False,
+        )
+    return stream.getvalue()
+
+
+@cache
+def _share_arena() -> None:
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"arena_extend_strategy": 1}))
+
+
+def _session(graph: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> ort.InferenceSession:
+    model = onnx.ModelProto()
+    model.CopyFrom(graph)
+    used = {name for node in graph.graph.node for name in node.input}
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(value, name) for name, value in weights.items() if name in used
+    )
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    # The Python wrapper keeps the serialised model only to retry with another provider.
+    session.disable_fallback()
+    session._model_bytes = None
+    return session
+
+
+class OnnxBackend:
+    """With ``ranges``, as ``measure_ranges`` gives them, convolutions run in int8."""
+
+    device = torch.device("cpu")
+
+    def __init__(
+        self,
+        network: nn.Module,
+        samples: Sequence[WeightSample],
+        scale_and_shift: tuple[Tensor, Tensor],
+        size: tuple[int, int],
+        ranges: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        if any(sample.dropout_seed is not None for sample in samples):
+            raise ValueError("MC dropout runs on the torch backend only")
+        self.name = "onnx" if ranges is None else "onnx-int8"
+        scale, shift = (part.flatten().numpy() for part in scale_and_shift)
+        self._levels = np.arange(256, dtype=np.float32) * scale[:, None] + shift[:, None]
+        trained = network.state_dict()
+        graph = onnx.load_from_string(export(network, size, with_weights=False))
+        del graph.graph.input[1:]
+        int8 = Int8Graph(graph, ranges) if ranges is not None else None
+        _share_arena()
+        self._sessions = {}
+        for index, sample in [(None, WeightSample()), *enumerate(samples)]:
+            weights = {name: value.numpy() for name, value in {**trained, **sample.tensors}.items()}
+            self._sessions[index] = _session(graph, int8.weights(weights) if int8 else weights)
+
+    def prepare(self, rgb: np.ndarray) -> np.ndarray:
+        planes = np.empty((1, 3, *rgb.shape[:2]), np.float32)
+        for channel, plane in enumerate(cv2.split(rgb)):
+            cv2.LUT(plane, self._levels[channel], planes[0, channel])
+        return planes
+
+    def forward(self, prepared: np.ndarray, sample: int | None) -> Tensor:
+        return torch.tensor(self._sessions[sample].run(None, {"image": prepared})[0][0])

@@ -1,0 +1,63 @@
+import os
+import shutil
+
+import pytest
+from support import DATA, SMALL, TINY
+
+from dbnn_ros import Segmenter
+from dbnn_ros.cli import main
+from dbnn_ros.io.street import Street
+from dbnn_ros.ros.environment import private_network
+
+os.environ.update(private_network(), ROS_PYTHON_CHECK_FIELDS="1")
+
+
+@pytest.fixture(scope="session")
+def drive():
+    """Twelve consecutive small frames and their labels."""
+    street = Street(size=SMALL)
+    return [street.render(index) for index in range(40, 52)]
+
+
+@pytest.fixture(scope="session")
+def frames(drive):
+    return [rgb for rgb, _ in drive]
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """A Segmenter on the small test bundle. Tests use forks of it."""
+    return Segmenter.load(TINY, backend="torch", device="cpu", samples=8)
+
+
+@pytest.fixture(scope="session")
+def default():
+    """The same for the shipped bundle."""
+    return Segmenter.load(device="cpu")
+
+
+@pytest.fixture
+def bundle(tmp_path):
+    """A copy of the small test bundle that may be changed."""
+    return shutil.copytree(TINY, tmp_path / "bundle")
+
+
+@pytest.fixture
+def data():
+    if not DATA.is_dir():
+        pytest.skip(f"no real recordings in {DATA}; DBNN_TEST_DATA names their folder")
+    return DATA
+
+
+@pytest.fixture
+def dbnn(capsys):
+    """Runs a command; returns what it printed, or with ``fails``, its error."""
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert code == int(fails), err
+        return err[err.index("dbnn: error: ") :] if fails else out
+
+    return run
