@@ -1,0 +1,132 @@
+# Every parameter of dbnn_node at its default. Written by docs/generate.py.
+# Those that a preset sets are commented out, since a value given here comes first.
+/**:
+  ros__parameters:
+    # Folder of the model. Empty is the default bundle.
+    bundle: ""
+
+    # Changes the defaults of other settings. Read at start only. ("", fast, accurate)
+    preset: ""
+
+    # Configure and activate at start, with no lifecycle manager.
+    autostart: true
+
+    # Names such as front and rear, of letters, digits and underscores. Empty is one camera.
+    cameras: [""]
+
+    # QoS of the image subscription. auto matches the camera. (auto, reliable, best_effort)
+    input_reliability: "auto"
+
+    # QoS of the image outputs. (reliable, best_effort)
+    output_reliability: "reliable"
+
+    # Queue depth of the image outputs. (1 to 100)
+    output_depth: 2
+
+    # Bits in use in 16-bit images, such as 10 or 12. (8 to 16)
+    bit_depth: 16
+
+    # Pixels. 0 is the camera's. (0 to 8192)
+    output_width: 0
+
+    # Pixels. 0 is the camera's. (0 to 8192)
+    output_height: 0
+
+    # Seconds of ROS time with no usable frame before the status is an error. (0.05 to 3600.0)
+    stale_after: 1.0
+
+    # How weight samples and frames are combined. (dbnn, dbnn-paper, du, ema, mu, dnn)
+    method: "dbnn"
+
+    # What runs the network. auto is ONNX Runtime fp32 on a CPU where it is installed and can run
+    # the model, else torch. (auto, torch, onnx, onnx-int8)
+    # backend: "auto"
+
+    # auto, cpu, cuda or cuda:N. auto takes CUDA when it is present.
+    device: "auto"
+
+    # On CUDA, run in float16 if that agrees with float32.
+    half_precision: true
+
+    # CPU threads for inference, for the whole process. 0 is one for each core. (0 to 256)
+    threads: 0
+
+    # Seeds the weight set and the histograms. (0 to 2147483647)
+    seed: 0
+
+    # Size of the weight set (OCH_W). (2 to 256)
+    samples: 30
+
+    # Pixels; frames are resized to this. 0 is the bundle's. (0 to 4096)
+    network_width: 0
+
+    # Pixels. 0 is the bundle's. (0 to 4096)
+    network_height: 0
+
+    # Passes on a frame that is not skipped. (1 to 32)
+    # samples_per_frame: 1
+
+    # Passes on a frame with little history, as after a reset or a cut. (1 to 32)
+    burst: 4
+
+    # sigma(phi) of OCH_Z. Below 1, frames are skipped and flow carries the result. (0.01 to 1.0)
+    # pass_probability: 1.0
+
+    # Most frames skipped in a row. (0 to 30)
+    # max_skips: 2
+
+    # K of OCH_Z: recent frames kept, on average. (1 to 100)
+    z_size: 10
+
+    # lambda of OCH_Z. (1e-06 to 100.0)
+    z_decay: 1.3
+
+    # K of OCH_Y: predictions kept. (1 to 64)
+    # y_size: 5
+
+    # lambda of OCH_Y. Larger forgets sooner. (1e-06 to 100.0)
+    y_decay: 1.2
+
+    # Nearest-codevector search. (exact, hashed)
+    search: "exact"
+
+    # Grey levels. History that misfits the frame by this much keeps 37% of its weight. (1.0 to
+    # 255.0)
+    trust_scale: 10.0
+
+    # A burst runs when this share of the picture loses its history. (0.0 to 1.0)
+    burst_share: 0.15
+
+    # The state resets when this share of the picture loses its history. (0.0 to 1.0)
+    cut_share: 0.25
+
+    # Seconds. The state resets after a longer gap between stamps. (0.001 to 3600.0)
+    max_gap: 0.5
+
+    # K of both histograms of dbnn-paper. (1 to 100)
+    paper_size: 10
+
+    # lambda of both histograms of dbnn-paper. (1e-06 to 100.0)
+    paper_decay: 1.3
+
+    # Weight that ema's past keeps each frame. (0.0 to 0.99)
+    ema_decay: 0.25
+
+    # Grey levels. A frame with less detail counts as covered. 0 turns the lens checks off. (0.0 to
+    # 50.0)
+    min_contrast: 1.5
+
+    # Divides the log-probabilities. 0 is the bundle's. (0.0 to 100.0)
+    temperature: 0.0
+
+    # A less confident pixel is unknown. Below 0 is the bundle's. (-1.0 to 1.0)
+    min_confidence: -1.0
+
+    # Nats. A pixel with more is unknown. Below 0 is the bundle's. (-1.0 to 10.0)
+    max_epistemic: -1.0
+
+    # A pixel with fewer effective samples is unknown. dnn ignores this. (0.0 to 64.0)
+    min_support: 1.2
+
+    # Classes that are no hazard. Empty means road, if the model has it.
+    safe_classes: [""]

@@ -1,0 +1,191 @@
+"""One camera in the node: its newest frame, its stream state, and what is said about it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.node import Node
+from sensor_msgs.msg import CameraInfo
+from std_msgs.msg import Header
+
+from dbnn_ros.errors import FrameError
+from dbnn_ros.io.compressed import decode_message
+from dbnn_ros.io.frames import NANOSECONDS, stamp_ns
+from dbnn_ros.io.resize import Size, size_of
+from dbnn_ros.ros import messages
+from dbnn_ros.ros.intake import Intake
+from dbnn_ros.ros.outlet import Outlet
+from dbnn_ros.ros.parameters import Parameters
+from dbnn_ros.ros.watch import Watch
+from dbnn_ros.segmenter import Segmenter
+from dbnn_ros.status import ERROR, OK, Status
+
+HEARTBEAT = 0.2
+_LOG_PAUSE = 10.0
+
+
+class Camera:
+    """``process`` runs on the worker's thread, which alone touches the Segmenter. The rest runs
+    on the executor's, and ``lock`` guards what they share.
+    """
+
+    def __init__(
+        self, node: Node, name: str, segmenter: Segmenter, parameters: Parameters, lock: threading.Condition
+    ) -> None:
+        self._node, self._segmenter, self._parameters, self._lock = (node, segmenter, parameters, lock)
+        self._prefix = f"{name}/" if name else ""
+        self._intake = Intake(node, f"{self._prefix}image", self._receive)
+        self._outlet = Outlet(node, self._prefix, segmenter.classes, parameters.node)
+        self._watch = Watch()
+        self._newest: tuple[Any, float] | None = None
+        self._dropped_stamps: deque[float] = deque(maxlen=1000)
+        self._info: CameraInfo | None = None
+        self._info_subscription: Any = None
+        self._frame_id = ""
+        self._reset_wanted = False
+        self._said, self._said_at = (OK, ""), 0.0
+        self._logged: dict[tuple[int, str], float] = {}
+
+    def start(self) -> None:
+        self._watch.restart()
+        self.reset()
+        self._intake.follow(self._parameters.node.input_reliability)
+        self._info_subscription = self._node.create_subscription(
+            CameraInfo, f"{self._prefix}camera_info", self._receive_info, messages.qos("best_effort", 1)
+        )
+
+    def stop(self) -> None:
+        self._intake.close()
+        self._node.destroy_subscription(self._info_subscription)
+        with self._lock:
+            self._drop_newest()
+            self._watch.status = Status(ERROR, "inactive", "the node was deactivated")
+            self._say(self._now())
+
+    def close(self) -> None:
+        self._outlet.close()
+
+    def reset(self) -> None:
+        with self._lock:
+            self._reset_wanted = True
+
+    def _receive_info(self, info: CameraInfo) -> None:
+        self._info = info
+
+    def _receive(self, message: Any) -> None:
+        with self._lock:
+            self._watch.arrived()
+            self._drop_newest()
+            self._newest = (message, time.monotonic())
+            self._lock.notify()
+
+    def _drop_newest(self) -> None:
+        if self._newest:
+            self._dropped_stamps.append(stamp_ns(self._newest[0]) / NANOSECONDS)
+            self._watch.dropped()
+            self._newest = None
+
+    @property
+    def has_frame(self) -> bool:
+        return self._newest is not None
+
+    def process(self) -> None:
+        """Segment and publish the newest frame."""
+        with self._lock:
+            if self._newest is None:
+                return
+            (message, arrived), self._newest = self._newest, None
+            self._catch_up()
+            self._watch.started()
+        started = time.monotonic()
+        try:
+            rgb = decode_message(message, self._parameters.node.bit_depth)
+        except (FrameError, MemoryError) as error:
+            with self._lock:
+                self._watch.refused(str(error) or "out of memory")
+                self._say(message.header)
+            return
+        if message.header.frame_id != self._frame_id:
+            self._frame_id = message.header.frame_id
+            self._segmenter.reset()
+        size, decoded = self._output_size(size_of(rgb)), time.monotonic()
+        status, outputs = self._segment(rgb, stamp_ns(message) / NANOSECONDS, size)
+        step = time.monotonic() - decoded
+        self._outlet.publish(message.header, outputs, self._info, size)
+        now = time.monotonic()
+        seconds = {"latency": now - arrived, "processing": now - started, "messages": now - started - step}
+        with self._lock:
+            self._watch.published(status, seconds)
+            self._say(message.header)
+
+    def _catch_up(self) -> None:
+        """Tell the Segmenter what happened since its last frame."""
+        if self._parameters.segmenter != self._segmenter.settings:
+            self._segmenter.configure(**asdict(self._parameters.segmenter))
+        while self._dropped_stamps:
+            self._segmenter.skip(self._dropped_stamps.popleft())
+        if self._reset_wanted:
+            self._reset_wanted = False
+            self._segmenter.reset()
+
+    def _segment(self, rgb: np.ndarray, stamp: float, size: Size) -> tuple[Status, dict[str, np.ndarray]]:
+        try:
+            prediction = self._segmenter.step(rgb, stamp).resized(size)
+            return Status.of(prediction), self._outlet.compute(rgb, prediction)
+        except Exception as error:  # Outputs are computed on use, and can run out of memory too.
+            prediction = self._segmenter.failure(error, size)
+            return Status.of(prediction), self._outlet.compute(rgb, prediction)
+
+    def _output_size(self, camera: Size) -> Size:
+        settings = self._parameters.node
+        return settings.output_width or camera[0], settings.output_height or camera[1]
+
+    def tick(self, seconds: float) -> None:
+        """Follow the publishers, notice silence, and keep the status going when no frames do."""
+        settings = self._parameters.node
+        self._intake.follow(settings.input_reliability)
+        overdue = self._watch.silent_for + seconds > settings.stale_after
+        cause = self._intake.why_silent() if overdue else ""
+        with self._lock:
+            self._watch.tick(seconds, settings.stale_after, cause)
+            status = self._watch.status
+            due = time.monotonic() - self._said_at > 0.9 * HEARTBEAT
+            # While a good stream is being worked on, its next result is the next word.
+            if (status.level, status.state) != self._said or (
+                due and (status.level != OK or not self._watch.busy)
+            ):
+                self._say(self._now())
+
+    def health(self) -> DiagnosticStatus:
+        settings = self._parameters.segmenter
+        expected = settings.samples if settings.method == "mu" else settings.samples_per_frame
+        with self._lock:
+            return messages.diagnostic(self._outlet.name, self._intake.topic, self._watch.health(expected))
+
+    def _now(self) -> Header:
+        return messages.header(self._node.get_clock().now().nanoseconds, self._frame_id)
+
+    def _say(self, header: Header) -> None:
+        """Publish the status. An error reaches /diagnostics at once, and the log every ten seconds at most."""
+        status, now = self._watch.report(), time.monotonic()
+        self._outlet.publish_status(header, status)
+        kind, before = (status.level, status.state), self._said
+        self._said, self._said_at = kind, now
+        if kind != before and ERROR in (kind[0], before[0]):
+            self._outlet.diagnose(self._now(), self.health())
+        if kind == before or now - self._logged.get(kind, -_LOG_PAUSE) < _LOG_PAUSE:
+            return
+        self._logged[kind] = now
+        text = f"{self._intake.topic}: {status.message}"
+        if status.level == OK or status.state in ("waiting", "inactive"):
+            self._node.get_logger().info(text)
+        elif status.level == ERROR:
+            self._node.get_logger().error(text)
+        else:
+            self._node.get_logger().warning(text)

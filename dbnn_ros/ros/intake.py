@@ -1,0 +1,83 @@
+"""An image subscription that takes its type and reliability from whoever publishes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import ReliabilityPolicy
+from sensor_msgs.msg import CompressedImage, Image
+
+from dbnn_ros.ros.environment import PROFILE
+from dbnn_ros.ros.messages import qos
+
+try:
+    from rclpy.event_handler import SubscriptionEventCallbacks
+except ImportError:  # Humble
+    from rclpy.qos_event import SubscriptionEventCallbacks
+
+_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
+
+
+class Intake:
+    """A reliable subscriber gets nothing from a best-effort camera, and a best-effort one loses
+    large images that a reliable camera would send again. So it follows the camera.
+    """
+
+    def __init__(self, node: Node, topic: str, callback: Callable[[Any], None]) -> None:
+        self._node, self._name, self._callback = node, topic, callback
+        self.topic: str = node.resolve_topic_name(topic)
+        self._form = (CompressedImage if self.topic.endswith("/compressed") else Image, "reliable")
+        self._subscription: Any = None
+        self._publishers: list[Any] = []
+
+    def follow(self, reliability: str) -> None:
+        """Subscribe, or subscribe anew if the publishers have changed."""
+        self._publishers = self._node.get_publishers_info_by_topic(self.topic)
+        cameras = [publisher for publisher in self._publishers if publisher.topic_type in _TYPES]
+        kind, matched = self._form
+        if cameras:
+            if kind not in [_TYPES[camera.topic_type] for camera in cameras]:
+                kind = _TYPES[cameras[0].topic_type]
+            matched = "best_effort" if any(map(_is_best_effort, cameras)) else "reliable"
+        form = (kind, matched if reliability == "auto" else reliability)
+        if self._subscription is None or form != self._form:
+            self.close()
+            self._form = form
+            quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
+            self._subscription = self._node.create_subscription(
+                kind, self._name, self._callback, qos(form[1], 5), event_callbacks=quiet
+            )
+
+    def close(self) -> None:
+        if self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+            self._subscription = None
+
+    def why_silent(self) -> str:
+        """The likely cause of getting no frames, and its cure."""
+        kinds = {publisher.topic_type for publisher in self._publishers}
+        if not kinds:
+            others = [
+                name
+                for name, types in self._node.get_topic_names_and_types()
+                if set(types) & set(_TYPES)
+                and not name.startswith(f"{self._node.get_fully_qualified_name()}/")
+                and self._node.count_publishers(name)
+            ]
+            offer = f", perhaps to {', '.join(others[:4])}" if others else ""
+            return f"nothing publishes {self.topic}; start the camera, or remap '{self._name}'{offer}"
+        if not kinds & set(_TYPES):
+            return f"{self.topic} carries {', '.join(kinds)}; remap '{self._name}' to an image topic"
+        if self._form[1] == "reliable" and all(map(_is_best_effort, self._publishers)):
+            return f"{self.topic} is best effort, and we ask for reliable; set input_reliability to auto"
+        return (
+            f"{self.topic} has a publisher, but no frames arrive. The camera has stopped, or DDS loses "
+            f"large images: start the camera with FASTDDS_DEFAULT_PROFILES_FILE and "
+            f"FASTRTPS_DEFAULT_PROFILES_FILE set to the profile {PROFILE}, or use a compressed topic"
+        )
+
+
+def _is_best_effort(publisher: Any) -> bool:
+    return bool(publisher.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT)

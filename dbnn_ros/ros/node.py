@@ -1,0 +1,168 @@
+"""The lifecycle node. Configure loads the model, activate starts the cameras, and each has its undo."""
+
+from __future__ import annotations
+
+import threading
+import time
+from dataclasses import asdict
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.clock import Clock, ClockType
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+from dbnn_ros.errors import DbnnError
+from dbnn_ros.io.frames import NANOSECONDS
+from dbnn_ros.io.outputs import mask_names
+from dbnn_ros.memory import release_memory
+from dbnn_ros.ros import messages
+from dbnn_ros.ros.camera import HEARTBEAT, Camera
+from dbnn_ros.ros.parameters import Parameters
+from dbnn_ros.ros.worker import Worker
+from dbnn_ros.segmenter import Segmenter
+from dbnn_ros.settings import NodeSettings, Settings
+from dbnn_ros.status import ERROR, WARN, Status, model_info
+
+
+class DbnnNode(LifecycleNode):
+    def __init__(self) -> None:
+        super().__init__("dbnn")
+        self.parameters = Parameters(self)
+        self.failure = ""
+        """Why the last configure failed."""
+        self._lock = threading.Condition()
+        self._segmenter: Segmenter | None = None
+        self._cameras: list[Camera] = []
+        self._latched: dict[str, Any] = {}
+        self._worker: Worker | None = None
+        self._ticked = (0, 0.0)
+        for problem in self.parameters.misspelt:
+            self.get_logger().warning(problem)
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self.create_service(Trigger, "~/reset", self._on_reset)
+        # On the steady clock, so that they run while a simulation's stands still.
+        steady = Clock(clock_type=ClockType.STEADY_TIME)
+        self.create_timer(HEARTBEAT / 2, self._tick, clock=steady)
+        self.create_timer(1.0, self._diagnose, clock=steady)
+
+    def on_configure(self, state: Any) -> TransitionCallbackReturn:
+        try:
+            self._load()
+        except Exception as error:  # rclpy would swallow it without a word.
+            self.failure = str(error) if isinstance(error, DbnnError) else f"cannot configure: {error!r}"
+            self.get_logger().error(self.failure)
+            self._unload()
+            return TransitionCallbackReturn.FAILURE
+        self.failure = ""
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_activate(self, state: Any) -> TransitionCallbackReturn:
+        self._ticked = (self.get_clock().now().nanoseconds, time.monotonic())
+        for camera in self._cameras:
+            camera.start()
+        self._worker = Worker(self._cameras, self._lock)
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
+        if self._worker:
+            if not self._worker.stop():
+                self.get_logger().warning("inference is still running; its result will be the last")
+            self._worker = None
+            for camera in self._cameras:
+                camera.stop()
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_cleanup(self, state: Any) -> TransitionCallbackReturn:
+        self._unload()
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_shutdown(self, state: Any) -> TransitionCallbackReturn:
+        self.on_deactivate(state)
+        return self.on_cleanup(state)
+
+    def on_error(self, state: Any) -> TransitionCallbackReturn:
+        self.get_logger().error("a transition failed; the node is unconfigured")
+        return self.on_shutdown(state)
+
+    def _load(self) -> None:
+        settings = self.parameters.node
+        segmenter = Segmenter.load(settings.bundle or None, **asdict(self.parameters.segmenter))
+        self._segmenter = segmenter
+        self._latched["model"] = self.create_publisher(String, "~/model_info", messages.LATCHED)
+        try:
+            from vision_msgs.msg import LabelInfo
+        except ImportError:
+            self.get_logger().warning(
+                "vision_msgs is not installed, so ~/label_info is off and Nav2's layer cannot start; "
+                "everything else works"
+            )
+        else:
+            self._latched["labels"] = self.create_publisher(LabelInfo, "~/label_info", messages.LATCHED)
+        self._announce(segmenter)
+        for name in settings.cameras or ("",):
+            self._cameras.append(Camera(self, name, segmenter.fork(), self.parameters, self._lock))
+        self.parameters.apply = self._apply
+        release_memory()
+        if not segmenter.policy.safe:
+            self.get_logger().warning("no class is safe, so ~/hazard is 255 everywhere; set safe_classes")
+        backend = segmenter.engine.backend
+        self.get_logger().info(f"{segmenter.settings.method} is ready on {backend.device} ({backend.name})")
+
+    def _unload(self) -> None:
+        self.parameters.apply = None
+        while self._cameras:
+            self._cameras.pop().close()
+        while self._latched:
+            self.destroy_publisher(self._latched.popitem()[1])
+        self._segmenter = None
+        release_memory()
+
+    def _apply(self, _: NodeSettings, settings: Settings) -> None:
+        """Try a change on the Segmenter that runs no frames; the cameras take it up from there."""
+        assert self._segmenter is not None
+        self._segmenter.configure(**asdict(settings))
+        self._announce(self._segmenter)
+
+    def _announce(self, segmenter: Segmenter) -> None:
+        self._latched["model"].publish(String(data=model_info(segmenter)))
+        if "labels" in self._latched:
+            header = messages.header(self.get_clock().now().nanoseconds, "")
+            names, threshold = mask_names(segmenter.classes), segmenter.policy.min_confidence
+            self._latched["labels"].publish(messages.label_info(header, names, threshold))
+
+    def _on_reset(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        for camera in self._cameras:
+            camera.reset()
+        response.success = bool(self._cameras)
+        response.message = "the stream state is reset" if self._cameras else "the node is not configured"
+        return response
+
+    def _tick(self) -> None:
+        if self._worker is None:
+            return
+        if not self._worker.alive:
+            raise DbnnError("the inference thread died")
+        # ROS time counts, so a paused bag is not stale. It may not outrun the wall,
+        # so the first /clock message or a jump is no silence either.
+        (ros_before, wall_before), self._ticked = (
+            self._ticked,
+            (self.get_clock().now().nanoseconds, time.monotonic()),
+        )
+        wall = min(self._ticked[1] - wall_before, 2 * HEARTBEAT)
+        passed = (self._ticked[0] - ros_before) / NANOSECONDS
+        for camera in self._cameras:
+            camera.tick(min(max(passed, 0.0), wall))
+
+    def _diagnose(self) -> None:
+        entries = [camera.health() for camera in self._cameras if self._worker]
+        name = self.get_name()
+        if not entries:
+            idle = Status(ERROR, "unconfigured", self.failure) if self.failure else Status(WARN, "inactive")
+            entries.append(messages.diagnostic(name, "", idle))
+        if self.parameters.misspelt:
+            misspelt = Status(WARN, "misspelt", "; ".join(self.parameters.misspelt))
+            entries.append(messages.diagnostic(f"{name}: parameters", "", misspelt))
+        header = messages.header(self.get_clock().now().nanoseconds, "")
+        self._diagnostics.publish(DiagnosticArray(header=header, status=entries))

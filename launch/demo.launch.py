@@ -1,0 +1,22 @@
+"""The demo: ros2 launch dbnn_ros demo.launch.py"""
+
+from launch import Action, LaunchContext, LaunchDescription
+
+from dbnn_ros.ros.environment import private_network
+from dbnn_ros.ros.launching import describe, with_node
+
+
+def _actions(context: LaunchContext) -> list[Action]:
+    given = context.launch_configurations
+    command = ["demo", given["source"], "--attach", "--out", given["out"]]
+    command += ["--topic", given["topic"]] if given["topic"] else []
+    return with_node(context, command, private_network())
+
+
+def generate_launch_description() -> LaunchDescription:
+    arguments = {
+        "source": ("rendered", "A bag, a video or a folder; by default, the built-in drive."),
+        "topic": ("", "The camera's topic, if a bag has several."),
+        "out": ("dbnn_demo", "The folder for the video and the picture."),
+    }
+    return describe(arguments, _actions)

@@ -1,0 +1,65 @@
+"""Models as a user would write them, outside the package."""
+
+import torch
+from torch import nn
+
+
+class Net(nn.Module):
+    """Grouped, depthwise and dilated convolutions, batch and layer norm, and Linear over tokens."""
+
+    def __init__(self, classes=11, wrap=lambda logits: logits):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(inplace=True))
+        self.mix = nn.Sequential(
+            nn.Conv2d(8, 8, 3, 2, 1, groups=8), nn.Conv2d(8, 12, 3, 2, 2, 2, groups=2), nn.Dropout2d(0.2)
+        )
+        self.norm, self.head, self.wrap = nn.LayerNorm(12), nn.Linear(12, classes), wrap
+
+    def forward(self, x):
+        tokens = self.mix(self.stem(x)).permute(0, 2, 3, 1)
+        return self.wrap(self.head(self.norm(tokens)).permute(0, 3, 1, 2))
+
+
+def as_tuple():
+    return Net(wrap=lambda logits: (logits, logits.mean()))
+
+
+def as_dict():
+    return Net(wrap=lambda logits: {"aux": -logits, "out": logits})
+
+
+def binary():
+    return Net(1)
+
+
+def widest():
+    return Net(254)
+
+
+def too_wide():
+    return Net(255)
+
+
+def classifier():
+    return Net(wrap=lambda logits: logits.mean((2, 3)))
+
+
+def softmaxed():
+    return Net(wrap=lambda logits: logits.softmax(1))
+
+
+class Moody(nn.Module):
+    """Fails on a reddish frame, runs out of memory on a greenish one, and gives NaN on a bluish one."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 3, 4, 4)
+
+    def forward(self, x):
+        means = x.mean((0, 2, 3))
+        red, green, blue = (means - means.mean() > 1.2).tolist()
+        if red:
+            raise RuntimeError("a layer broke")
+        if green:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return self.conv(x) * (float("nan") if blue else 1.0)

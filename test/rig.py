@@ -1,0 +1,138 @@
+"""A camera and a subscriber for the real node, which runs as its own process."""
+
+import itertools
+import json
+import os
+import time
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from lifecycle_msgs.srv import ChangeState
+from rcl_interfaces.srv import SetParameters
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.parameter import Parameter
+from sensor_msgs.msg import Image
+from std_msgs.msg import String
+from support import PERIOD, TINY
+
+from dbnn_ros.io.codec import read_pixels
+from dbnn_ros.io.outputs import OUTPUTS
+from dbnn_ros.ros import messages
+from dbnn_ros.ros.process import running_node
+
+QUICK = {"bundle": str(TINY), "backend": "torch", "device": "cpu", "samples": 8}
+_numbers = itertools.count()
+
+
+def pixels(image):
+    kind, channels = {"mono8": ("u1", 1), "32FC1": ("f4", 1), "rgb8": ("u1", 3)}[image.encoding]
+    return read_pixels(image, kind, channels).squeeze()
+
+
+def values(array):
+    status = array.status[0]
+    return {"level": ord(status.level), "message": status.message} | {p.key: p.value for p in status.values}
+
+
+class Rig:
+    def __init__(self, namespace, process):
+        self.namespace, self.process = namespace, process
+        self.node = rclpy.create_node("rig", namespace=namespace)
+        self.executor = SingleThreadedExecutor()
+        self.executor.add_node(self.node)
+        self.got = defaultdict(list)
+        self.clock = itertools.count(10**18, PERIOD)
+        self._clients = {}
+
+    def listen(self, topic, kind=Image, qos=50):
+        self.node.create_subscription(kind, topic, self.got[topic].append, qos)
+        return self.got[topic]
+
+    def wait(self, done, seconds=60):
+        deadline = time.monotonic() + seconds
+        while not (result := done()):
+            self.process.check()
+            assert time.monotonic() < deadline, f"timed out; the node said:\n{self.process.log}"
+            self.executor.spin_once(timeout_sec=0.02)
+        return result
+
+    def pause(self, seconds):
+        end = time.monotonic() + seconds
+        self.wait(lambda: time.monotonic() > end)
+
+    def status(self, prefix=""):
+        if f"dbnn/{prefix}status" not in self.got:
+            self.listen(f"dbnn/{prefix}status", DiagnosticArray)
+        return values(self.wait(lambda: self.got[f"dbnn/{prefix}status"])[-1])
+
+    def wait_state(self, state, prefix=""):
+        self.wait(lambda: self.status(prefix)["state"] == state)
+        return self.status(prefix)
+
+    def model_info(self):
+        if "dbnn/model_info" not in self.got:
+            self.listen("dbnn/model_info", String, messages.LATCHED)
+        return json.loads(self.wait(lambda: self.got["dbnn/model_info"])[-1].data)
+
+    def camera(self, topic="image", kind=Image, reliability="reliable"):
+        publisher = self.node.create_publisher(kind, topic, messages.qos(reliability, 10))
+        self.wait(publisher.get_subscription_count)
+        self.pause(0.5)
+        return publisher
+
+    def frame(self, rgb, stamp=None, frame_id="camera"):
+        return messages.image(
+            messages.header(next(self.clock) if stamp is None else stamp, frame_id), rgb, "rgb8"
+        )
+
+    def send(self, camera, message, prefix=""):
+        """Publish, and return the status of that frame once its outputs have come too."""
+
+        def settled(status):
+            return sum(int(status[key]) for key in ("published", "refused", "dropped"))
+
+        before, statuses = self.status(prefix), self.got[f"dbnn/{prefix}status"]
+        images = [got for topic, got in self.got.items() if topic.rpartition("/")[2] in OUTPUTS]
+        seen, lengths = len(statuses), [len(got) for got in images]
+        camera.publish(message)
+        status = self.wait(
+            lambda: next((s for s in map(values, statuses[seen:]) if settled(s) > settled(before)), None)
+        )
+        if status["state"] != "refused" and not prefix:
+            self.wait(lambda: all(len(got) > length for got, length in zip(images, lengths, strict=True)))
+        return status
+
+    def call(self, kind, name, request):
+        if name not in self._clients:
+            self._clients[name] = self.node.create_client(kind, f"dbnn/{name}")
+            self.wait(self._clients[name].service_is_ready)
+            self.pause(0.3)
+        future = self._clients[name].call_async(request)
+        self.wait(future.done)
+        return future.result()
+
+    def set(self, name, value):
+        request = SetParameters.Request(parameters=[Parameter(name, value=value).to_parameter_msg()])
+        return self.call(SetParameters, "set_parameters", request).results[0]
+
+    def transition(self, label):
+        request = ChangeState.Request()
+        request.transition.label = label
+        return self.call(ChangeState, "change_state", request).success
+
+
+@contextmanager
+def rig(*ros_arguments, base=QUICK, **parameters):
+    """Each node has a namespace of its own, so that no test hears another's."""
+    namespace = f"/t{os.getpid()}_{next(_numbers)}"
+    remaps = ("-r", f"__ns:={namespace}", "-r", f"/diagnostics:={namespace}/diagnostics")
+    with ExitStack() as stack:
+        process = stack.enter_context(running_node(base | parameters, *remaps, *ros_arguments))
+        rclpy.init(args=[])
+        stack.callback(rclpy.try_shutdown)
+        made = Rig(namespace, process)
+        stack.callback(made.node.destroy_node)
+        yield made
+        assert "Traceback" not in process.log
