@@ -1,0 +1,61 @@
+"""The ``dbnn`` command."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+
+from dbnn_ros import __version__
+from dbnn_ros.commands import bundles, live, offline
+from dbnn_ros.errors import DbnnError
+
+_COMMANDS = {
+    "demo": (live.add_demo, live.demo),
+    "segment": (offline.add_segment, offline.segment),
+    "evaluate": (offline.add_evaluate, offline.evaluate),
+    "import": (bundles.add_import, bundles.import_),
+    "train": (bundles.add_train, bundles.train),
+    "fit": (bundles.add_fit, bundles.fit),
+    "calibrate": (bundles.add_calibrate, bundles.calibrate),
+    "sample": (bundles.add_sample, bundles.sample),
+    "info": (bundles.add_info, bundles.info),
+    "play": (live.add_play, live.play),
+    "bench": (live.add_bench, live.bench),
+}
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="dbnn", description="Segment camera streams, and know how far to trust each pixel."
+    )
+    parser.add_argument("--version", action="version", version=f"dbnn_ros {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (add_options, run) in _COMMANDS.items():
+        command = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+        command.set_defaults(run=run)
+        add_options(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = make_parser().parse_args(argv)
+    log, handler = logging.getLogger("dbnn_ros"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    # SIGTERM unwinds like Ctrl-C, so that outputs are closed and children stopped.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        arguments.run(arguments)
+    except (DbnnError, OSError) as error:
+        print(f"dbnn: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("dbnn: interrupted", file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        log.removeHandler(handler)
+    return 0

@@ -1,0 +1,129 @@
+"""Options that several commands have."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dbnn_ros.errors import did_you_mean
+from dbnn_ros.settings import PRESETS, Settings
+
+if TYPE_CHECKING:
+    from dbnn_ros.io.classes import Classes
+    from dbnn_ros.io.options import SourceOptions
+
+Parser, Arguments = argparse.ArgumentParser, argparse.Namespace
+
+SOURCE_HELP = (
+    "a bag, video, image folder, data set split, /dev/videoN or 'rendered'; "
+    "append @30:70 for those frames only"
+)
+_OWN_FLAGS = ("method", "backend", "device", "seed", "threads")
+
+
+def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            value = float(text)
+            if low <= value <= high and value == kind(value) and math.isfinite(value):
+                return kind(value)
+        except (ValueError, OverflowError):
+            pass
+        limits = f"from {low:g} to {high:g}" if high < math.inf else f"of at least {low:g}"
+        raise argparse.ArgumentTypeError(f"'{text}' is not a {'whole ' * (kind is int)}number {limits}")
+
+    return parse
+
+
+def size(text: str) -> tuple[int, int]:
+    sides = text.lower().replace("×", "x").split("x")
+    if len(sides) != 2 or not all(side.isdigit() and 32 <= int(side) <= 8192 for side in sides):
+        raise argparse.ArgumentTypeError(f"'{text}' is not WIDTHxHEIGHT with sides from 32 to 8192")
+    return int(sides[0]), int(sides[1])
+
+
+def names(known: Collection[str]) -> Callable[[str], tuple[str, ...]]:
+    def parse(text: str) -> tuple[str, ...]:
+        chosen = tuple(dict.fromkeys(name.strip().lower() for name in text.split(",")))
+        for name in chosen:
+            if name not in known:
+                raise argparse.ArgumentTypeError(
+                    f"'{name}' is none of {', '.join(known)}{did_you_mean(name, known)}"
+                )
+        return chosen
+
+    return parse
+
+
+def pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"'{text}' is not NAME=VALUE")
+    return key.strip(), value.strip()
+
+
+def add_settings(parser: Parser, *, bundle: bool = True, method: bool = True) -> None:
+    group = parser.add_argument_group("model")
+    if bundle:
+        group.add_argument("--bundle", type=Path, help="the model; by default, the one in the package")
+    group.add_argument("--preset", type=str.lower, choices=list(PRESETS))
+    for name in _OWN_FLAGS if method else _OWN_FLAGS[1:]:
+        rule = Settings.rules()[name]
+        group.add_argument(
+            f"--{name}", help=rule.meaning + (f" One of {rule.allowed}." if rule.choices else "")
+        )
+    group.add_argument(
+        "--set",
+        type=pair,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="any other setting; may repeat",
+    )
+
+
+def settings(arguments: Arguments) -> Settings:
+    flags = {name: value for name in _OWN_FLAGS if (value := getattr(arguments, name, None)) is not None}
+    Settings.check_names(dict(arguments.set))
+    return Settings.create(arguments.preset, **dict(arguments.set) | flags)
+
+
+def add_source_options(parser: Parser, *, labels: bool = False) -> None:
+    group = parser.add_argument_group("reading the source")
+    group.add_argument("--topic", help="the camera's topic, if a bag has several")
+    group.add_argument("--rate", type=number(float, 1e-3), help="frames a second of a folder or video")
+    group.add_argument(
+        "--bit-depth", type=number(int, 8, 16), default=16, help="bits in use in 16-bit images"
+    )
+    if labels:
+        group.add_argument("--labels", type=Path, metavar="DIR", help="label PNGs, named like the images")
+        group.add_argument("--label-topic", metavar="TOPIC", help="a bag's labels, matched by header stamp")
+        group.add_argument(
+            "--label-classes",
+            type=Path,
+            metavar="FILE",
+            help="the labels' own classes, one 'name' or 'name R G B' a line; matched to the model's by name",
+        )
+        group.add_argument(
+            "--map",
+            type=pair,
+            action="append",
+            default=[],
+            metavar="LABEL=CLASS",
+            help="score a label as another class, or as void; may repeat",
+        )
+
+
+def source_options(arguments: Arguments, classes: Classes | None = None) -> SourceOptions:
+    """With ``classes``, labels are read too."""
+    from dbnn_ros.io.options import SourceOptions
+
+    a = arguments
+    if classes is None:
+        return SourceOptions(a.topic, a.rate, a.bit_depth)
+    return SourceOptions(
+        a.topic, a.rate, a.bit_depth, classes, a.labels, a.label_topic, a.label_classes, dict(a.map)
+    )

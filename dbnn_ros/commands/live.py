@@ -1,0 +1,150 @@
+"""``demo``, ``play`` and ``bench``: the commands that can involve a running node."""
+
+from __future__ import annotations
+
+import json
+import logging
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from dbnn_ros.commands import common
+from dbnn_ros.commands.common import Arguments, Parser
+from dbnn_ros.errors import DbnnError
+from dbnn_ros.ros.availability import require_ros
+
+_TIMES = {"median_ms": ("Median ms", 1), "p99_ms": ("99% ms", 1)}
+_COLUMNS = {
+    "mean_ms": ("Mean ms", 1),
+    **_TIMES,
+    "passes": ("Passes", 2),
+    "network_ms": ("Network", 1),
+    "stream_ms": ("Stream", 1),
+    "outputs_ms": ("Outputs", 1),
+    "added_mb": ("Added MB", 0),
+}
+_NODE_COLUMNS = _TIMES | {
+    "step_ms": ("Step", 1),
+    "messages_ms": ("Messages", 1),
+    "resident_mb": ("Resident MB", 0),
+}
+
+_log = logging.getLogger(__name__)
+
+
+def _node_parameters(arguments: Arguments) -> dict[str, Any]:
+    bundle = {"bundle": str(arguments.bundle)} if arguments.bundle else {}
+    return bundle | asdict(common.settings(arguments))
+
+
+def add_demo(parser: Parser) -> None:
+    parser.add_argument("source", nargs="?", default="rendered", metavar="SOURCE", help=common.SOURCE_HELP)
+    parser.add_argument(
+        "--out", type=Path, default=Path("dbnn_demo"), metavar="DIR", help="by default dbnn_demo"
+    )
+    parser.add_argument("--attach", action="store_true", help="use a running /dbnn node that reads /image")
+    common.add_source_options(parser)
+    common.add_settings(parser)
+
+
+def demo(arguments: Arguments) -> None:
+    """Play a source through the real node, and leave a video and a picture."""
+    from dbnn_ros.io.sources import RENDERED, open_source
+    from dbnn_ros.io.street import Street
+
+    parameters = None if arguments.attach else _node_parameters(arguments)
+    source = open_source(arguments.source, common.source_options(arguments))
+    require_ros()
+    from dbnn_ros.workflows.demo import demo as run
+
+    print(
+        run(source, arguments.out, parameters, Street.both_in_view if arguments.source == RENDERED else None)
+    )
+
+
+def add_play(parser: Parser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help=common.SOURCE_HELP)
+    parser.add_argument("--to", default="/image", metavar="TOPIC", help="where to publish (/image)")
+    parser.add_argument(
+        "--speed",
+        type=common.number(float, 0),
+        default=1.0,
+        help="a multiple of real time; 0 waits for each result of --node",
+    )
+    parser.add_argument("--node", default="/dbnn", help="the node's name (/dbnn)")
+    parser.add_argument("--loop", action="store_true", help="start again at the end")
+    common.add_source_options(parser)
+
+
+def play(arguments: Arguments) -> None:
+    """Publish a source as a camera topic."""
+    from dbnn_ros.io.sources import open_source
+
+    source = open_source(arguments.source, common.source_options(arguments))
+    require_ros()
+    from dbnn_ros.workflows.play import play as run
+
+    run(source, arguments.to, arguments.node, arguments.speed, arguments.loop)
+
+
+def add_bench(parser: Parser) -> None:
+    parser.add_argument("source", nargs="?", default="rendered", metavar="SOURCE", help=common.SOURCE_HELP)
+    parser.add_argument(
+        "--sizes",
+        type=common.size,
+        nargs="+",
+        default=[(480, 360), (960, 720), (1920, 1080)],
+        metavar="WxH",
+        help="frame sizes; the network keeps its own unless network_width and network_height are set",
+    )
+    parser.add_argument(
+        "--frames", type=common.number(int, 1), default=48, help="timed frames at each size (48)"
+    )
+    parser.add_argument("--out", "--json", type=Path, metavar="FILE", help="also write the results as JSON")
+    parser.add_argument("--only", type=str.lower, choices=("contenders", "node"), help="run one half")
+    common.add_source_options(parser)
+    common.add_settings(parser, method=False)
+
+
+def bench(arguments: Arguments) -> None:
+    """Measure speed and memory against ordinary nodes."""
+    from dbnn_ros.io.model import load_model
+    from dbnn_ros.io.sources import open_source
+    from dbnn_ros.workflows.bench import WARM_UP
+    from dbnn_ros.workflows.bench import bench as run
+    from dbnn_ros.workflows.playback import Playback
+    from dbnn_ros.workflows.tables import as_text, tabulate
+
+    settings, model = common.settings(arguments), load_model(arguments.bundle)
+    source = open_source(arguments.source, common.source_options(arguments))
+    frames = [
+        item.rgb
+        for item in islice(Playback(source, "read", warm=False), min(WARM_UP + arguments.frames, 120))
+    ]
+    work = (frames, arguments.sizes, arguments.frames)
+    results: dict[str, Any] = {
+        "source": source.name,
+        "bundle": model.bundle.digest,
+        "settings": asdict(settings),
+    }
+    if arguments.only != "contenders":
+        try:
+            require_ros()
+        except DbnnError as error:
+            if arguments.only:
+                raise
+            _log.warning(f"the node is not timed: {error}")
+        else:
+            from dbnn_ros.workflows.bench_node import bench_node
+
+            node = results["node"] = bench_node(_node_parameters(arguments), *work)
+            print(f"\nCamera to subscriber; first result {node['first_result_s']:.1f} s after the start")
+            print(as_text(tabulate("Frame", node["sizes"], _NODE_COLUMNS)))
+    if arguments.only != "node":
+        results |= run(model, settings, *work)
+        for size, rows in results["sizes"].items():
+            print(f"\n{as_text(tabulate(size, rows, _COLUMNS))}")
+    if arguments.out:
+        arguments.out.parent.mkdir(parents=True, exist_ok=True)
+        arguments.out.write_text(json.dumps(results, indent=1))

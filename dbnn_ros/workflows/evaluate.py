@@ -1,0 +1,112 @@
+"""Runs several methods side by side over one source."""
+
+from __future__ import annotations
+
+import base64
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dbnn_ros.errors import SourceError
+from dbnn_ros.io.frames import Frame, Source
+from dbnn_ros.io.pictures import encode, panel
+from dbnn_ros.io.resize import size_of
+from dbnn_ros.prediction import Prediction
+from dbnn_ros.segmenter import Segmenter
+from dbnn_ros.settings import STATELESS_METHODS
+from dbnn_ros.workflows.playback import Playback
+from dbnn_ros.workflows.tally import Tally
+
+MOMENTS = 6
+_MOMENT_SPACING = 10
+
+
+class Moments:
+    """The frames of highest mean epistemic uncertainty, at least ten frames apart."""
+
+    def __init__(self) -> None:
+        self.kept: list[dict[str, Any]] = []
+
+    def offer(self, frame: Frame, rgb: np.ndarray, p: Prediction, segmenter: Segmenter) -> None:
+        novelty = float(p.epistemic.mean())
+        near = [kept for kept in self.kept if frame.index - kept["frame"] < _MOMENT_SPACING]
+        rivals = near or self.kept[MOMENTS - 1 :]
+        if p.state != "ok" or any(kept["epistemic"] >= novelty for kept in rivals):
+            return
+        picture = encode(panel(rgb, p.labels, p.confidence, p.epistemic, segmenter.classes), ".jpg")
+        moment = {"frame": frame.index, "name": frame.name, "stamp": frame.stamp, "epistemic": novelty}
+        self.kept = [kept for kept in self.kept if kept not in rivals]
+        self.kept.append(moment | {"picture": base64.b64encode(picture).decode()})
+        self.kept.sort(key=lambda kept: -kept["epistemic"])
+
+
+def check_label_size(name: str, truth: np.ndarray, picture: np.ndarray) -> None:
+    if size_of(truth) != size_of(picture):
+        raise SourceError(
+            "frame {} is {}x{}, but its labels are {}x{}".format(name, *size_of(picture), *size_of(truth))
+        )
+
+
+def evaluate_source(segmenters: Mapping[str, Segmenter], source: Source) -> dict[str, Any]:
+    """Tallies by name, a timeline, and the first Segmenter's most uncertain moments, as JSON data.
+
+    Frames before the selected ones warm the state and are not scored.
+    """
+    lead = next(iter(segmenters))
+    tallies = {name: Tally(len(segmenter.classes)) for name, segmenter in segmenters.items()}
+    timeline: dict[str, list[float | None]] = {name: [] for name in segmenters}
+    indices: list[int] = []
+    moments = Moments()
+    stateful = {name for name, s in segmenters.items() if s.settings.method not in STATELESS_METHODS}
+    playback = Playback(source, "evaluate", warm=bool(stateful))
+    last_stamp, last_selected = 0.0, False
+    for frame, rgb, restart, selected in playback:
+        truth = frame.labels() if selected and frame.labels else None
+        if truth is not None:
+            check_label_size(frame.name, truth, rgb)
+        for name, segmenter in segmenters.items():
+            if restart:
+                segmenter.reset()
+            if not selected and name not in stateful:
+                continue
+            start = time.perf_counter()
+            p = segmenter.step(rgb, frame.stamp)
+            if not selected:
+                continue
+            _ = (p.labels, p.confidence, (p.epistemic if segmenter.settings.method != "dnn" else None))
+            tally = tallies[name]
+            tally.add(seconds=time.perf_counter() - start)
+            if (
+                restart
+                or not last_selected
+                or not 0 <= frame.stamp - last_stamp <= segmenter.settings.max_gap
+            ):
+                tally.follow(None)
+            _score(tally, p, truth)
+            timeline[name].append(round(float(p.epistemic.mean()), 5) if p.state == "ok" else None)
+            if name == lead:
+                indices.append(frame.index)
+                moments.offer(frame, rgb, p, segmenter)
+        last_stamp, last_selected = frame.stamp, selected
+    return {
+        "source": source.name,
+        "refused_frames": playback.refused,
+        "tallies": {name: tally.state() for name, tally in tallies.items()},
+        "timeline": {"frames": indices, "epistemic": timeline},
+        "moments": moments.kept,
+    }
+
+
+def _score(tally: Tally, p: Prediction, truth: np.ndarray | None) -> None:
+    """An untrusted frame is scored as it is published, but a fault is kept out of novelty."""
+    trusted = p.state == "ok"
+    tally.add(passes=p.passes, untrusted=not trusted, labelled=truth is not None)
+    tally.add(confidence=float(p.confidence.mean()), unknown=float((p.mask == p.unknown_id).mean()))
+    tally.follow(p.labels if trusted else None)
+    if trusted:
+        tally.add(entropy=float(p.entropy.mean()), epistemic=float(p.epistemic.mean()))
+    if truth is not None:
+        for form, result in (("calibrated", p), ("raw", p.with_temperature(1.0))):
+            tally.scores[form].add(truth, result.labels, result.confidence, result.probabilities)
