@@ -82,17 +82,17 @@
     z_decay: 1.3
 
     # K of OCH_Y: predictions kept. (1 to 64)
-    # y_size: 5
+    # y_size: 4
 
     # lambda of OCH_Y. Larger forgets sooner. (1e-06 to 100.0)
-    y_decay: 1.2
+    y_decay: 1.0
 
     # Nearest-codevector search. (exact, hashed)
     search: "exact"
 
     # Grey levels. History that misfits the frame by this much keeps 37% of its weight. (1.0 to
     # 255.0)
-    trust_scale: 10.0
+    trust_scale: 8.0
 
     # A burst runs when this share of the picture loses its history. (0.0 to 1.0)
     burst_share: 0.15

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dbnn_ros import __version__
 from dbnn_ros.commands import bundles, live, offline
 from dbnn_ros.errors import DbnnError
+from dbnn_ros.memory import keep_freed_memory
 
 _COMMANDS = {
     "demo": (live.add_demo, live.demo),
@@ -43,6 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     log, handler = logging.getLogger("dbnn_ros"), logging.StreamHandler()
+    keep_freed_memory()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     # SIGTERM unwinds like Ctrl-C, so that outputs are closed and children stopped.

@@ -14,6 +14,7 @@ from dbnn_ros.errors import BundleError
 from dbnn_ros.io.bundle import Bundle
 from dbnn_ros.io.model import Model, probe_input
 from dbnn_ros.io.resize import Size
+from dbnn_ros.memory import release_memory
 from dbnn_ros.posterior.sources import WeightSource, coordinates
 from dbnn_ros.settings import BAYESIAN_METHODS, Settings
 from dbnn_ros.stream.weights import WeightIndex
@@ -54,4 +55,6 @@ class Engine:
         backend = choose_backend(model.network, samples, scale_and_shift, frame, settings, ranges)
         places = coordinates(samples)
         weights = WeightIndex(len(samples), None if places is None else places.to(backend.device))
+        del samples
+        release_memory()
         return cls(bundle, backend, weights, spec.size)

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dbnn_ros.backends.maps import first_equal, upsample
 from dbnn_ros.io.resize import Size, resize_labels
 from dbnn_ros.stream.mixture import Mixture
 
@@ -31,6 +32,7 @@ class _Softmax(NamedTuple):
     shifted: Tensor
     unscaled: Tensor
     norm: Tensor
+    top: Tensor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,45 +142,40 @@ class Prediction:
         means = torch.stack([values.mean() for values in maps.values()]).tolist()
         return dict(zip(maps, means, strict=True))
 
-    def _upsample(self, maps: Tensor) -> Tensor:
-        return F.interpolate(maps[None], self.working_size[::-1], mode="bilinear")[0]
-
     @cached_property
     def _softmax(self) -> _Softmax:
-        logits = self._upsample(self.mixture.logits / self.policy.temperature)
+        # Shifting a pixel's logits commutes with interpolation, so it is done on the small map.
         # The floor keeps exp clear of subnormal numbers, which are very slow on a CPU.
-        shifted = logits.sub_(logits.amax(dim=0)).clamp_min_(-60)
+        logits = self.mixture.logits / self.policy.temperature
+        shifted = upsample(logits.sub_(logits.amax(dim=0)).clamp_min_(-80), self.working_size)
         unscaled = shifted.exp()
-        return _Softmax(shifted, unscaled, unscaled.sum(dim=0))
+        return _Softmax(shifted, unscaled, unscaled.sum(dim=0), unscaled.amax(dim=0))
 
     @cached_property
     def _labels(self) -> Tensor:
-        shifted = self._softmax.shifted
         if self.state != "ok":
-            return torch.full(shifted.shape[1:], self.unknown_id, dtype=torch.uint8)
-        # Several times faster than argmax over the first axis; ties still go to the lowest id.
-        countdown = torch.arange(len(shifted), 0, -1, dtype=torch.uint8, device=shifted.device)
-        return len(shifted) - (shifted == 0).view(torch.uint8).mul_(countdown[:, None, None]).amax(dim=0)
+            return torch.full(self.working_size[::-1], self.unknown_id, dtype=torch.uint8)
+        return first_equal(self._softmax.unscaled, self._softmax.top)
 
     @cached_property
     def _confidence(self) -> Tensor:
-        return float(self.state == "ok") / self._softmax.norm
+        return (self._softmax.top / self._softmax.norm).mul_(float(self.state == "ok"))
 
     @cached_property
     def _entropy(self) -> Tensor:
-        shifted, unscaled, norm = self._softmax
+        shifted, unscaled, norm, _ = self._softmax
         expected = torch.zeros_like(norm)
         for logit, weight in zip(shifted, unscaled, strict=True):
             expected.addcmul_(logit, weight)
-        return norm.log() - expected / norm
+        return norm.log().sub_(expected.div_(norm)).clamp_min_(0)
 
     @cached_property
     def _epistemic(self) -> Tensor:
-        return torch.minimum(self._upsample(self.mixture.epistemic[None])[0], self._entropy)
+        return torch.minimum(upsample(self.mixture.epistemic[None], self.working_size)[0], self._entropy)
 
     @cached_property
     def _support(self) -> Tensor:
-        return self._upsample(self.mixture.support[None])[0]
+        return upsample(self.mixture.support[None], self.working_size)[0]
 
     def _fails(self, confidence: Tensor, epistemic: Tensor, support: Tensor) -> Tensor:
         policy = self.policy

@@ -17,7 +17,7 @@ POLICY_SETTINGS = frozenset(
 """Live settings that judge a result without shaping the stream, so changing them keeps its state."""
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {"backend": "onnx-int8", "pass_probability": 0.05, "max_skips": 1, "y_size": 4},
+    "fast": {"backend": "onnx-int8", "pass_probability": 0.05, "max_skips": 1, "y_size": 3},
     "accurate": {"samples_per_frame": 4, "y_size": 16},
 }
 
@@ -60,11 +60,11 @@ class Settings(Checked):
     max_skips: int = setting(2, "Most frames skipped in a row.", (0, 30), live=True)
     z_size: int = setting(10, "K of OCH_Z: recent frames kept, on average.", (1, 100), live=True)
     z_decay: float = setting(1.3, "lambda of OCH_Z.", (1e-06, 100.0), live=True)
-    y_size: int = setting(5, "K of OCH_Y: predictions kept.", (1, 64), live=True)
-    y_decay: float = setting(1.2, "lambda of OCH_Y. Larger forgets sooner.", (1e-06, 100.0), live=True)
+    y_size: int = setting(4, "K of OCH_Y: predictions kept.", (1, 64), live=True)
+    y_decay: float = setting(1.0, "lambda of OCH_Y. Larger forgets sooner.", (1e-06, 100.0), live=True)
     search: str = setting("exact", "Nearest-codevector search.", choices=("exact", "hashed"), live=True)
     trust_scale: float = setting(
-        10.0,
+        8.0,
         "Grey levels. History that misfits the frame by this much keeps 37% of its weight.",
         (1.0, 255.0),
         live=True,

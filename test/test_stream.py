@@ -21,7 +21,7 @@ class Stream:
     """Aligned DBNN over a 'network' that labels each pixel by its strongest colour."""
 
     def __init__(self, **settings):
-        self.dbnn, self.passes = AlignedDbnn(WeightIndex(8), Settings(**settings)), []
+        self.dbnn, self.passes = AlignedDbnn(WeightIndex(8), Settings(y_size=6, **settings)), []
 
     def step(self, rgb):
         self.truth = (

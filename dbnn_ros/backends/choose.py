@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -23,11 +23,17 @@ _log = logging.getLogger(__name__)
 _TOLERANCE = {"torch": 5e-3, "torch-fp16": 0.02, "onnx": 1e-3, "onnx-int8": 0.25}
 
 
+@cache
+def _best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    _log.info("no CUDA device is available; running on the CPU")
+    return torch.device("cpu")
+
+
 def choose_device(name: str) -> torch.device:
     if name == "auto":
-        if not torch.cuda.is_available():
-            _log.info("no CUDA device is available; running on the CPU")
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return _best_device()
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise SettingError(

@@ -86,7 +86,6 @@ def train(arguments: Arguments) -> None:
     from dbnn_ros.io.classes import CAMVID, read_classes
     from dbnn_ros.io.frames import Selection
     from dbnn_ros.io.sources import open_source
-    from dbnn_ros.memory import keep_freed_memory
     from dbnn_ros.workflows.info import describe
     from dbnn_ros.workflows.train import Recipe, Trainer
     from dbnn_ros.workflows.training_set import rendered_frames, split
@@ -101,7 +100,6 @@ def train(arguments: Arguments) -> None:
         [open_source(spec, options) for spec in arguments.validate],
         Selection.parse(arguments.holdout) if arguments.holdout else None,
     )
-    keep_freed_memory()
     trainer = Trainer(classes, recipe, choose_device(Settings(device=arguments.device).device))
     print(describe(trainer.run(learn + rendered_frames(arguments.rendered, classes), check, arguments.out)))
 

@@ -172,7 +172,7 @@ class Camera:
         return messages.header(self._node.get_clock().now().nanoseconds, self._frame_id)
 
     def _say(self, header: Header) -> None:
-        """Publish the status. An error reaches /diagnostics at once, and the log every ten seconds at most."""
+        """Publish the status. An error reaches /diagnostics at once; the log is throttled."""
         status, now = self._watch.report(), time.monotonic()
         self._outlet.publish_status(header, status)
         kind, before = (status.level, status.state), self._said

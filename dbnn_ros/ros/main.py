@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dbnn_ros.errors import DbnnError
+from dbnn_ros.memory import keep_freed_memory
 from dbnn_ros.ros.availability import require_ros
 from dbnn_ros.ros.environment import large_image_profile
 
@@ -58,6 +59,7 @@ def main() -> int:
 
 
 def _run() -> int:
+    keep_freed_memory()
     os.environ.update(large_image_profile(os.environ))
     import rclpy
     from rclpy.executors import SingleThreadedExecutor

@@ -104,7 +104,6 @@ class DbnnNode(LifecycleNode):
         for name in settings.cameras or ("",):
             self._cameras.append(Camera(self, name, segmenter.fork(), self.parameters, self._lock))
         self.parameters.apply = self._apply
-        release_memory()
         if not segmenter.policy.safe:
             self.get_logger().warning("no class is safe, so ~/hazard is 255 everywhere; set safe_classes")
         backend = segmenter.engine.backend

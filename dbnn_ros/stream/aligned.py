@@ -34,7 +34,7 @@ class AlignedDbnn:
             rng,
             make_search(settings.search, settings.z_size, settings.seed, self._weights.coordinates),
         )
-        self._och_y: AlignedHistory | None = None
+        self._och_y = AlignedHistory(settings.y_size, settings.y_decay)
         self._skips = 0
 
     def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward) -> Mixture:
@@ -43,27 +43,19 @@ class AlignedDbnn:
         lost = motion.lost_share if motion else 1.0
         if lost > settings.cut_share:
             self._forget()
-        if motion and self._och_y:
-            self._och_y.advance(motion)
 
         # One sample has no spread, which would read as certainty; a burst gives it some.
-        burst = self._och_y is None or lost > settings.burst_share
+        burst = not self._och_y.counts or lost > settings.burst_share
         needed = burst or settings.pass_probability == 1 or self._skips >= settings.max_skips
         needed = needed or (motion is not None and motion.something_appeared)
+        passes = 0
         if self._och_z.update(Key(thumbnail, self._next), force=needed).gained:
-            self._skips = 0
-            self._run(max(settings.samples_per_frame, settings.burst if burst else 1), forward)
-        else:
-            self._skips += 1
-        assert self._och_y is not None
-        return self._och_y.mix()
+            wanted = max(settings.samples_per_frame, settings.burst if burst else 1)
+            passes = min(wanted, settings.y_size, self._weights.size or 1)
+        self._skips = 0 if passes else self._skips + 1
 
-    def _run(self, passes: int, forward: Forward) -> None:
-        settings = self._settings
         predictions = []
-        for _ in range(min(passes, settings.y_size, max(self._weights.size, 1))):
+        for _ in range(passes):
             predictions.append(forward(self._next))
             self._next = next(self._samples)
-        if self._och_y is None:
-            self._och_y = AlignedHistory(settings.y_size, settings.y_decay, predictions[0])
-        self._och_y.insert(predictions, 1 / min(settings.samples_per_frame, len(predictions)))
+        return self._och_y.step(motion, predictions, 1 / min(settings.samples_per_frame, passes or 1))

@@ -19,76 +19,79 @@ _SHARPENING = 1 / 6
 
 
 class AlignedHistory:
-    """At most ``size`` predictions (C×h×w logits), stored as they were made.
+    """At most ``size`` predictions (C×h×w logits), oldest first, each in its own frame.
 
     Only the flows are resampled from frame to frame, so blur does not build up in a
-    prediction. Counts decay by γ = exp(-λ/N) as in Algorithm 1, with two departures that
-    measure better: a prediction keeps its own credit instead of splitting its nearest
-    neighbour's, and the lightest codevector goes instead of a random one.
+    prediction. Counts decay by γ = exp(-λ/N) as in Algorithm 1, with two departures: a
+    prediction keeps its own credit instead of splitting its nearest neighbour's, and the
+    lightest codevector, which is then the oldest, goes instead of a random one.
     """
 
-    def __init__(self, size: int, decay: float, like: Tensor) -> None:
-        self._decay = decay
-        height, width = like.shape[1:]
-        self._logits = like.new_zeros(size, *like.shape)
-        # For each codevector: the way back to its frame (x, y; the picture spans 2), and trust.
-        self._tracks = like.new_zeros(size, 3, height, width)
-        self._identity = F.affine_grid(
-            torch.eye(2, 3).to(like)[None], [1, 1, height, width], align_corners=False
-        )
+    def __init__(self, size: int, decay: float) -> None:
+        self._size, self._decay = size, decay
         self.counts: list[float] = []
-        self._fresh: list[int] = []
+        self._past: list[Tensor] = []
+        self._fresh: list[Tensor] = []
+        # For each past prediction: the way back to its frame (x, y; the picture spans 2), and trust.
+        self._tracks = torch.empty(0)
+        self._identity = torch.empty(0)
 
-    def advance(self, motion: Motion) -> None:
-        """Carry every codevector into the new frame."""
-        size = self._logits.shape[:1:-1]
-        step = np.empty((3, size[1], size[0]), np.float32)
-        step[:2] = 2 * cv2.resize(motion.flow, size, interpolation=cv2.INTER_LINEAR).transpose(2, 0, 1)
-        step[2] = cv2.resize(motion.trust, size, interpolation=cv2.INTER_AREA)
-        moved = torch.from_numpy(step).to(self._tracks)
-        used = len(self.counts)
-        grid = (self._identity + moved[:2].permute(1, 2, 0)).expand(used, -1, -1, -1)
-        tracks = _sample(self._tracks[:used], grid)
-        torch.add(tracks[:, :2], moved[:2], out=self._tracks[:used, :2])
-        torch.mul(tracks[:, 2], moved[2], out=self._tracks[:used, 2])
-        for slot in set(self._fresh):
-            self._logits[slot] = _sharpened(self._logits[slot])
-        self._fresh = []
+    def step(self, motion: Motion | None, predictions: list[Tensor], count: float) -> Mixture:
+        """Move to a new frame, add its predictions (none, if it is skipped), and mix."""
+        if predictions:
+            counts = self.counts + [count] * len(predictions)
+            kept = decay_factor(self._decay, sum(counts))
+            self.counts = [value * kept for value in counts[-self._size :]]
+        self._carry(motion, len(self.counts) - len(predictions))
+        self._fresh = predictions
+        return self._mix()
 
-    def insert(self, predictions: list[Tensor], count: float) -> None:
-        """Add this frame's predictions, each with ``count``."""
-        kept = decay_factor(self._decay, sum(self.counts) + count * len(predictions))
-        for logits in predictions:
-            if len(self.counts) < len(self._logits):
-                self.counts.append(0.0)
-            slot = self.counts.index(min(self.counts))
-            self.counts[slot] = count
-            self._fresh.append(slot)
-            self._logits[slot] = logits
-            self._tracks[slot, :2] = 0
-            self._tracks[slot, 2] = 1
-        self.counts = [value * kept for value in self.counts]
+    def _carry(self, motion: Motion | None, keep: int) -> None:
+        """Compose the frame's motion into the tracks of the newest ``keep`` predictions."""
+        if motion is None or keep == 0:
+            self._past = []
+            return
+        fresh = self._fresh[-keep:]
+        older = keep - len(fresh)
+        self._past = self._past[len(self._past) - older :] + [_sharpened(logits) for logits in fresh]
+        like = self._past[0]
+        height, width = like.shape[1:]
+        if not self._identity.numel():
+            self._identity = F.affine_grid(torch.eye(2, 3).to(like)[None], [1, 1, height, width], False)
+        step = np.empty((3, height, width), np.float32)
+        step[:2] = 2 * cv2.resize(motion.flow, (width, height)).transpose(2, 0, 1)
+        step[2] = cv2.resize(motion.trust, (width, height), interpolation=cv2.INTER_AREA)
+        moved = torch.from_numpy(step).to(like)
+        tracks = moved.repeat(keep, 1, 1, 1)
+        if older:
+            before = self._sample(self._tracks[-older:], tracks[:older])
+            tracks[:older, :2] += before[:, :2]
+            tracks[:older, 2] *= before[:, 2]
+        self._tracks = tracks
 
-    def mix(self) -> Mixture:
+    def _sample(self, maps: Tensor, tracks: Tensor) -> Tensor:
+        grid = (self._identity.permute(0, 3, 1, 2) + tracks[:, :2]).permute(0, 2, 3, 1)
+        return F.grid_sample(maps, grid, padding_mode="border", align_corners=False)
+
+    def _mix(self) -> Mixture:
         """Each pixel's mixture, with weights count × trust."""
-        used = len(self.counts)
-        tracks = self._tracks[:used]
-        members = _sample(self._logits[:used], self._identity + tracks[:, :2].permute(0, 2, 3, 1))
-        trust = tracks[:, 2]
-        counts = trust.new_tensor(self.counts)[:, None, None]
-        mixer = Mixer()
+        mixer, past = Mixer(), len(self._past)
+        counts = (self._past or self._fresh)[0].new_tensor(self.counts)[:, None, None]
+        members, weights = [logits[None] for logits in self._fresh], counts
+        if past:
+            members.insert(0, self._sample(torch.stack(self._past), self._tracks))
+            trust = self._tracks[:, 2] + (0 if self._fresh else _TRUST_FLOOR)
+            weights = counts * F.pad(trust, (0, 0, 0, 0, 0, len(self._fresh)), value=1)
+        mixer.add(torch.cat(members), weights)
         if self._fresh:
-            mixer.add(members, counts * trust)
             return mixer.result()
         # No pass ran. Where the flow finds no history, the old labels are only a guess:
         # they lose their support, and their confidence falls towards chance.
-        mixer.add(members, counts * (trust + _TRUST_FLOOR))
-        mixture = mixer.result()
-        best = trust.amax(dim=0)
+        mixture, best = mixer.result(), 10 * self._tracks[:, 2].amax(dim=0)
         return replace(
             mixture,
-            logits=mixture.logits * (0.25 + 10 * best).clamp_max_(1),
-            support=mixture.support * (10 * best).clamp_max_(1),
+            logits=mixture.logits * (0.25 + best).clamp_max_(1),
+            support=mixture.support * best.clamp_max_(1),
         )
 
 
@@ -102,7 +105,3 @@ def _sharpened(logits: Tensor) -> Tensor:
     around = padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1]
     around.add_(padded[:, 1:-1, :-2]).add_(padded[:, 1:-1, 2:])
     return around.mul_(-_SHARPENING).add_(logits, alpha=1 + 4 * _SHARPENING)
-
-
-def _sample(maps: Tensor, grid: Tensor) -> Tensor:
-    return F.grid_sample(maps, grid, padding_mode="border", align_corners=False)

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 _BLOCK = 16
+_MOST_NOISE = 3.0
 
 
 def lens_fault(rgb: np.ndarray, min_contrast: float) -> str | None:
@@ -20,7 +21,7 @@ def lens_fault(rgb: np.ndarray, min_contrast: float) -> str | None:
     if min_contrast == 0:
         return None
     grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
-    sparse = grey[::4, ::4]
+    sparse = grey[::8, ::8].copy()
     if np.count_nonzero(sparse >= 250) > 0.85 * sparse.size:
         return "saturated"
     if np.count_nonzero(sparse <= 3) > 0.97 * sparse.size:
@@ -29,9 +30,11 @@ def lens_fault(rgb: np.ndarray, min_contrast: float) -> str | None:
     rows, columns = grey.shape[0] // block, grey.shape[1] // block
     cropped = grey[: rows * block, : columns * block].astype(np.float32)
     coarse = cv2.resize(cropped, (columns, rows), interpolation=cv2.INTER_AREA)
-    detail = np.quantile(np.abs(coarse - cv2.blur(coarse, (3, 3)))[1:-1, 1:-1], 0.98)
+    outlines = np.sort(np.abs(coarse - cv2.blur(coarse, (3, 3)))[1:-1, 1:-1], axis=None)
+    excess = outlines[int(0.98 * len(outlines))] - min_contrast
+    if excess >= _MOST_NOISE:
+        return None
     # In the dark, a camera's gain raises its noise until some survives the averaging.
-    noise = np.median(np.abs(cropped[::8, 4::8] - cropped[::8, :-4:8]))
-    if detail >= min_contrast + min(3 * noise / block, 3.0):
+    if excess >= 3 * np.median(np.abs(cropped[::8, 4::8] - cropped[::8, :-4:8])) / block:
         return None
     return "saturated" if coarse.mean() > 235 else "covered"
