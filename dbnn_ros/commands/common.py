@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from dbnn_ros.io.classes import Classes
     from dbnn_ros.io.options import SourceOptions
 
-Parser, Arguments = argparse.ArgumentParser, argparse.Namespace
+Parser = argparse.ArgumentParser
+Arguments = argparse.Namespace
 
 SOURCE_HELP = (
     "a bag, video, image folder, data set split, /dev/videoN or 'rendered'; "

@@ -1,0 +1,102 @@
+"""Rules of the code base, and docs that must stay in step with it."""
+
+import ast
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+from support import QUICK, ROOT
+
+import dbnn_ros
+from dbnn_ros.cli import make_parser
+from dbnn_ros.commands.offline import _OUTPUTS
+from dbnn_ros.io.outputs import OUTPUTS
+from dbnn_ros.settings import PRESETS, NodeSettings, Settings
+
+LAYERS = [
+    {"errors", "setting", "settings", "memory"},
+    {"stream", "posterior", "networks"},
+    {"io", "backends"},
+    {"engine", "prediction", "segmenter", "status"},
+    {"ros"},
+    {"workflows"},
+    {"commands", "cli", "__main__", "__init__"},
+]
+ROS = re.compile(r"rclpy|launch|launch_ros|rcl_interfaces|\w+_(msgs|srvs)")
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def imports(node):
+    """Those that run, so not the ones under TYPE_CHECKING."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield node.module
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imports(child)
+
+
+def test_imports_run_one_way_and_only_ros_knows_ros():
+    level = {name: index for index, names in enumerate(LAYERS) for name in names}
+    for file in (ROOT / "dbnn_ros").rglob("*.py"):
+        own = file.relative_to(ROOT / "dbnn_ros").parts[0].removesuffix(".py")
+        for name in imports(ast.parse(file.read_text())):
+            top, *rest = name.split(".")
+            assert own == "ros" or not ROS.fullmatch(top), f"{file} imports {name}"
+            if top == "dbnn_ros" and rest:
+                assert level[rest[0]] <= level[own], f"{file} imports {name}"
+
+
+def python(code, *arguments):
+    return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+
+
+def test_importing_and_asking_for_help_do_not_load_torch():
+    code = "import sys, dbnn_ros.cli as c; c.make_parser().format_help(); print('torch' in sys.modules)"
+    assert python(code).stdout == "False\n"
+
+
+def test_offline_commands_need_no_ros_and_the_demo_says_what_to_install(tmp_path):
+    code = "import sys; sys.modules['rclpy'] = None; from dbnn_ros.cli import main; sys.exit(main())"
+    assert python(code, "segment", "rendered@0:2", "--out", tmp_path / "o.mcap", *QUICK).returncode == 0
+    refused = python(code, "demo")
+    assert refused.returncode == 1 and "pip install 'ros-rclpy" in refused.stderr
+
+
+def test_generated_files_are_current():
+    for path, text in runpy.run_path(ROOT / "docs/generate.py")["contents"]().items():
+        assert path.read_text() == text, "run: python docs/generate.py"
+
+
+def test_the_shipped_parameter_files_mean_what_they_say():
+    def read(name):
+        return yaml.safe_load((ROOT / f"config/{name}.yaml").read_text())["/**"]["ros__parameters"]
+
+    given = read("dbnn")
+    assert NodeSettings(**{name: given.pop(name) for name in NodeSettings.rules()}) == NodeSettings()
+    assert all(Settings.create(preset, **given) == Settings.create(preset) for preset in (None, *PRESETS))
+    assert all(read(preset) == {"preset": preset} for preset in PRESETS)
+
+
+def test_topics_agree_everywhere():
+    assert tuple(OUTPUTS) == _OUTPUTS
+    page = (ROOT / "docs/node.md").read_text()
+    assert all(f"| `~/{name}` | {output.encoding} |" in page for name, output in OUTPUTS.items())
+    displays = yaml.safe_load((ROOT / "config/dbnn.rviz").read_text())["Visualization Manager"]["Displays"]
+    assert {display["Topic"]["Value"] for display in displays} <= {f"/dbnn/{name}" for name in OUTPUTS}
+    assert ElementTree.parse(ROOT / "package.xml").findtext("version") == dbnn_ros.__version__
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_commands_in_the_docs(page):
+    text = page.read_text().replace("\\\n", " ")
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for line in re.findall(r"^(?:dbnn|\./run) (?!test)(.*)$", text, re.MULTILINE):
+        make_parser().parse_args(shlex.split(line, comments=True))
