@@ -149,7 +149,7 @@ class Segmenter:
     @torch.no_grad()
     def _fuse(self, frame: np.ndarray) -> Mixture:
         backend = self.engine.backend
-        prepared = []
+        prepared: list[Any] = []
 
         def forward(sample: int | None) -> Tensor:
             if not prepared:

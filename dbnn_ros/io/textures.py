@@ -15,7 +15,7 @@ _GLASS = (40, 48, 58)
 
 
 def _pick(rng: Generator, colours: Sequence[tuple[int, int, int]]) -> tuple[int, ...]:
-    base = np.array(colours[rng.integers(len(colours))])
+    base = np.array(colours[int(rng.integers(len(colours)))])
     return tuple(int(value) for value in np.clip(base + rng.normal(0, 6, 3), 0, 255))
 
 

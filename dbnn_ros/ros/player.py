@@ -104,12 +104,12 @@ def open_player(
     topic: str = "/image",
     node: str = "/dbnn",
     outputs: Sequence[str] = (),
-    check: Callable[[], None] = lambda: None,
+    check: Callable[[], None] | None = None,
 ) -> Iterator[Player]:
     os.environ.update(large_image_profile(os.environ))
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     try:
-        player = Player(topic, node, outputs, check)
+        player = Player(topic, node, outputs, check or (lambda: None))
         try:
             yield player
         finally:

@@ -29,11 +29,11 @@ def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None, still:
     The picture is of frame ``still``, or else of the most novel frame.
     """
     with ExitStack() as stack:
-        checks = {}
+        check = None
         if parameters is not None:
             go_private()
-            checks["check"] = stack.enter_context(running_node(parameters)).check
-        player = stack.enter_context(open_player(outputs=("labels", "confidence", "epistemic"), **checks))
+            check = stack.enter_context(running_node(parameters)).check
+        player = stack.enter_context(open_player(outputs=("labels", "confidence", "epistemic"), check=check))
         _log.info("the node is drawing its weight set")
         player.wait_for_node()
         out.mkdir(parents=True, exist_ok=True)

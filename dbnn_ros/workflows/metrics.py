@@ -32,7 +32,7 @@ def ratio(part: float, whole: float, scale: float = 1.0) -> float | None:
 
 def _mean_iou(confusion: np.ndarray) -> float | None:
     values = class_iou(confusion)
-    return ratio(np.nansum(values), np.count_nonzero(~np.isnan(values)), 100)
+    return ratio(np.nansum(values), int(np.isfinite(values).sum()), 100)
 
 
 class Scores:

@@ -44,7 +44,7 @@ class Tally:
         return ratio(self.sums[name], self.sums[f"{name}/count"], scale)
 
     def summary(self, names: Sequence[str]) -> dict[str, Any]:
-        result = {
+        result: dict[str, Any] = {
             "frames": int(self.sums["confidence/count"]),
             "labelled_frames": int(self.sums["labelled"]),
             "untrusted_frames": int(self.sums["untrusted"]),
