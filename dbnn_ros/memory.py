@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,8 +16,10 @@ def resident_mb(process: int | str = "self") -> float:
 
 
 def release_memory() -> None:
-    """glibc keeps freed memory for itself, which after a weight set is hundreds of megabytes."""
+    """Allocators keep what is freed, which after a weight set is hundreds of megabytes."""
     gc.collect()
+    if "torch" in sys.modules:
+        sys.modules["torch"].cuda.empty_cache()  # Nothing, unless CUDA is in use.
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
 

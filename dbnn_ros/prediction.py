@@ -193,7 +193,11 @@ class Prediction:
 
     @cached_property
     def _worst_pixels(self) -> Tensor:
-        return F.adaptive_max_pool2d(self._hazard[None], self.size[::-1], return_indices=True)[1][0]
+        # Between equal hazards, unknown comes first and then the rarer class.
+        labels = self._labels.long()
+        commonness = torch.bincount(labels.flatten())[labels] / labels.numel()
+        rank = self._hazard + self._unknown - 0.01 * commonness
+        return F.adaptive_max_pool2d(rank[None], self.size[::-1], return_indices=True)[1][0]
 
     def _export(self, values: Tensor) -> np.ndarray:
         if any(wanted < have for wanted, have in zip(self.size, self.working_size, strict=True)):

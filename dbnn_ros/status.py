@@ -52,7 +52,7 @@ def model_info(segmenter: Segmenter) -> str:
         "version": __version__,
         "bundle": str(engine.bundle.path),
         "bundle_hash": engine.bundle.digest,
-        "calibrated": manifest.calibration.labelled,
+        "calibrated": segmenter.settings.method in manifest.calibration.temperatures,
         "posterior": manifest.posterior.kind if manifest.posterior else None,
         "method": segmenter.settings.method,
         "backend": engine.backend.name,

@@ -6,7 +6,7 @@ import pytest
 import torch
 from support import TINY
 
-from dbnn_ros import Segmenter, SettingError
+from dbnn_ros import BundleError, Segmenter, SettingError
 from dbnn_ros.backends import choose
 from dbnn_ros.backends.base import normalisation
 from dbnn_ros.backends.torch_backend import TorchBackend
@@ -78,6 +78,12 @@ def test_a_fast_path_that_disagrees_falls_back_or_is_refused(caplog):
     assert "ONNX Runtime does not work for this model" in caplog.text
     with pytest.raises(SettingError, match="differ from plain PyTorch"):
         Engine.start(model, Settings(method="dnn", backend="onnx"))
+
+
+def test_a_model_that_cannot_run_does_not_start():
+    model = replace(load_model(TINY), network=torch.nn.Linear(3, 3))
+    with pytest.raises(BundleError, match="cannot run at 128x96"):
+        Engine.start(model, Settings(method="dnn"))
 
 
 def test_torch_alone_is_enough(monkeypatch):

@@ -82,21 +82,31 @@ def test_the_example_keeps_speed_on_a_clear_road_and_slows_for_trouble():
             example.wait()
 
 
+WITHOUT_ROS2CLI = """
+import sys, launch
+given = [tuple(argument.split(":=")) for argument in sys.argv[2:]]
+source = launch.launch_description_sources.PythonLaunchDescriptionSource(sys.argv[1])
+include = launch.actions.IncludeLaunchDescription(source, launch_arguments=given)
+service = launch.LaunchService()
+service.include_launch_description(launch.LaunchDescription([include]))
+sys.exit(service.run())
+"""
+
+
 @pytest.fixture
-def launch():
-    """The arguments that start a launch file of the installed package."""
+def launch(tmp_path, monkeypatch):
+    """The arguments that start a launch file, with this checkout laid out as an installation."""
     pytest.importorskip("launch_ros")
-    prefixes = os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)
-    if not shutil.which("ros2") or not any(os.path.exists(f"{p}/lib/dbnn_ros/dbnn_node") for p in prefixes):
-        pytest.skip("ros2 launch needs ros2cli, and the package built and sourced")
-    return lambda name, *arguments: (
-        "ros2",
-        "launch",
-        "dbnn_ros",
-        f"{name}.launch.py",
-        f"bundle:={TINY}",
-        *arguments,
-    )
+    prefix = tmp_path / "install"
+    shutil.copytree(ROOT / "scripts", prefix / "lib/dbnn_ros")
+    shutil.copytree(ROOT / "resource", prefix / "share/ament_index/resource_index/packages")
+    (prefix / "bin").mkdir()
+    for name, module in (("dbnn", "cli"), ("dbnn_node", "ros.main")):
+        (prefix / "bin" / name).write_text(f"from dbnn_ros.{module} import main; raise SystemExit(main())")
+    monkeypatch.setenv("AMENT_PREFIX_PATH", str(prefix), prepend=os.pathsep)
+    monkeypatch.setenv("DBNN_PYTHON", sys.executable)
+    start = ("ros2", "launch") if shutil.which("ros2") else (sys.executable, "-u", "-c", WITHOUT_ROS2CLI)
+    return lambda name, *arguments: (*start, ROOT / f"launch/{name}.launch.py", f"bundle:={TINY}", *arguments)
 
 
 def test_demo_launch(launch, tmp_path):

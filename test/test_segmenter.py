@@ -144,10 +144,11 @@ def test_mask_and_hazard_follow_the_thresholds(tiny, frames):
     np.testing.assert_allclose(p.hazard, np.where(unknown, 1, 1 - p.probabilities[3:5].sum(0)), atol=1e-6)
 
 
-def test_a_thin_pole_survives_shrinking():
+@pytest.mark.parametrize("safe", [(0,), ()])
+def test_a_thin_pole_survives_shrinking(safe):
     logits = torch.zeros(2, 60, 80)
     logits[0], logits[1, :, 33] = 5, 10
-    p = Prediction(Mixture.single(logits), Policy(1, 0, 1, 0, (0,)), (80, 60), (80, 60), 1).resized((10, 6))
+    p = Prediction(Mixture.single(logits), Policy(1, 0, 1, 0, safe), (80, 60), (80, 60), 1).resized((10, 6))
     assert p.mask.tolist() == [[0, 0, 0, 0, 1, 0, 0, 0, 0, 0]] * 6
     assert (p.hazard[:, 4] > 0.99).all()
 

@@ -115,6 +115,23 @@ def test_labels_that_do_not_fit_are_an_error(tmp_path, name, picture, words):
         LabelReader(CAMVID).read(save(tmp_path / name, picture))
 
 
+def test_black_and_white_labels_are_never_misread(tmp_path, frames):
+    def read(name, *labels):
+        for index, picture in enumerate(labels):
+            save(tmp_path / name / f"images/{index}.png", frames[0])
+            save(tmp_path / name / f"labels/{index}.png", picture)
+        options = SourceOptions(classes=Classes.named(["rest", "road"]))
+        return [frame.labels().tolist() for frame in open_source(str(tmp_path / name), options)]
+
+    black, indexed = np.zeros((1, 2, 3), np.uint8), Image.fromarray(np.uint8([[0, 1]]))
+    indexed.putpalette([0, 0, 0, 128, 64, 128])
+    assert read("palette", indexed) == [[[0, 1]]]
+    assert read("colour", black, black + np.uint8([128, 64, 128])) == [[[255, 255]], [[1, 1]]]
+    assert read("grey", black, black + 1) == [[[0, 0]], [[1, 1]]]
+    with pytest.raises(SourceError, match="save the second class as 1"):
+        read("binary", np.uint8([[0, 255]]))
+
+
 def test_classes_are_matched_by_name():
     scheme = Scheme(("Void", "CAR", "grass", "road"))
     with pytest.raises(SourceError, match="--map 'grass=CLASS'"):

@@ -108,6 +108,19 @@ def test_a_covered_lens_is_found_under_noise_and_shading(level, noise):
     assert lens_fault(frame.clip(0, 255).astype(np.uint8), 1.5) == "covered"
 
 
+def test_a_burnt_in_clock_and_black_bars_do_not_hide_a_cover(frames):
+    grey, scene = np.full((360, 480, 3), 90, np.uint8), cv2.resize(frames[0], (480, 360))
+    assert (
+        lens_fault(cv2.putText(grey.copy(), "2026-01-01 12:00", (8, 24), 0, 0.6, (255,) * 3), 1.5)
+        == "covered"
+    )
+    for picture in (grey, scene):
+        picture[:45] = picture[-45:] = 0
+    assert (lens_fault(grey, 1.5), lens_fault(scene, 1.5)) == ("covered", None)
+    scene[:, :430] = 0
+    assert lens_fault(scene, 1.5) == "covered"
+
+
 def test_dusk_and_fog_are_no_faults_but_dazzle_is(frames):
     frame = cv2.resize(frames[0], (480, 360))
     assert lens_fault((frame * 0.1).astype(np.uint8), 1.5) is None

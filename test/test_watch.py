@@ -31,6 +31,15 @@ def test_a_slow_pass_is_not_stale_but_a_hung_one_is_an_error():
     assert (watch.status.level, watch.status.state) == (ERROR, "stalled")
 
 
+def test_a_camera_that_waits_behind_a_hung_pass_is_an_error_too():
+    watch = Watch()
+    serve(watch)
+    for _ in range(60):
+        watch.arrived()
+        watch.tick(0.1, 1.0, "")
+    assert (watch.status.level, watch.status.state) == (ERROR, "stalled")
+
+
 def test_a_stream_that_keeps_starting_over_is_reported():
     watch = Watch()
     for _ in range(30):

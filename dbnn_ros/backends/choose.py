@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from dbnn_ros.backends.base import Backend
 from dbnn_ros.backends.torch_backend import TorchBackend
-from dbnn_ros.errors import SettingError
+from dbnn_ros.errors import BundleError, SettingError
 from dbnn_ros.posterior.sources import WeightSample
 from dbnn_ros.settings import Settings
 
@@ -75,11 +75,19 @@ def choose_backend(
         candidates["half precision"] = partial(in_torch, torch.float16, channels_last=True)
     candidates["channels-last layout"] = partial(in_torch, channels_last=True)
 
-    plain = TorchBackend(network, samples[:1], scale_and_shift, device)
+    sample = 0 if samples and not dropout else None
+    try:
+        plain = TorchBackend(network, samples[:1], scale_and_shift, device)
+        expected = _probabilities(plain, probe, sample)
+    except Exception as error:  # The user's model, or a torch with no kernels for this GPU.
+        size = f"{probe.shape[1]}x{probe.shape[0]}"
+        raise BundleError(f"the model cannot run at {size} on {device}: {error}") from error
     for name, make in candidates.items():
         try:
             backend = make()
-            check_against(backend, plain, probe, 0 if samples and not dropout else None)
+            gap = float((_probabilities(backend, probe, sample) - expected).abs().sum(dim=0).mean() / 2)
+            if not gap <= _TOLERANCE[backend.name]:
+                raise ArithmeticError(f"its probabilities differ from plain PyTorch's by {gap:.3g}")
         except Exception as error:  # Exporters and runtimes raise many types.
             cause = str(error).strip().partition("\n")[0][:300]
             if wants_onnx:
@@ -92,8 +100,5 @@ def choose_backend(
     return in_torch()
 
 
-def check_against(fast: Backend, plain: Backend, probe: np.ndarray, sample: int | None) -> None:
-    ours, theirs = (b.forward(b.prepare(probe), sample).softmax(dim=0).cpu() for b in (fast, plain))
-    error = float((ours - theirs).abs().sum(dim=0).mean() / 2)
-    if not error <= _TOLERANCE[fast.name]:
-        raise ArithmeticError(f"its probabilities differ from plain PyTorch's by {error:.3g}")
+def _probabilities(backend: Backend, probe: np.ndarray, sample: int | None) -> Tensor:
+    return backend.forward(backend.prepare(probe), sample).softmax(dim=0).cpu()

@@ -10,6 +10,8 @@ import io
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache
+from inspect import signature
+from typing import Any
 
 import cv2
 import numpy as np
@@ -20,6 +22,9 @@ from torch import Tensor, nn
 
 from dbnn_ros.backends.quantise import Int8Graph
 from dbnn_ros.posterior.sources import WeightSample
+
+# Newer torch defaults to an exporter that needs more packages; older torch has only this one.
+_TRACING: dict[str, Any] = {"dynamo": False} if "dynamo" in signature(torch.onnx.export).parameters else {}
 
 
 def export(network: nn.Module, size: tuple[int, int], with_weights: bool = True) -> bytes:
@@ -37,7 +42,7 @@ def export(network: nn.Module, size: tuple[int, int], with_weights: bool = True)
             input_names=["image"],
             output_names=["logits"],
             opset_version=17,
-            dynamo=False,
+            **_TRACING,
         )
     return stream.getvalue()
 

@@ -57,6 +57,8 @@ def open_images(path: Path, options: SourceOptions) -> Source:
 
     files, scheme = _find_labels(folder, images, options) if options.classes else ({}, None)
     reader = options.label_reader(scheme) if files else None
+    if reader:
+        reader.survey(list(files.values()))
     frames = []
     for index, image in enumerate(images):
         sequence, seconds = _place_in_time(image, index, options.rate)
@@ -94,7 +96,15 @@ def _with_sequences(folder: Path, root: Path) -> Path:
     return sequences if sequences.is_dir() else folder
 
 
-def find_labels_folder(folder: Path, options: SourceOptions) -> Path | None:
+def related_folders(path: Path, options: SourceOptions) -> list[Path]:
+    """Where else a source of images reads from: its labels, and its neighbouring frames."""
+    folder = path.parent if path.is_file() else path
+    root = _cityscapes_root(folder)
+    found = (_labels_folder(folder, options), _with_sequences(folder, root) if root else None)
+    return [place for place in found if place]
+
+
+def _labels_folder(folder: Path, options: SourceOptions) -> Path | None:
     """The one that the user named, else the one that the layout puts beside the images."""
     folder = folder.absolute()
     candidates = [folder.with_name(f"{folder.name}annot"), folder / "labels"]
@@ -108,7 +118,7 @@ def find_labels_folder(folder: Path, options: SourceOptions) -> Path | None:
 def _find_labels(
     folder: Path, images: list[Path], options: SourceOptions
 ) -> tuple[dict[Path, Path], Scheme | None]:
-    place = find_labels_folder(folder, options)
+    place = _labels_folder(folder, options)
     if place is None:
         return {}, None
     if not place.is_dir():

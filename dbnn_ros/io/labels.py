@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -79,6 +79,7 @@ class LabelReader:
         for name in set(renames) - set(names):
             raise SourceError(f"--map: the labels have no class '{name}'{did_you_mean(name, names)}")
         self._count = len(names)
+        self._black_is_id = False
         self._by_id = np.full(256, _INVALID, np.int16)
         self._by_id[VOID] = VOID
         for index, name in enumerate(names):
@@ -87,6 +88,22 @@ class LabelReader:
             int(_pack(np.array(colour))): int(self._by_id[index])
             for index, colour in enumerate(scheme.colours)
         }
+
+    def survey(self, paths: Sequence[Path]) -> None:
+        """Settle, from a few of a source's files, what a single one leaves open."""
+        self._black_is_id = True
+        seen: set[int] = set()
+        for path in paths[:: max(1, len(paths) // 12)]:
+            seen |= set(np.flatnonzero(np.bincount(self.read(path).ravel())).tolist())
+            with Image.open(path) as image:
+                pixels = np.asarray(image.convert("RGB"))
+                if image.mode != "P" and (pixels != pixels[..., :1]).any():
+                    self._black_is_id = False
+        if self._count == 2 and seen == {int(self._by_id[0]), VOID} and self._by_id[1] != VOID:
+            raise SourceError(
+                f"the labels in {paths[0].parent} hold only 0 and {VOID}, and {VOID} means void; "
+                "save the second class as 1"
+            )
 
     def read(self, path: Path) -> np.ndarray:
         try:
@@ -108,7 +125,7 @@ class LabelReader:
         colours, where = np.unique(_pack(picture), return_inverse=True)
         strange = [colour for colour in colours.tolist() if colour not in self._by_colour]
         grey = bool((picture == picture[..., :1]).all())
-        if grey and (strange or not colours.any()):
+        if grey and (strange or (self._black_is_id and not colours.any())):
             return self._from_ids(picture[..., 0], name)
         if strange:
             raise SourceError(
@@ -120,13 +137,16 @@ class LabelReader:
 
     def _from_palette(self, image: Image.Image, name: str) -> np.ndarray:
         """Tools that shrink a PNG renumber its palette, so colours that fit come before indices."""
-        colours = np.asarray(image.convert("RGB"))
-        if colours.any():
-            try:
-                return self.convert(colours, name)
-            except SourceError:
-                pass
-        return self._from_ids(np.asarray(image), name)
+        indices, colours = np.asarray(image), np.asarray(image.convert("RGB"))
+        try:
+            by_colour = self.convert(colours, name)
+        except SourceError:
+            return self._from_ids(indices, name)
+        # Where the two readings agree on all else, black is the class of its index and not void.
+        by_index, coloured = self._by_id[indices], colours.any(axis=2)
+        if (by_index != _INVALID).all() and np.array_equal(by_index[coloured], by_colour[coloured]):
+            return by_index.astype(np.uint8)
+        return by_colour
 
     def _from_ids(self, ids: np.ndarray, name: str) -> np.ndarray:
         ids = ids.astype(np.int64)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,12 +49,13 @@ class Camera:
         self._info: CameraInfo | None = None
         self._info_subscription: Any = None
         self._frame_id = ""
-        self._reset_wanted = False
+        self._reset_wanted = self._active = False
         self._said, self._said_at = (OK, ""), 0.0
         self._logged: dict[tuple[int, str], float] = {}
 
     def start(self) -> None:
         self._watch.restart()
+        self._active = True
         self.reset()
         self._intake.follow(self._parameters.node.input_reliability)
         self._info_subscription = self._node.create_subscription(
@@ -64,6 +66,7 @@ class Camera:
         self._intake.close()
         self._node.destroy_subscription(self._info_subscription)
         with self._lock:
+            self._active = False
             self._drop_newest()
             self._watch.status = Status(ERROR, "inactive", "the node was deactivated")
             self._say(self._now())
@@ -103,26 +106,31 @@ class Camera:
             (message, arrived), self._newest = self._newest, None
             self._catch_up()
             self._watch.started()
-        started = time.monotonic()
         try:
-            rgb = decode_message(message, self._parameters.node.bit_depth)
-        except (FrameError, MemoryError) as error:
-            with self._lock:
-                self._watch.refused(str(error) or "out of memory")
+            outcome = partial(self._watch.published, *self._serve(message, arrived))
+        except Exception as error:  # Beyond bad frames: a huge one can exhaust memory at any stage.
+            cause = str(error) if isinstance(error, FrameError) else repr(error)[:300]
+            outcome = partial(self._watch.refused, cause)
+        with self._lock:
+            outcome()
+            if self._active:
                 self._say(message.header)
-            return
+
+    def _serve(self, message: Any, arrived: float) -> tuple[Status, dict[str, float]]:
+        started = time.monotonic()
+        rgb = decode_message(message, self._parameters.node.bit_depth)
         if message.header.frame_id != self._frame_id:
             self._frame_id = message.header.frame_id
             self._segmenter.reset()
         size, decoded = self._output_size(size_of(rgb)), time.monotonic()
         status, outputs = self._segment(rgb, stamp_ns(message) / NANOSECONDS, size)
         step = time.monotonic() - decoded
+        if not self._active:
+            raise FrameError("the node was deactivated during this frame")
         self._outlet.publish(message.header, outputs, self._info, size)
         now = time.monotonic()
         seconds = {"latency": now - arrived, "processing": now - started, "messages": now - started - step}
-        with self._lock:
-            self._watch.published(status, seconds)
-            self._say(message.header)
+        return status, seconds
 
     def _catch_up(self) -> None:
         """Tell the Segmenter what happened since its last frame."""

@@ -37,6 +37,7 @@ class DbnnNode(LifecycleNode):
         self._cameras: list[Camera] = []
         self._latched: dict[str, Any] = {}
         self._worker: Worker | None = None
+        self._last_worker: Worker | None = None
         self._ticked = (0, 0.0)
         for problem in self.parameters.misspelt:
             self.get_logger().warning(problem)
@@ -59,6 +60,8 @@ class DbnnNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: Any) -> TransitionCallbackReturn:
+        if self._still_working():
+            return TransitionCallbackReturn.FAILURE
         self._ticked = (self.get_clock().now().nanoseconds, time.monotonic())
         for camera in self._cameras:
             camera.start()
@@ -67,14 +70,15 @@ class DbnnNode(LifecycleNode):
 
     def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
         if self._worker:
-            if not self._worker.stop():
-                self.get_logger().warning("inference is still running; its result will be the last")
-            self._worker = None
+            self._worker.stop()
+            self._worker, self._last_worker = None, self._worker
             for camera in self._cameras:
                 camera.stop()
         return TransitionCallbackReturn.SUCCESS
 
     def on_cleanup(self, state: Any) -> TransitionCallbackReturn:
+        if self._still_working():
+            return TransitionCallbackReturn.FAILURE
         self._unload()
         return TransitionCallbackReturn.SUCCESS
 
@@ -85,6 +89,14 @@ class DbnnNode(LifecycleNode):
     def on_error(self, state: Any) -> TransitionCallbackReturn:
         self.get_logger().error("a transition failed; the node is unconfigured")
         return self.on_shutdown(state)
+
+    def _still_working(self) -> bool:
+        """Whether a pass has outlived deactivation. It cannot be stopped, and holds the model."""
+        if self._last_worker and self._last_worker.alive:
+            self.get_logger().error("inference from before the deactivation has not returned; try again")
+            return True
+        self._last_worker = None
+        return False
 
     def _load(self) -> None:
         settings = self.parameters.node

@@ -23,33 +23,30 @@ class Watch:
         self.status = Status(WARN, "waiting", "no frame yet")
         self.silent_for = 0.0
         self._refusing_for: float | None = None
-        self._busy_for: float | None = None
+        self._unserved_for: float | None = None
+        self.busy = False
         self._recent: deque[tuple[float, float]] = deque(maxlen=30)
-
-    @property
-    def busy(self) -> bool:
-        return self._busy_for is not None
 
     def arrived(self) -> None:
         self.counts["received"] += 1
-        self.silent_for = 0.0
+        self.silent_for, self._unserved_for = 0.0, self._unserved_for or 0.0
 
     def dropped(self) -> None:
         self.counts["dropped"] += 1
 
     def started(self) -> None:
-        self._busy_for = 0.0
+        self.busy, self._unserved_for = True, self._unserved_for or 0.0
 
     def refused(self, cause: str) -> None:
         """One bad frame is a warning; nothing but bad frames becomes an error in ``tick``."""
         self.counts["refused"] += 1
-        self._busy_for, self._refusing_for = None, self._refusing_for or 0.0
+        self.busy, self._unserved_for, self._refusing_for = False, None, self._refusing_for or 0.0
         self.status = Status(max(WARN, self.status.level), "refused", cause)
 
     def published(self, status: Status, seconds: Mapping[str, float]) -> None:
         """``seconds`` has the frame's ``processing`` time, and any others to report."""
         self.counts["published"] += 1
-        self._busy_for = self._refusing_for = None
+        self.busy, self._unserved_for, self._refusing_for = False, None, None
         self._recent.append((status.values["passes"], seconds["processing"]))
         times = {f"{name}_ms": 1000 * value for name, value in seconds.items()}
         self.status = replace(status, values=status.values | times)
@@ -57,14 +54,14 @@ class Watch:
     def tick(self, seconds: float, stale_after: float, silence_cause: str) -> None:
         if self._refusing_for is not None:
             self._refusing_for += seconds
-        if self._busy_for is None:
+        if self._unserved_for is not None:  # Also while the worker is stuck on another camera.
+            self._unserved_for += seconds
+        if not self.busy:
             self.silent_for += seconds
-        else:
-            self._busy_for += seconds
         usual = median(time for _, time in self._recent) if self._recent else _LEAST_STALL
         if self.silent_for > stale_after:
             self.status = Status(ERROR, "stale", silence_cause)
-        elif (self._busy_for or 0) > max(stale_after, _LEAST_STALL, 6 * usual):
+        elif (self._unserved_for or 0) > max(stale_after, _LEAST_STALL, 6 * usual):
             self.status = Status(ERROR, "stalled", "inference has not returned")
         elif (self._refusing_for or 0) > stale_after and self.status.state == "refused":
             self.status = replace(self.status, level=ERROR)

@@ -31,10 +31,9 @@ class Worker:
     def alive(self) -> bool:
         return self._thread.is_alive()
 
-    def stop(self) -> bool:
-        """Whether the frame in hand was finished in time."""
+    def stop(self) -> None:
+        """Waits a while for the frame in hand; ``alive`` says whether that was enough."""
         with self._lock:
             self._stopping = True
             self._lock.notify()
         self._thread.join(_PATIENCE)
-        return not self.alive

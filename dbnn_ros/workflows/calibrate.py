@@ -114,7 +114,7 @@ def calibrate(
     unknown_share: float = 0.02,
     refine_scale: bool = True,
 ) -> Bundle:
-    """Every method gets its temperature from the same pixels; the thresholds come from the first."""
+    """Every method gets its temperature from the same pixels; the thresholds come from dbnn."""
     manifest = model.bundle.manifest
     if not any(frame.labels for source in sources for frame in source):
         raise SourceError("calibration needs labelled frames; name the labels with --labels or --label-topic")
@@ -132,8 +132,14 @@ def calibrate(
     base = Segmenter(Engine.start(model, settings, source), settings)
     samples = _gather({method: base.fork(method=method) for method in methods}, sources)
     fits = {method: sample.fit() for method, sample in samples.items()}
-    lead = samples[methods[0]]
-    min_confidence, max_epistemic = lead.thresholds(fits[methods[0]][0], unknown_share)
+    first = min(methods, key=METHODS.index)
+    lead = samples[first]
+    min_confidence, max_epistemic = lead.thresholds(fits[first][0], unknown_share)
+    if spec and first != "dbnn":
+        min_confidence, max_epistemic = (
+            manifest.calibration.min_confidence,
+            manifest.calibration.max_epistemic,
+        )
     temperatures = {method: round(temperature, 3) for method, (temperature, _) in fits.items()}
     kept = {
         m: t for m, t in manifest.calibration.temperatures.items() if width == 1 or m not in BAYESIAN_METHODS

@@ -72,7 +72,7 @@ def evaluate_source(segmenters: Mapping[str, Segmenter], source: Source) -> dict
             if not selected and name not in stateful:
                 continue
             start = time.perf_counter()
-            p = segmenter.step(rgb, frame.stamp)
+            p = playback.step(segmenter, frame, rgb)
             if not selected:
                 continue
             _ = (p.labels, p.confidence, (p.epistemic if segmenter.settings.method != "dnn" else None))
@@ -93,6 +93,7 @@ def evaluate_source(segmenters: Mapping[str, Segmenter], source: Source) -> dict
     return {
         "source": source.name,
         "refused_frames": playback.refused,
+        "failed_passes": playback.faults["failed"],
         "tallies": {name: tally.state() for name, tally in tallies.items()},
         "timeline": {"frames": indices, "epistemic": timeline},
         "moments": moments.kept,

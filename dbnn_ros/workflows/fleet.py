@@ -33,6 +33,8 @@ def attempt(job: Job) -> Result:
         raise
     except (DbnnError, OSError) as error:
         return {"error": str(error)}
+    except Exception as error:  # One odd recording must not cost a fleet's run.
+        return {"error": repr(error)}
 
 
 def run_jobs(
@@ -58,7 +60,8 @@ def run_jobs(
         finished = ((index, attempt(job)) for index, job in todo.items())
     for index, result in finished:
         results[index] = result
-        if store and "error" not in result:
+        # A failed pass, such as out of memory, may go better next time.
+        if store and "error" not in result and not result.get("failed_passes"):
             store.mkdir(parents=True, exist_ok=True)
             write_atomically(files[index], json.dumps(result).encode())
         if len(jobs) > 1:

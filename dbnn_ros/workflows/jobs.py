@@ -16,7 +16,7 @@ from dbnn_ros.engine import Engine
 from dbnn_ros.io.bag_source import node_outputs, other_image_topics
 from dbnn_ros.io.bags import Bag, bag_files
 from dbnn_ros.io.bundle import Bundle
-from dbnn_ros.io.folders import find_labels_folder
+from dbnn_ros.io.folders import related_folders
 from dbnn_ros.io.model import load_model
 from dbnn_ros.io.options import SourceOptions
 from dbnn_ros.io.sources import open_source, split_spec
@@ -56,14 +56,14 @@ class Job(ABC):
 
     def key(self) -> str:
         """Changes with anything that the result depends on, the files included."""
-        labels = find_labels_folder(self.path, self.options) if self.path.is_dir() else None
-        files = [_fingerprint(path) for path in (self.path, labels, self.options.label_classes)]
+        related = related_folders(self.path, self.options) if self.path.exists() else []
+        files = [_fingerprint(path) for path in (self.path, *related, self.options.label_classes)]
         task = replace(self, settings=replace(self.settings, threads=0))
         return hashlib.sha256(repr((__version__, task, files)).encode()).hexdigest()[:16]
 
     def is_intact(self) -> bool:
-        """Whether what an earlier run left, beyond its result, is still there."""
-        return True
+        """Whether an earlier run's result still stands. A camera's never does."""
+        return not self.path.is_char_device()
 
     def _segmenter(self, method: str) -> Segmenter:
         settings = replace(self.settings, method=method)
@@ -111,7 +111,7 @@ class SegmentJob(Job):
     whole: bool = False
 
     def is_intact(self) -> bool:
-        return self.out.exists()
+        return super().is_intact() and self.out.exists()
 
     def _work(self) -> dict[str, Any]:
         source = open_source(self.source, self.options)

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
 from dbnn_ros.errors import FrameError, SourceError
 from dbnn_ros.io.frames import Frame, Source
+
+if TYPE_CHECKING:
+    from dbnn_ros.prediction import Prediction
+    from dbnn_ros.segmenter import Segmenter
 
 T = TypeVar("T")
 
@@ -41,6 +46,16 @@ class Playback:
         self._source, self._job = source, job
         self._lead_in = _LEAD_IN if warm and source.rate >= 2 else 0
         self.refused = 0
+        self.faults: Counter[str] = Counter()
+
+    def step(self, segmenter: Segmenter, frame: Frame, rgb: np.ndarray) -> Prediction:
+        """Segment a frame, and report the first fault of each kind."""
+        prediction = segmenter.step(rgb, frame.stamp)
+        if prediction.state != "ok":
+            if prediction.state not in self.faults:
+                _log.warning(f"frame {frame.index} is untrusted: {prediction.detail}")
+            self.faults[prediction.state] += 1
+        return prediction
 
     def _wanted(self, index: int) -> bool:
         return any(span.start - self._lead_in <= index < span.stop for span in self._source.selection.spans)

@@ -31,7 +31,7 @@ def segment(segmenter: Segmenter, source: Source, out: Path, outputs: Sequence[s
         for frame, rgb, restart, selected in playback:
             if restart:
                 segmenter.reset()
-            prediction = segmenter.step(rgb, frame.stamp)
+            prediction = playback.step(segmenter, frame, rgb)
             if selected:
                 with uninterrupted():
                     sink = sink or open_sink(out, segmenter, outputs, source.rate)
@@ -42,4 +42,4 @@ def segment(segmenter: Segmenter, source: Source, out: Path, outputs: Sequence[s
         if sink:
             with uninterrupted():
                 sink.close()
-    return counts | {"refused": playback.refused}
+    return counts | {"refused": playback.refused, "failed_passes": playback.faults["failed"]}
