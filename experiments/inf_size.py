@@ -12,6 +12,7 @@ from dbnn_ros.networks.build import load_imagenet_encoder
 from dbnn_ros.networks.resnet import ResNetSegmenter, _Encoder
 from dbnn_ros.posterior.curvature import CurvatureFit
 from dbnn_ros.posterior.layers import find_layers
+from dbnn_ros.posterior.sources import Inf
 from dbnn_ros.posterior.sparse import sparsify
 
 
@@ -40,7 +41,7 @@ def main() -> None:
     curvatures = fit.run(inputs, inputs)
     weights = sum(c.efb.numel() for c in curvatures.values())
     factors = sum(c.in_basis.numel() + c.out_basis.numel() for c in curvatures.values())
-    packed = pack_posterior({name: sparsify(c) for name, c in curvatures.items()}).values()
+    packed = pack_posterior(Inf(1, 1, {name: sparsify(c) for name, c in curvatures.items()})).values()
     sizes = {"Diagonal": 4 * weights, "KFAC": 4 * factors, "EFB": 4 * (factors + weights)}
     sizes["INF"] = 4 * sum(part.numel() for part in packed)
     sizes["INF as stored"] = sum(part.nbytes for part in packed)

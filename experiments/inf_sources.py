@@ -46,9 +46,7 @@ def main() -> None:
         Inf(n, tau, forms),
     ]
     for gaussian in gaussians:
-        sources[type(gaussian).__name__] = match_divergence(
-            gaussian, model.network, held_out, FitOptions.divergence
-        )[0]
+        sources[type(gaussian).__name__] = match_divergence(gaussian, model.network, held_out, 0.015)[0]
     if arguments.ensemble:
         sources["Ensemble"] = Ensemble(
             [model.network, *(load_model(path).network for path in arguments.ensemble)]

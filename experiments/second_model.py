@@ -59,7 +59,7 @@ def train(clip: Clip, steps: int, folder: Path) -> None:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("work", type=Path, help="a folder for the model and its bundle")
-    options.add_argument("--steps", type=int, default=1000)
+    options.add_argument("--steps", type=int, default=2400)
     arguments = options.parse_args()
     trained, bundle, frames = (
         arguments.work / "model",

@@ -1,6 +1,7 @@
 """From a user's checkpoint to a Bayesian Segmenter."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import outside_models
@@ -14,6 +15,8 @@ from dbnn_ros.io.bundle import Bundle
 from dbnn_ros.io.classes import CAMVID
 from dbnn_ros.io.model import load_model
 from dbnn_ros.io.sources import open_source
+from dbnn_ros.posterior.recentre import shared_divergence
+from dbnn_ros.posterior.scale import widened
 from dbnn_ros.status import model_info
 from dbnn_ros.workflows.calibrate import fit_temperature
 from dbnn_ros.workflows.fit import spread_frames
@@ -146,6 +149,20 @@ def test_fit_reaches_its_divergence_and_lists_what_stays_deterministic(dbnn, imp
     before = contents(imported)
     assert "stem, mix, norm, head" in dbnn("fit", imported, folder, "--layers", "tail", fails=True)
     assert contents(imported) == before
+
+
+def test_recentring_takes_out_the_shift_that_samples_share_at_any_width(dbnn, imported, folder, frames):
+    shifts = []
+    for options in (["--keep-mean"], []):
+        dbnn("fit", imported, folder, "--divergence", 0.05, *options)
+        model = load_model(imported)
+        samples, x = model.weight_set(40, seed=5), model.to_input(frames[5])
+        shifts.append(float(shared_divergence(model.network, samples, x, {})))
+    assert shifts[1] < 0.75 * shifts[0]
+    wider = widened(model.weight_source(), 2)
+    spec = replace(model.bundle.manifest.posterior, n=wider.n, tau=wider.tau)
+    rescaled = Bundle.write(imported, replace(model.bundle.manifest, posterior=spec))
+    torch.testing.assert_close(load_model(rescaled).weight_source().offsets, wider.offsets)
 
 
 def test_fit_spreads_over_the_recording_and_leaves_out_covered_frames(tmp_path, drive, frames, imported):

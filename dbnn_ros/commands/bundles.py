@@ -120,6 +120,9 @@ def add_fit(parser: Parser) -> None:
     parser.add_argument(
         "--divergence", type=number(float, 1e-5, 1), help="nats a pixel between the network and a sample"
     )
+    parser.add_argument(
+        "--keep-mean", action="store_true", help="do not take out the shift that samples share"
+    )
     parser.add_argument("--posterior", type=str.lower, choices=("inf", "dropout"), default="inf")
     parser.add_argument("--seed", type=number(int, 0))
     common.add_source_options(parser)

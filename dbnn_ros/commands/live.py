@@ -50,17 +50,14 @@ def add_demo(parser: Parser) -> None:
 
 def demo(arguments: Arguments) -> None:
     """Play a source through the real node, and leave a video and a picture."""
-    from dbnn_ros.io.sources import RENDERED, open_source
-    from dbnn_ros.io.street import Street
+    from dbnn_ros.io.sources import open_source
 
     parameters = None if arguments.attach else _node_parameters(arguments)
     source = open_source(arguments.source, common.source_options(arguments))
     require_ros()
     from dbnn_ros.workflows.demo import demo as run
 
-    print(
-        run(source, arguments.out, parameters, Street.both_in_view if arguments.source == RENDERED else None)
-    )
+    print(run(source, arguments.out, parameters))
 
 
 def add_play(parser: Parser) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -58,7 +57,12 @@ class Model:
             plain = isinstance(module, (nn.Conv2d, nn.Linear))
             if not plain or Layer(name, module).shape != form.correction.shape:  # type: ignore[arg-type]
                 raise BundleError(f"the posterior does not fit the layer {name}; run 'dbnn fit' again")
-        return Inf(spec.n, spec.tau, forms)
+        offsets = {
+            f"{name}.bias": tensors[f"{name}/offset"] / spec.tau
+            for name in forms
+            if f"{name}/offset" in tensors
+        }
+        return Inf(spec.n, spec.tau, forms, offsets)
 
     def weight_set(self, count: int, seed: int) -> list[WeightSample]:
         """The stored set if it was drawn from this posterior in this way, else a new one."""
@@ -78,8 +82,13 @@ class Model:
         return {"count": count, "seed": seed, "of": hashlib.sha256(repr(origin).encode()).hexdigest()}
 
 
-def pack_posterior(forms: Mapping[str, InformationForm]) -> dict[str, Tensor]:
-    return {f"{name}/{part}": value for name, form in forms.items() for part, value in form.stored().items()}
+def pack_posterior(posterior: Inf) -> dict[str, Tensor]:
+    """Offsets are stored times tau, which does not change when the manifest's n and tau are rescaled."""
+    forms = posterior.forms
+    tensors = {f"{name}/{part}": value for name in forms for part, value in forms[name].stored().items()}
+    for name, offset in posterior.offsets.items():
+        tensors[f"{name.removesuffix('.bias')}/offset"] = offset * posterior.tau
+    return tensors
 
 
 def pack_samples(samples: list[WeightSample]) -> dict[str, Tensor]:

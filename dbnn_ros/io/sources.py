@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,7 +28,7 @@ RENDERED = "rendered"
 def split_spec(spec: str) -> tuple[str, Selection]:
     """``drive.mcap@30:70`` as its path and its frames."""
     path, at, frames = spec.rpartition("@")
-    if at and not Path(spec).exists() and (Selection.PATTERN.fullmatch(frames) or Path(path).exists()):
+    if at and not os.path.exists(spec) and (Selection.PATTERN.fullmatch(frames) or os.path.exists(path)):
         return path, Selection.parse(frames)
     return spec, Selection()
 

@@ -28,12 +28,8 @@ class Street:
 
     rate = 15.0
     frames = 120
-    both_in_view = 57
-    """A frame with the pedestrian close, and the crate beyond."""
     pedestrian_in_lane = range(44, 56)
     """Frames in which the pedestrian is straight ahead and under 9 m away."""
-    crate_in_view = range(100, 116)
-    """Frames in which the crate is under 9 m away."""
 
     def __init__(self, seed: int = 0, crate: bool = True, size: tuple[int, int] = (480, 360)) -> None:
         rng = np.random.default_rng(seed)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from dbnn_ros.posterior.curvature import Curvature
 from dbnn_ros.posterior.forward import run_sample
 from dbnn_ros.posterior.layers import Layer
-from dbnn_ros.posterior.sources import Gaussian, WeightSample
+from dbnn_ros.posterior.sources import Gaussian, Inf, WeightSample
 
 G = TypeVar("G", bound=Gaussian)
 
@@ -30,6 +30,9 @@ def evidence_tau(layers: Sequence[Layer], curvatures: Mapping[str, Curvature], n
 
 def widened(posterior: G, factor: float) -> G:
     """The posterior whose samples lie ``factor`` times as far from the mean."""
+    if isinstance(posterior, Inf):  # The shift that the offsets undo is of second order.
+        offsets = {name: factor**2 * value for name, value in posterior.offsets.items()}
+        posterior = replace(posterior, offsets=offsets)
     return replace(posterior, n=posterior.n / factor**2, tau=posterior.tau / factor**2)
 
 

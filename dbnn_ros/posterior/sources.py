@@ -66,7 +66,17 @@ class Gaussian(ABC):
 
 @dataclass(frozen=True)
 class Inf(Gaussian):
+    """``offsets``, by parameter name, move the mean: see ``recentre``."""
+
     forms: Mapping[str, InformationForm]
+    offsets: Mapping[str, Tensor] = field(default_factory=dict)
+
+    def draw(self, network: nn.Module, count: int, seed: int) -> list[WeightSample]:
+        samples = super().draw(network, count, seed)
+        for sample in samples:
+            for name, offset in self.offsets.items():
+                sample.tensors[name].add_(offset)
+        return samples
 
     def layer_names(self) -> list[str]:
         return sorted(self.forms)

@@ -23,10 +23,10 @@ from dbnn_ros.workflows.playback import Playback
 _log = logging.getLogger(__name__)
 
 
-def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None, still: int | None = None) -> str:
+def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None) -> str:
     """Returns a summary. With no ``parameters``, a node that is already running is used.
 
-    The picture is of frame ``still``, or else of the most novel frame.
+    The picture is of the most novel frame.
     """
     with ExitStack() as stack:
         check = None
@@ -37,12 +37,12 @@ def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None, still:
         _log.info("the node is drawing its weight set")
         player.wait_for_node()
         out.mkdir(parents=True, exist_ok=True)
-        summary = _film(player, source, out, still)
+        summary = _film(player, source, out)
     (out / "summary.txt").write_text(summary + "\n", encoding="utf-8")
     return summary
 
 
-def _film(player: Player, source: Source, out: Path, still: int | None) -> str:
+def _film(player: Player, source: Source, out: Path) -> str:
     info = player.model_info
     classes = Classes.named(info["classes"], [tuple(colour) for colour in info["colours"]])
     video, playback = VideoFile(out / "demo.mp4", source.rate), Playback(source, "demo", warm=False)
@@ -58,8 +58,8 @@ def _film(player: Player, source: Source, out: Path, still: int | None) -> str:
                 picture = panel(rgb, images["labels"], confidence, images["epistemic"], classes, caption)
                 video.add(picture)
                 novelty = float(status.get("mean_epistemic", 0)) if status["state"] == "ok" else 0
-                if (interest := np.inf if frame.index == still else novelty) > best:
-                    best = interest
+                if novelty > best:
+                    best = novelty
                     (out / "demo.png").write_bytes(encode(picture, ".png"))
                 pixels += np.bincount(images["labels"].ravel(), minlength=256)
                 statuses.append(status)

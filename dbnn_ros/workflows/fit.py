@@ -21,6 +21,7 @@ from dbnn_ros.io.resize import resize_picture
 from dbnn_ros.posterior.curvature import Curvature, CurvatureFit
 from dbnn_ros.posterior.forward import dropout_layers, run_sample
 from dbnn_ros.posterior.layers import Layer, find_layers
+from dbnn_ros.posterior.recentre import STEPS, recentred
 from dbnn_ros.posterior.scale import evidence_tau, match_divergence
 from dbnn_ros.posterior.sources import Inf, McDropout, WeightSource
 from dbnn_ros.posterior.sparse import sparsify
@@ -39,7 +40,8 @@ class FitOptions:
     frames: int = 100
     layers: tuple[str, ...] = ("*",)
     rank: int = 1024
-    divergence: float = 0.015
+    divergence: float = 0.02
+    keep_mean: bool = False
     seed: int = 0
 
 
@@ -110,6 +112,10 @@ def fit_inf(model: Model, sources: Sequence[Source], options: FitOptions) -> Bun
     posterior, reached = match_divergence(
         Inf(len(fitted), tau, forms), model.network, held_out, options.divergence, options.seed
     )
+    if not options.keep_mean:
+        order = np.resize(np.random.default_rng(options.seed).permutation(len(fitted)), STEPS)
+        inputs = _inputs(model, [fitted[index] for index in order], "recentre")
+        posterior = recentred(posterior, model.network, inputs, options.seed)
     record: dict[str, Any] = {
         "frames": len(frames),
         "layers": len(layers),
@@ -119,7 +125,7 @@ def fit_inf(model: Model, sources: Sequence[Source], options: FitOptions) -> Bun
     record |= {"logit_size": list(model.network(held_out[0]).shape[:1:-1])}
     record |= {"deterministic": {name.removeprefix("model."): why for name, why in skipped.items()}}
     spec = PosteriorSpec("inf", posterior.n, posterior.tau, model.folds)
-    return _store(model, spec, posterior, frames, held_out, record, pack_posterior(forms))
+    return _store(model, spec, posterior, frames, held_out, record, pack_posterior(posterior))
 
 
 def fit_dropout(model: Model, sources: Sequence[Source], options: FitOptions) -> Bundle:
