@@ -17,7 +17,7 @@ POLICY_SETTINGS = frozenset(
 """Live settings that judge a result without shaping the stream, so changing them keeps its state."""
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {"backend": "onnx-int8", "pass_probability": 0.05, "max_skips": 1, "y_size": 3},
+    "fast": {"backend": "onnx-int8", "pass_probability": 0.02, "max_skips": 1, "y_size": 3},
     "accurate": {"samples_per_frame": 4, "y_size": 16},
 }
 

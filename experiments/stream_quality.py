@@ -28,18 +28,22 @@ def novelty(segmenter: Segmenter, clips: dict[str, Clip]) -> dict[str, float]:
     return means | {f"{name}/val": value / val for name, value in ratios.items()}
 
 
-def other_scenes(data: Path) -> dict[str, Clip]:
+def other_scenes(data: Path, indoor_frames: int = 60) -> dict[str, Clip]:
     return {
         "highway": load_clip(data / "clips/highway.mp4@0:20"),
-        "indoor": load_clip(data / "clips/indoor.mp4@0:60"),
+        "indoor": load_clip(data / f"clips/indoor.mp4@0:{indoor_frames}"),
     }
 
 
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--indoor-frames", type=int, default=60)
+    options.add_argument("--only", nargs="+", help="some of the methods and presets")
     arguments = options.parse_args()
-    clips = {"val": load_clip(arguments.data / "camvid/val")} | other_scenes(arguments.data)
+    clips = {"val": load_clip(arguments.data / "camvid/val")} | other_scenes(
+        arguments.data, arguments.indoor_frames
+    )
     scores: dict[str, list[dict[str, float]]] = {}
     levels: dict[str, list[dict[str, float]]] = {}
     for seed in range(arguments.seeds):
@@ -48,7 +52,8 @@ def main() -> None:
         segmenters["accurate"] = base.fork(**PRESETS["accurate"])
         segmenters["fast"] = remembering(Segmenter.load(arguments.bundle, preset="fast", seed=seed))
         for name, segmenter in segmenters.items():
-            if seed and name in ("dnn", "du"):  # Nothing in them is random.
+            repeated = seed and name in ("dnn", "du")  # Nothing in them is random.
+            if repeated or name not in (arguments.only or segmenters):
                 continue
             scores.setdefault(name, []).append(score(segmenter, clips["val"], SCORED_FROM, raw=True))
             if name in ("dbnn", "du", "fast"):
@@ -56,7 +61,9 @@ def main() -> None:
     results = Results(arguments.out)
     columns = COLUMNS | {"raw_nll": ("Raw NLL", 4), "raw_ece": ("Raw ECE", 2), "auroc": ("AUROC", 3)}
     results.add("Method", {name: mean_of(rows) for name, rows in scores.items()}, columns)
-    results.add("By seed", {f"{m} {seed}": row for m in ("dbnn", "mu") for seed, row in enumerate(scores[m])})
+    results.add(
+        "By seed", {f"{m} {seed}": row for m in ("dbnn", "mu") for seed, row in enumerate(scores.get(m, []))}
+    )
     results.add("Novelty", {name: mean_of(rows) for name, rows in levels.items()}, NOVELTY)
 
 

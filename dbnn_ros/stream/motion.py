@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 _WORKING_PIXELS = 120 * 90
-_LOST = 0.1
+_LOST, _ALIEN = 0.1, 0.001
 _PATCH = np.ones((4, 4), np.uint8)
 
 
@@ -29,11 +29,11 @@ class Motion:
 
     @property
     def something_appeared(self) -> bool:
-        """Whether a solid patch, of about 16 pixels a side at 480×360, has no history.
+        """Whether a solid patch, of about 16 pixels a side at 480×360, looks nothing like its past.
 
         Badly tracked edges are thinner, and what enters at the border does not count.
         """
-        lost = (self.trust < _LOST) & self.inside
+        lost = (self.trust < _ALIEN) & self.inside
         return bool(cv2.erode(lost.view(np.uint8), _PATCH, borderValue=(0,)).any())
 
 
