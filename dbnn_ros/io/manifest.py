@@ -17,7 +17,7 @@ def _number(value: Any, name: str, low: float = -math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, (int, float)):
         raise ValueError(f"{name} must be a number, not {value!r}")
     if not low < value < math.inf:
-        raise ValueError(f"{name} must be finite and above {low:g}, not {value!r}")
+        raise ValueError(f"{name} must be finite{f' and above {low:g}' * (low > -math.inf)}, not {value!r}")
     return float(value)
 
 
@@ -118,7 +118,7 @@ class Manifest:
         data = json.loads(text)
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise ValueError(f"its format is not '{FORMAT}'")
-        if data.get("version") != VERSION:
+        if _number(data.get("version"), "the version") != VERSION:
             raise ValueError(
                 f"it has format version {data.get('version')!r}, and this release reads "
                 f"version {VERSION}; upgrade dbnn_ros"
