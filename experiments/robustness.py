@@ -86,7 +86,7 @@ def follow(
             p = pasted.step(rgb)
             if index >= start:
                 found[method].append(
-                    (np.stack([p.labels, p.mask])[(..., *box)][:, outline], without.mask[box][outline])
+                    (np.stack([p.labels, p.mask])[:, box[0], box[1]][:, outline], without.mask[box][outline])
                 )
     return found
 
