@@ -114,6 +114,9 @@ class Trainer:
     def __init__(self, classes: Classes, recipe: Recipe, device: torch.device) -> None:
         self._classes, self._recipe, self._device = classes, recipe, device
         self._spec = InputSpec(*recipe.size)
+        # Channels-last is faster, but oneDNN then gives wrong gradients and corrupts the heap for a
+        # strided 1×1 convolution with fewer inputs than a vector register holds (uxlfoundation/oneDNN#6035).
+        self._layout = torch.channels_last if recipe.width >= 16 else torch.contiguous_format
         torch.manual_seed(recipe.seed)
         network = ARCHITECTURES[recipe.architecture](len(classes), width=recipe.width)
         self._frozen: list[nn.Module] = []
@@ -123,7 +126,7 @@ class Trainer:
             self._frozen = [network.get_submodule(name) for name in network.frozen_when_pretrained]
         for module in self._frozen:
             module.requires_grad_(False)
-        self._network: nn.Module = network.to(device, memory_format=torch.channels_last)
+        self._network: nn.Module = network.to(device, memory_format=self._layout)
         groups = [
             {"params": [p], "share": 0.5 if pretrained and name.startswith("encoder.") else 1}
             | {"weight_decay": 0.05 if p.ndim > 1 else 0.0}
@@ -172,7 +175,8 @@ class Trainer:
         for module in self._frozen:
             module.eval()
         images, labels = examples.batch(rng, recipe)
-        loss = segmentation_loss(self._network(images.to(self._device)), labels.to(self._device))
+        logits = self._network(images.to(self._device).contiguous(memory_format=self._layout))
+        loss = segmentation_loss(logits, labels.to(self._device))
         if not math.isfinite(value := loss.item()):
             raise BundleError(f"the loss became {value} at step {self._step}; lower --learning-rate")
         self._optimiser.zero_grad()
