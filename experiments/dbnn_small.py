@@ -72,40 +72,46 @@ def _occupancy_rows(file: Path) -> tuple[Tensor, Tensor]:
     return table[:, :5], table[:, 5].long()
 
 
-def occupancy(folder: Path, rules: Rules) -> Rows:
-    """Two hidden layers of 50 units, trained on datatraining.txt, and streamed over datatest.txt."""
+def _flipout_posterior(x: Tensor, y: Tensor) -> tuple[nn.Module, list[WeightSample]]:
+    """Two hidden layers of 50 units, with the paper's learning rate and batch size."""
     torch.manual_seed(0)
-    (train_x, train_y), (x, y) = (
-        _occupancy_rows(folder / f"data{name}.txt") for name in ("training", "test")
-    )
-    train_x, x = ((part - train_x.mean(0)) / train_x.std(0) for part in (train_x, x))
     layers = {"0": Flipout(5, 50), "2": Flipout(50, 50), "4": Flipout(50, 2)}
     network = nn.Sequential(layers["0"], nn.ReLU(), layers["2"], nn.ReLU(), layers["4"])
-    optimiser = torch.optim.Adam(network.parameters(), 3e-3)
-    for _ in range(3000):
-        batch = torch.randint(len(train_x), (128,))
-        prior = sum(layer.divergence() for layer in layers.values()) / len(train_x)
+    optimiser = torch.optim.Adam(network.parameters(), 1e-3)
+    for _ in range(10000):
+        batch = torch.randint(len(x), (30,))
+        prior = sum(layer.divergence() for layer in layers.values()) / len(x)
         optimiser.zero_grad()
-        (F.cross_entropy(network(train_x[batch]), train_y[batch]) + prior).backward()
+        (F.cross_entropy(network(x[batch]), y[batch]) + prior).backward()
         optimiser.step()
     network.append(nn.Softmax(dim=-1)).eval().requires_grad_(False)
-    samples = [
+    return network, [
         WeightSample({f"{name}.weight": layer.weight + layer.deviation() for name, layer in layers.items()})
         for _ in range(SAMPLES)
     ]
-    predictions = {"MU": torch.stack([run_sample(network, sample, x) for sample in samples]).mean(0)}
-    for name, index in (("DBNN", WeightIndex(SAMPLES, coordinates(samples))), ("DU", WeightIndex())):
-        dbnn = PaperDbnn(index, rules)
-        steps = (dbnn.step(row, partial(_under, network, samples, row)) for row in x)
-        predictions[name] = torch.stack([shares @ members for members, shares in steps])
-    return {
-        name: {
-            "RMSE": float((p[:, 1] - y).square().mean().sqrt()),
-            "NLL": float(F.nll_loss(p.clamp_min(1e-12).log(), y)),
-            "Cov-90": 100 * float((p.amax(1) >= 0.9).float().mean()),
-        }
-        for name, p in predictions.items()
-    }
+
+
+def occupancy(folder: Path, rules: Rules) -> Rows:
+    """Streams both of the data set's test files, since the paper does not say which it took."""
+    train_x, train_y = _occupancy_rows(folder / "datatraining.txt")
+    centre, spread = train_x.mean(0), train_x.std(0)
+    network, samples = _flipout_posterior((train_x - centre) / spread, train_y)
+    rows = {}
+    for file in ("datatest.txt", "datatest2.txt"):
+        x, y = _occupancy_rows(folder / file)
+        x = (x - centre) / spread
+        predictions = {"MU": torch.stack([run_sample(network, sample, x) for sample in samples]).mean(0)}
+        for name, index in (("DBNN", WeightIndex(SAMPLES, coordinates(samples))), ("DU", WeightIndex())):
+            dbnn = PaperDbnn(index, rules)
+            steps = (dbnn.step(row, partial(_under, network, samples, row)) for row in x)
+            predictions[name] = torch.stack([shares @ members for members, shares in steps])
+        for name, p in predictions.items():
+            rows[f"{name}, {file}"] = {
+                "RMSE": float((p[:, 1] - y).square().mean().sqrt()),
+                "NLL": float(F.nll_loss(p.clamp_min(1e-12).log(), y)),
+                "Cov-90": 100 * float((p.amax(1) >= 0.9).float().mean()),
+            }
+    return rows
 
 
 @torch.no_grad()
