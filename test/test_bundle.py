@@ -96,6 +96,19 @@ def test_a_stored_weight_set_is_the_drawn_one_and_is_not_drawn_again(bundle, dbn
     assert contents(bundle) == contents(TINY)
 
 
+@pytest.mark.parametrize("backend", ["torch", "onnx"])
+def test_overwriting_a_bundle_does_not_reach_a_running_segmenter(bundle, dbnn, frames, backend):
+    if backend == "onnx":
+        pytest.importorskip("onnxruntime")
+    dbnn("sample", bundle, "--samples", 4)
+    running = Segmenter.load(bundle, backend=backend, device="cpu", samples=4)
+    expected = running.fork().step(frames[0]).probabilities
+    for file in bundle.glob("*.safetensors"):
+        with file.open("r+b") as stream:
+            stream.write(bytes(file.stat().st_size))
+    assert np.array_equal(running.step(frames[0]).probabilities, expected)
+
+
 def test_the_default_bundle_keeps_to_its_budget():
     assert sum(map(len, contents(DEFAULT_BUNDLE).values())) <= 30e6
     with FlopCounterMode(display=False) as counter:

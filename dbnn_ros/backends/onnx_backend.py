@@ -53,19 +53,24 @@ def _share_arena() -> None:
     ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"arena_extend_strategy": 1}))
 
 
-def _session(graph: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> ort.InferenceSession:
-    model = onnx.ModelProto()
-    model.CopyFrom(graph)
+def _with_weights(graph: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> bytes:
+    """Protocol buffers merge when they are joined, which is faster than serialising one large one."""
     used = {name for node in graph.graph.node for name in node.input}
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(value, name) for name, value in weights.items() if name in used
-    )
+    parts = [graph.SerializeToString()]
+    for name in filter(used.__contains__, weights):
+        part = onnx.ModelProto()
+        part.graph.initializer.append(onnx.numpy_helper.from_array(weights[name], name))
+        parts.append(part.SerializeToString())
+    return b"".join(parts)
+
+
+def _session(model: bytes) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.log_severity_level = 3
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
     # The Python wrapper keeps the serialised model only to retry with another provider.
     session.disable_fallback()
     session._model_bytes = None
@@ -98,7 +103,7 @@ class OnnxBackend:
         self._sessions = {}
         for index, sample in [(None, WeightSample()), *enumerate(samples)]:
             weights = {name: value.numpy() for name, value in {**trained, **sample.tensors}.items()}
-            self._sessions[index] = _session(graph, int8.weights(weights) if int8 else weights)
+            self._sessions[index] = _session(_with_weights(graph, int8.weights(weights) if int8 else weights))
 
     def prepare(self, rgb: np.ndarray) -> np.ndarray:
         planes = np.empty((1, 3, *rgb.shape[:2]), np.float32)

@@ -39,8 +39,10 @@ class TorchBackend:
         self._scale, self._shift = (part.to(device) for part in scale_and_shift)
 
     def _place(self, tensor: Tensor) -> Tensor:
-        tensor = tensor.to(self.device, self._dtype if tensor.is_floating_point() else tensor.dtype)
-        return tensor.contiguous(memory_format=self._layout) if tensor.ndim == 4 else tensor
+        """Always a copy, since a stored sample is only a view of its file."""
+        dtype = self._dtype if tensor.is_floating_point() else tensor.dtype
+        layout = self._layout if tensor.ndim == 4 else torch.contiguous_format
+        return tensor.to(self.device, dtype, copy=True, memory_format=layout)
 
     def prepare(self, rgb: np.ndarray) -> Tensor:
         # Torch's pinned allocator reuses a block only after the copy from it has finished.

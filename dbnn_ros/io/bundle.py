@@ -54,17 +54,21 @@ class Bundle:
 
     def read(self, role: str) -> dict[str, Tensor]:
         """The tensors of one file (weights, posterior or samples), checked against its hash."""
+        return {name: value.clone() for name, value in self.view(role).items()}
+
+    def view(self, role: str) -> dict[str, Tensor]:
+        """The same, mapped from the file. Copy what you keep: the file may be overwritten."""
         entry = self.manifest.files.get(role)
         if entry is None:
             raise BundleError(f"the manifest of {self.path} names no {role} file")
         file = self._file(entry)
         try:
-            data = file.read_bytes()
+            if _checksum(file) != entry["sha256"]:
+                raise BundleError(f"{file} is damaged: its checksum differs from the manifest's")
+            return safetensors.torch.load_file(file)
         except OSError as error:
-            raise BundleError(f"cannot read the bundle's {role}, {file}: {error.strerror}") from error
-        if hashlib.sha256(data).hexdigest() != entry["sha256"]:
-            raise BundleError(f"{file} is damaged: its checksum differs from the manifest's")
-        return safetensors.torch.load(data)
+            cause = error.strerror or error
+            raise BundleError(f"cannot read the bundle's {role}, {file}: {cause}") from error
 
     def _file(self, entry: Mapping[str, str]) -> Path:
         return self.path / Path(entry["name"]).name
@@ -114,6 +118,14 @@ class Bundle:
             file.unlink(missing_ok=True)
         if created and path.is_dir() and not any(path.iterdir()):
             path.rmdir()
+
+
+def _checksum(file: Path) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def serialise(tensors: Tensors, metadata: dict[str, str] | None = None) -> bytes:

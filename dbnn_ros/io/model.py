@@ -65,11 +65,11 @@ class Model:
         return Inf(spec.n, spec.tau, forms, offsets)
 
     def weight_set(self, count: int, seed: int) -> list[WeightSample]:
-        """The stored set if it was drawn from this posterior in this way, else a new one."""
+        """The stored set, mapped, if it was drawn from this posterior in this way; else a new one."""
         manifest = self.bundle.manifest
         if "samples" in manifest.files and manifest.provenance.get("samples") == self.set_key(count, seed):
             samples: list[dict[str, Tensor]] = [{} for _ in range(count)]
-            for key, value in self.bundle.read("samples").items():
+            for key, value in self.bundle.view("samples").items():
                 index, _, name = key.partition("/")
                 samples[int(index)][name] = value
             return [WeightSample(sample) for sample in samples]

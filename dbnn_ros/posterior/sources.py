@@ -149,8 +149,10 @@ def coordinates(samples: Sequence[WeightSample]) -> Tensor | None:
         return None
     products = torch.zeros(len(samples), len(samples), dtype=torch.float64)
     for name in samples[0].tensors:
-        rows = torch.stack([sample.tensors[name].flatten() for sample in samples]).float().cpu()
-        rows -= rows.mean(dim=0)
-        products += rows @ rows.T
+        # In pieces that fit a processor's cache.
+        for pieces in zip(*(sample.tensors[name].flatten().split(8192) for sample in samples), strict=True):
+            rows = torch.stack(pieces).float().cpu()
+            rows -= rows.mean(dim=0)
+            products += rows @ rows.T
     values, vectors = torch.linalg.eigh(products)
     return (vectors * values.clamp_min(0).sqrt()).float()

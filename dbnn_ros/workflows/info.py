@@ -16,7 +16,7 @@ def describe(bundle: Bundle) -> str:
     """Every file is read, so a damaged one is reported."""
     manifest = bundle.manifest
     spec, posterior, calibration = manifest.input, manifest.posterior, manifest.calibration
-    counts = {role: sum(value.numel() for value in bundle.read(role).values()) for role in manifest.files}
+    counts = {role: sum(value.numel() for value in bundle.view(role).values()) for role in manifest.files}
     megabytes = sum((bundle.path / entry["name"]).stat().st_size for entry in manifest.files.values()) / 1e6
     name = manifest.network.get("name") or manifest.network.get("config", {}).get("model_type")
     lines = {
