@@ -105,9 +105,17 @@ class Segmenter:
         self._size: Size | None = None
         self._last = np.empty(0, np.uint8)
         self._repeats = 0
+        self._behind = False
 
     def skip(self, stamp: float | None) -> None:
-        """Note a frame that went by unused, so that being busy is not taken for a camera's gap."""
+        """Note a frame that went by unused, so that being busy is not taken for a camera's gap.
+
+        If the next step needs a burst, and no reset comes first, it is a short one.
+        """
+        self._behind = self._method is not None
+        self._advance(stamp)
+
+    def _advance(self, stamp: float | None) -> None:
         if stamp is None:
             return
         if not math.isfinite(stamp):
@@ -126,7 +134,8 @@ class Segmenter:
         size = _check_frame(rgb)
         if size != self._size:
             self.reset()
-        self.skip(stamp)
+        self._advance(stamp)
+        behind, self._behind = self._behind, False
         self._size, self._passes = size, 0
         frame = resize_picture(
             np.array(rgb, order="C") if size == self.engine.size else rgb, self.engine.size
@@ -137,7 +146,7 @@ class Segmenter:
         if state := lens_fault(frame, self.settings.min_contrast):
             return self._fault(state, _LENS_FAULTS[state], size)
         try:
-            mixture = self._fuse(frame)
+            mixture = self._fuse(frame, behind)
             finite = math.isfinite(mixture.logits.sum() + mixture.epistemic.sum())
         except Exception as error:  # Out of memory, a lost GPU, or anything in the user's model.
             return self.failure(error, size)
@@ -147,7 +156,7 @@ class Segmenter:
         return Prediction(mixture, self.policy, size, working, self._passes, repeats=self._repeats)
 
     @torch.no_grad()
-    def _fuse(self, frame: np.ndarray) -> Mixture:
+    def _fuse(self, frame: np.ndarray, behind: bool) -> Mixture:
         backend = self.engine.backend
         prepared: list[Any] = []
 
@@ -161,7 +170,7 @@ class Segmenter:
         small = resize_picture(frame, _THUMBNAIL)
         thumbnail = torch.from_numpy(small * np.float32((frame.size / small.size) ** 0.5 / 255))
         self._method = self._method or make_method(self.engine.weights, self.settings)
-        return self._method.step(frame, thumbnail.to(backend.device), forward)
+        return self._method.step(frame, thumbnail.to(backend.device), forward, behind)
 
     def failure(self, error: Exception, size: Size) -> Prediction:
         """The result for a frame on which ``error`` was raised. The stream starts afresh after it."""

@@ -14,7 +14,7 @@ from common import load_clip, parser
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import Image
 
-from dbnn_ros.io.frames import NANOSECONDS, Frame, stamp_ns
+from dbnn_ros.io.frames import NANOSECONDS, stamp_ns
 from dbnn_ros.memory import resident_mb
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.player import Player, open_player
@@ -33,6 +33,7 @@ class Soak:
         self._sent_at: dict[int, float] = {}
         self._latencies: list[float] = []
         self._processing: list[float] = []
+        self._passes: Counter[str] = Counter()
         self._status: dict[str, str] = {}
         self._events: Counter[str] = Counter()
         player.node.create_subscription(Image, "/dbnn/epistemic", self._on_result, 5)
@@ -46,18 +47,10 @@ class Soak:
         before, self._status = self._status, {pair.key: pair.value for pair in message.status[0].values}
         if self._status["published"] != before.get("published") and "processing_ms" in self._status:
             self._processing.append(float(self._status["processing_ms"]) / 1000)
-
-    def service_time(self) -> float:
-        """Seconds a frame, when frames come one at a time."""
-        answers = [
-            self._player.exchange(Frame(0, "", 0, "camera", rgb.copy), rgb) for rgb in self._frames[:40]
-        ]
-        self._events["sent"] += len(answers)
-        return float(np.median([float(answer.status["processing_ms"]) for answer in answers[10:]])) / 1000
+            self._passes[self._status["passes"]] += 1
 
     def run(self, seconds: float) -> dict[str, Any]:
-        period, rng, player = self.service_time() / 2, random.Random(0), self._player
-        self._processing.clear()
+        rng, player = random.Random(0), self._player
         camera = player.node.create_publisher(Image, "/image", 5)
         start = due = time.monotonic()
         memory: list[float] = []
@@ -83,12 +76,13 @@ class Soak:
             self._events["sent"] += 1
             if now > WARM_UP + len(memory):
                 memory.append(resident_mb(self._node.process.pid))
-            due += period
+            # Twice the rate that the node has lately served.
+            due += float(np.median(self._processing[-51:] or [0.1])) / 2
             player.wait(lambda: False, max(due - time.monotonic(), 1e-3))
         player.wait(lambda: False, 3)
-        return self._summary(seconds, period, memory)
+        return self._summary(seconds, memory)
 
-    def _summary(self, seconds: float, period: float, memory: list[float]) -> dict[str, Any]:
+    def _summary(self, seconds: float, memory: list[float]) -> dict[str, Any]:
         counts = {key: int(self._status[key]) for key in ("received", "published", "dropped", "refused")}
         step, tail = float(np.mean(self._processing)), float(np.quantile(self._latencies, 0.99))
         checks = {
@@ -100,9 +94,10 @@ class Soak:
         }
         return {
             "seconds": seconds,
-            "input_hz": 1 / period,
+            "input_hz": self._events["sent"] / seconds,
             **self._events,
             **counts,
+            "frames_by_passes": self._passes,
             "mean_processing_ms": 1000 * step,
             "median_latency_ms": 1000 * float(np.median(self._latencies)),
             "p99_latency_ms": 1000 * tail,

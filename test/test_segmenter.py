@@ -84,6 +84,18 @@ def test_nothing_of_the_old_scene_survives_a_cut(tiny, frames):
     assert np.array_equal(segmenter.step(other).probabilities, tiny.fork().step(other).probabilities)
 
 
+def test_bursts_are_short_while_frames_are_being_dropped(tiny, frames):
+    segmenter, other = tiny.fork(), Street(5, size=SMALL).render(3)[0]
+    assert [segmenter.step(rgb).passes for rgb in (frames[0], other)] == [4, 4]
+    segmenter.skip(None)
+    hurried = segmenter.step(frames[0])
+    assert hurried.passes == 2 and hurried.support.min() == pytest.approx(2) and hurried.epistemic.any()
+    assert segmenter.step(frames[1]).passes == 1
+    assert segmenter.step(other, 1.0).passes == 4
+    segmenter.skip(0.0)  # The clock rewinds.
+    assert segmenter.step(other, 0.1).passes == 4
+
+
 class Breakable:
     def __init__(self, backend):
         self.backend, self.device, self.prepare, self.fault = backend, backend.device, backend.prepare, None

@@ -15,6 +15,8 @@ from dbnn_ros.stream.motion import MotionEstimator
 from dbnn_ros.stream.search import Key, make_search
 from dbnn_ros.stream.weights import WeightIndex
 
+_SHORT_BURST = 2
+
 
 class AlignedDbnn:
     """OCH_Z decides whether a frame gets a pass; flow carries OCH_Y along either way."""
@@ -37,7 +39,7 @@ class AlignedDbnn:
         self._och_y = AlignedHistory(settings.y_size, settings.y_decay)
         self._skips = 0
 
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward) -> Mixture:
+    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
         settings = self._settings
         motion = self._motion.update(rgb)
         lost = motion.lost_share if motion else 1.0
@@ -50,7 +52,9 @@ class AlignedDbnn:
         needed = needed or (motion is not None and motion.something_appeared)
         passes = 0
         if self._och_z.update(Key(thumbnail, self._next), force=needed).gained:
-            wanted = max(settings.samples_per_frame, settings.burst if burst else 1)
+            # A camera moves on during a burst, and the motion missed would call for another.
+            size = min(settings.burst, _SHORT_BURST) if behind else settings.burst
+            wanted = max(settings.samples_per_frame, size if burst else 1)
             passes = min(wanted, settings.y_size, self._weights.size or 1)
         self._skips = 0 if passes else self._skips + 1
 

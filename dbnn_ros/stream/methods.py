@@ -18,14 +18,17 @@ from dbnn_ros.stream.weights import WeightIndex
 
 
 class Method(Protocol):
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward) -> Mixture:
-        """Fuse a frame, given at the network's size and as the vector that OCH_Z compares."""
+    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
+        """Fuse a frame, given at the network's size and as the vector that OCH_Z compares.
+
+        ``behind`` says that frames went by unused since the last step.
+        """
 
 
 class Plain:
     """``dnn``: one pass with the trained weights."""
 
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward) -> Mixture:
+    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
         return Mixture.single(forward(None))
 
 
@@ -35,7 +38,7 @@ class MonteCarlo:
     def __init__(self, weights: WeightIndex) -> None:
         self._size = weights.size
 
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward) -> Mixture:
+    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
         mixer = Mixer()
         for sample in range(self._size):
             mixer.add(forward(sample)[None])
@@ -50,7 +53,7 @@ class MovingAverage:
         self._decay, self._passes = settings.ema_decay, min(settings.burst, weights.size)
         self._mixer = Mixer()
 
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward) -> Mixture:
+    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
         self._mixer.fade(self._decay)
         for _ in range(self._passes):
             self._mixer.add(forward(next(self._samples))[None])
@@ -65,7 +68,7 @@ class PaperSegmentation:
         rules = Rules(settings.paper_size, settings.paper_decay, settings.pass_probability, False)
         self._dbnn = PaperDbnn(weights, rules, settings.seed, settings.search, _one_hot_labels)
 
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward) -> Mixture:
+    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
         mixer = Mixer()
         mixer.add(*self._dbnn.step(thumbnail, forward))
         return mixer.result()
