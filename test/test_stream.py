@@ -28,7 +28,8 @@ class Stream:
             torch.from_numpy(cv2.resize(rgb, (60, 45), interpolation=cv2.INTER_AREA)).permute(2, 0, 1) / 20
         )
         self.passes.append(0)
-        return self.dbnn.step(np.ascontiguousarray(rgb), self.truth[:, ::8, ::8].flatten(), self._forward)
+        thumbnail = self.truth[:, ::8, ::8].flatten()
+        return self.dbnn.step(np.ascontiguousarray(rgb), thumbnail, self._forward, behind=False)
 
     def _forward(self, _):
         self.passes[-1] += 1
