@@ -50,7 +50,7 @@ def main() -> None:
     sweeps: dict[str, tuple[float, ...]] = {
         "paper_size": (2, 5, 10, 20),
         "paper_decay": (0.1, 0.3, 0.7, 1.3, 3),
-        "pass_probability": (0.25, 0.5, 0.75),
+        "pass_probability": (0.25, 0.5, 0.75, 1.0),
     }
     rows = {
         f"{name} = {value}": score(base.fork(method="dbnn-paper", **{name: value}), clip, 10)
