@@ -12,6 +12,7 @@ from dbnn_ros import __version__
 from dbnn_ros.commands import bundles, live, offline
 from dbnn_ros.errors import DbnnError
 from dbnn_ros.memory import keep_freed_memory
+from dbnn_ros.threads import shorten_spinning
 
 _COMMANDS = {
     "demo": (live.add_demo, live.demo),
@@ -45,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     log, handler = logging.getLogger("dbnn_ros"), logging.StreamHandler()
     keep_freed_memory()
+    shorten_spinning()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     # SIGTERM unwinds like Ctrl-C, so that outputs are closed and children stopped.

@@ -1,6 +1,7 @@
 """Rules of the code base, and docs that must stay in step with it."""
 
 import ast
+import platform
 import re
 import runpy
 import shlex
@@ -19,7 +20,7 @@ from dbnn_ros.io.outputs import OUTPUTS
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
 
 LAYERS = [
-    {"errors", "setting", "settings", "memory"},
+    {"errors", "setting", "settings", "memory", "threads"},
     {"stream", "posterior", "networks"},
     {"io", "backends"},
     {"engine", "prediction", "segmenter", "status"},
@@ -67,6 +68,18 @@ def test_offline_commands_need_no_ros_and_the_demo_says_what_to_install(tmp_path
     assert python(code, "segment", "rendered@0:2", "--out", tmp_path / "o.mcap", *QUICK).returncode == 0
     refused = python(code, "demo")
     assert refused.returncode == 1 and "pip install 'ros-rclpy" in refused.stderr
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="spinning is only shortened on x86")
+@pytest.mark.parametrize(("given", "spins"), [({}, 10000), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)])
+def test_openmp_spins_briefly_unless_the_user_has_chosen(given, spins, tmp_path, monkeypatch):
+    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in (given | {"OMP_DISPLAY_ENV": "VERBOSE"}).items():
+        monkeypatch.setenv(name, value)
+    code = "from dbnn_ros.cli import main; main()"
+    shown = python(code, "segment", "rendered@0:1", "--out", tmp_path / "o.mcap", *QUICK).stderr
+    assert f"GOMP_SPINCOUNT = '{spins}'" in shown
 
 
 def test_generated_files_are_current():

@@ -23,7 +23,8 @@ def first_equal(maps: Tensor, top: Tensor) -> Tensor:
     """The arg-max over the first axis as uint8, given the maximum. Ties go to the lowest index."""
     if maps.device.type != "cpu":
         return maps.argmax(dim=0).to(torch.uint8)
-    labels, values = np.zeros(top.shape, np.uint8), top.numpy()
-    for index, plane in reversed(list(enumerate(maps.numpy()))):
-        np.copyto(labels, index, casting="unsafe", where=plane == values)
+    labels, searching, values = np.zeros(top.shape, np.uint8), np.ones(top.shape, bool), top.numpy()
+    for plane in maps.numpy()[:-1]:
+        searching &= plane != values
+        labels += searching.view(np.uint8)
     return torch.from_numpy(labels)

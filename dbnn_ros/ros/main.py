@@ -14,6 +14,7 @@ from dbnn_ros.errors import DbnnError
 from dbnn_ros.memory import keep_freed_memory
 from dbnn_ros.ros.availability import require_ros
 from dbnn_ros.ros.environment import large_image_profile
+from dbnn_ros.threads import shorten_spinning
 
 
 class _Stop(BaseException):
@@ -60,6 +61,7 @@ def main() -> int:
 
 def _run() -> int:
     keep_freed_memory()
+    shorten_spinning()
     os.environ.update(large_image_profile(os.environ))
     import rclpy
     from rclpy.executors import SingleThreadedExecutor
