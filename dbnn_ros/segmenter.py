@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -118,8 +119,8 @@ class Segmenter:
     def _advance(self, stamp: float | None) -> None:
         if stamp is None:
             return
-        if not math.isfinite(stamp):
-            raise FrameError(f"the stamp must be a finite number of seconds, not {stamp}")
+        if not isinstance(stamp, Real) or not math.isfinite(stamp):
+            raise FrameError(f"the stamp must be a finite number of seconds, not {stamp!r}")
         # The margin absorbs the rounding of stamps that count from 1970.
         if self._stamp is not None and not 0 <= stamp - self._stamp <= self.settings.max_gap + 1e-6:
             self.reset()

@@ -4,14 +4,17 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support import QUICK, ROOT, bag_messages, contents, write_mcap
 
+from dbnn_ros.workflows.evaluate import PICTURED, Moments
 from dbnn_ros.workflows.fleet import run_jobs
 
 
@@ -90,6 +93,18 @@ def test_a_rerun_resumes_and_novel_frames_are_ranked_and_exported(tmp_path, dbnn
 
     write_mcap(bags[0], bag_messages(drive[:2], range(2)))
     assert evaluate(dbnn, bags, tmp_path / "e")[1]["methods"]["dnn"]["frames"] == 2 + 4 + 7
+
+
+def test_moments_are_the_best_spaced_frames_and_the_first_have_pictures(tiny, drive):
+    rgb = drive[0][0]
+    p, moments = tiny.fork().step(rgb), Moments()
+    levels = np.random.default_rng(0).random(300) / 1000
+    for index, level in enumerate(levels):
+        mixture = replace(p.mixture, epistemic=torch.full_like(p.mixture.epistemic, level))
+        moments.offer(SimpleNamespace(index=index, name="", stamp=0), rgb, replace(p, mixture=mixture), tiny)
+    frames = [moment["frame"] for moment in moments.kept]
+    assert len(frames) > PICTURED and frames[0] == levels.argmax() and np.diff(sorted(frames)).min() >= 10
+    assert ["picture" in moment for moment in moments.kept] == [i < PICTURED for i in range(len(frames))]
 
 
 def test_segmenting_many_bags_resumes(tmp_path, dbnn, bags):

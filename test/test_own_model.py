@@ -92,6 +92,7 @@ def test_a_binary_model_has_two_classes(tmp_path):
         ("classifier", "Net", {}, r"shape \(1, 11\)"),
         ("softmaxed", "Net", {}, "must return logits"),
         ("absent", "Net", {}, "cannot import"),
+        ("Net", "Net", {"mean": (123.7, 116.3, 103.5)}, "divide .* by 255"),
     ],
 )
 def test_a_model_that_does_not_fit_is_refused_and_leaves_nothing(tmp_path, factory, weights_of, extra, words):
@@ -99,6 +100,27 @@ def test_a_model_that_does_not_fit_is_refused_and_leaves_nothing(tmp_path, facto
     with pytest.raises(BundleError, match=words):
         import_model(f"outside_models:{factory}", tmp_path / "b", weights=tmp_path / "w.pt", **extra)
     assert not (tmp_path / "b").exists()
+
+
+@pytest.mark.parametrize(
+    "model, weights, words",
+    [
+        ("outside_models.Net", "w.pt", "module:factory"),
+        ("test/outside_models.py:Net", "w.pt", "package.module:factory"),
+        ("no/such/folder", None, "does not exist"),
+        (torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1)), None, "factory="),
+    ],
+)
+def test_a_model_named_wrongly_gets_the_right_form(tmp_path, model, weights, words):
+    with pytest.raises(BundleError, match=words):
+        import_model(model, tmp_path / "b", weights=weights)
+
+
+def test_info_says_when_the_factory_is_out_of_reach(dbnn, imported):
+    assert "Problem" not in dbnn("info", imported)
+    manifest = Bundle.open(imported).manifest
+    Bundle.write(imported, replace(manifest, network={"kind": "factory", "name": "gone.models:Net"}))
+    assert "'gone' cannot be imported" in dbnn("info", imported)
 
 
 def test_truncated_or_pickled_weights_and_an_existing_bundle_are_refused(tmp_path, dbnn, imported):

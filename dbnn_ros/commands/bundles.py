@@ -135,10 +135,11 @@ def fit(arguments: Arguments) -> None:
     from dbnn_ros.workflows.fit import FitOptions, fit_dropout, fit_inf
     from dbnn_ros.workflows.info import describe
 
+    model = load_model(arguments.bundle)
     sources = [open_source(spec, common.source_options(arguments)) for spec in arguments.sources]
     given = {name: value for name in vars(FitOptions()) if (value := getattr(arguments, name)) is not None}
     work = fit_inf if arguments.posterior == "inf" else fit_dropout
-    print(describe(work(load_model(arguments.bundle), sources, FitOptions(**given))))
+    print(describe(work(model, sources, FitOptions(**given))))
 
 
 def add_calibrate(parser: Parser) -> None:

@@ -146,7 +146,7 @@ def add_evaluate(parser: Parser) -> None:
         type=common.number(int, 0),
         default=0,
         metavar="N",
-        help="save the N most novel frames (at most 6 a source) in DIR/to_label",
+        help="save the N most novel frames in DIR/to_label; ten frames apart, and 100 a source at most",
     )
     parser.add_argument("--overwrite", action="store_true", help="evaluate finished sources again")
     common.add_source_options(parser, labels=True)
@@ -191,11 +191,13 @@ def evaluate(arguments: Arguments) -> None:
         metrics = merge(jobs, results)
         write_atomically(out / "report.html", render_report(metrics).encode())
         for moment in metrics["moments"]:
-            del moment["picture"]
+            moment.pop("picture", None)
         write_atomically(out / "metrics.json", json.dumps(metrics, indent=1).encode())
         for title, table in tables(metrics).items():
             print(f"\n{title}\n{as_text(table)}")
         if arguments.export:
-            export_moments(metrics["moments"][: arguments.export], options, out / "to_label")
+            chosen = metrics["moments"][: arguments.export]
+            export_moments(chosen, options, out / "to_label")
+            print(f"\nSaved {len(chosen)} of the {arguments.export} frames asked for in {out / 'to_label'}")
         print(f"\nWrote {out / 'report.html'} and {out / 'metrics.json'}")
     _raise_failures(sources, results)

@@ -141,4 +141,6 @@ def check_new_bundle(path: Path, overwrite: bool) -> None:
     if not (path / MANIFEST).is_file():
         raise BundleError(f"{path} exists and is not a bundle; choose another place")
     if not overwrite:
-        raise BundleError(f"the bundle {path} exists; pass --overwrite to replace it")
+        raise BundleError(
+            f"the bundle {path} exists; pass --overwrite (in Python, overwrite=True) to replace it"
+        )

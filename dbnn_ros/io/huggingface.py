@@ -26,6 +26,8 @@ class HubModel(NamedTuple):
 
 
 def read_huggingface(name: str) -> HubModel:
+    if not Path(name).is_dir() and (name.count("/") > 1 or name.startswith(("/", ".", "~"))):
+        raise BundleError(f"the folder {name} does not exist")
     transformers = import_transformers()
     try:
         model, loading = transformers.AutoModelForSemanticSegmentation.from_pretrained(

@@ -155,7 +155,8 @@ class LabelReader:
         if unfit.any():
             raise SourceError(
                 f"{name} has the id {ids[unfit].max()}, but ids run from 0 to {self._count - 1}, with "
-                f"{VOID} for void; list the labels' classes in a file for --label-classes"
+                f"{VOID} for void; list the labels' classes in a file for --label-classes, with 'void' "
+                "on the line of an id to leave out"
             )
         return mapped.astype(np.uint8)
 

@@ -93,5 +93,7 @@ def load_imagenet_encoder(network: Any) -> None:
             f"cannot get the ImageNet weights {network.imagenet_weights} ({error}); they need "
             "'pip install huggingface_hub' and a connection, or pass --from-scratch"
         ) from error
-    wanted = {key: state[key] for key in network.encoder.state_dict()}
-    load_weights(network.encoder, wanted, f"{network.imagenet_weights} (whose width is 64)")
+    own = network.encoder.state_dict()
+    if any(state[key].shape != own[key].shape for key in own):
+        raise BundleError("the ImageNet weights need --width 64; for another, pass --from-scratch")
+    load_weights(network.encoder, {key: state[key] for key in own}, network.imagenet_weights)

@@ -41,7 +41,11 @@ def running_node(parameters: Mapping[str, Any], *ros_arguments: str) -> Iterator
     with tempfile.TemporaryDirectory(prefix="dbnn-") as folder:
         log = Path(folder, "node.log")
         options = [part for name, value in parameters.items() for part in ("-p", f"{name}:={_yaml(value)}")]
-        command = [sys.executable, "-m", "dbnn_ros.ros.main", "--ros-args", *options, *ros_arguments]
+        # With -m, a model's factory would be found in the working folder, which dbnn_node does not search.
+        start = (
+            f"import sys; sys.path[0] = {sys.path[0]!r}; import dbnn_ros.ros.main as m; sys.exit(m.main())"
+        )
+        command = [sys.executable, "-c", start, "--ros-args", *options, *ros_arguments]
         with log.open("wb") as output:
             process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
         try:

@@ -34,7 +34,7 @@ def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None) -> str
             go_private()
             check = stack.enter_context(running_node(parameters)).check
         player = stack.enter_context(open_player(outputs=("labels", "confidence", "epistemic"), check=check))
-        _log.info("the node is drawing its weight set")
+        _log.info("waiting for the node")
         player.wait_for_node()
         out.mkdir(parents=True, exist_ok=True)
         summary = _film(player, source, out)
@@ -82,8 +82,8 @@ def _film(player: Player, source: Source, out: Path) -> str:
             f"{fmean(values('passes')):.2f} passes a frame",
             f"  classes    {', '.join(f'{name} {share:.0%}' for name, share in shares)}",
             f"  epistemic  mean {fmean(values('mean_epistemic')):.3f} nats, "
-            f"peak {max(values('mean_epistemic')):.3f}",
-            f"  unknown    {fmean(values('unknown_share')):.1%} of pixels",
+            f"highest frame {max(values('mean_epistemic')):.3f}",
+            f"  unknown    {fmean(values('unknown_share')):.1%} of pixels in the mask",
             f"  video      {out / 'demo.mp4'}",
             f"  picture    {out / 'demo.png'}",
         ]

@@ -19,27 +19,30 @@ from dbnn_ros.settings import STATELESS_METHODS
 from dbnn_ros.workflows.playback import Playback
 from dbnn_ros.workflows.tally import Tally
 
-MOMENTS = 6
-_MOMENT_SPACING = 10
+MOMENTS, PICTURED, SPACING = 100, 12, 10
 
 
 class Moments:
-    """The frames of highest mean epistemic uncertainty, at least ten frames apart."""
+    """The frames of highest mean epistemic uncertainty, spaced apart. The first few have pictures."""
 
     def __init__(self) -> None:
         self.kept: list[dict[str, Any]] = []
 
     def offer(self, frame: Frame, rgb: np.ndarray, p: Prediction, segmenter: Segmenter) -> None:
         novelty = float(p.epistemic.mean())
-        near = [kept for kept in self.kept if frame.index - kept["frame"] < _MOMENT_SPACING]
+        near = [kept for kept in self.kept if frame.index - kept["frame"] < SPACING]
         rivals = near or self.kept[MOMENTS - 1 :]
         if p.state != "ok" or any(kept["epistemic"] >= novelty for kept in rivals):
             return
-        picture = encode(panel(rgb, p.labels, p.confidence, p.epistemic, segmenter.classes), ".jpg")
         moment = {"frame": frame.index, "name": frame.name, "stamp": frame.stamp, "epistemic": novelty}
         self.kept = [kept for kept in self.kept if kept not in rivals]
-        self.kept.append(moment | {"picture": base64.b64encode(picture).decode()})
+        self.kept.append(moment)
         self.kept.sort(key=lambda kept: -kept["epistemic"])
+        if moment in self.kept[:PICTURED]:
+            picture = encode(panel(rgb, p.labels, p.confidence, p.epistemic, segmenter.classes), ".jpg")
+            moment["picture"] = base64.b64encode(picture).decode()
+        for kept in self.kept[PICTURED:]:
+            kept.pop("picture", None)
 
 
 def check_label_size(name: str, truth: np.ndarray, picture: np.ndarray) -> None:

@@ -82,9 +82,8 @@ def fit_curvature(
     layers, skipped = find_layers(model.network, probe_input(model.bundle.manifest.input), options.layers)
     if not layers:
         names = ", ".join(name for name, _ in model.network.get_submodule("model").named_children())
-        raise BundleError(
-            f"no Conv2d or Linear layer matches {', '.join(options.layers)}; the model has {names}"
-        )
+        asked = ", ".join(pattern.removeprefix("model.") for pattern in options.layers)
+        raise BundleError(f"no Conv2d or Linear layer matches {asked}; the model has {names}")
     fit = CurvatureFit(model.network, layers, torch.Generator().manual_seed(options.seed))
     sparse = frames[:: max(1, len(frames) // 30)]
     try:

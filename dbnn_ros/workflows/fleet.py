@@ -96,9 +96,11 @@ def _on_workers(jobs: dict[int, Job], workers: int) -> Iterator[tuple[int, Resul
                 else:
                     yield index, {"error": f"its worker died {_TRIES} times"}
     finally:
+        for pool in idle:
+            pool.shutdown()
         for child in set(multiprocessing.active_children()) - others:
             child.terminate()
-        for pool in [*idle, *(pool for _, pool in running.values())]:
+        for _, pool in running.values():
             pool.shutdown()
 
 

@@ -53,16 +53,23 @@ def import_model(
         network: dict[str, Any] = {"kind": "factory", "name": factory}
         module = copy.deepcopy(model).cpu()
     elif ":" in model and not Path(model).exists():
+        if "/" in model or ".py:" in model:
+            raise BundleError(f"{model} is a path; name the module as Python would: package.module:factory")
         if weights is None:
             raise BundleError(f"{model} needs its trained weights: pass --weights FILE")
         network, module = {"kind": "factory", "name": model}, call_factory(model)
     elif Path(model).is_file():
         raise BundleError(f"{model} is a file; name what builds the model: module:factory --weights {model}")
+    elif weights is not None and "/" not in model and not Path(model).is_dir():
+        raise BundleError(f"{model} has no colon; --weights goes with module:factory")
     else:
         module, network, names, spec = read_huggingface(model)
     if weights is not None:
         load_weights(module, read_checkpoint(Path(weights), module.state_dict()), str(weights))
 
+    for name, values in (("mean", mean), ("std", std)):
+        if values is not None and any(value > 1 for value in values):
+            raise BundleError(f"the {name} is of RGB in 0 to 1; divide {tuple(values)} by 255")
     given = {"mean": mean, "std": std} | dict(zip(("width", "height"), size or (), strict=False))
     try:
         spec = InputSpec.parse(
@@ -73,8 +80,14 @@ def import_model(
     logits = _probe(module, spec)
     manifest = Manifest(network, spec, _classes(classes or names, logits.shape[1]))
 
-    rebuilt = build(network, len(manifest.classes))
-    load_weights(rebuilt, module.state_dict(), "the module")
+    try:
+        rebuilt = build(network, len(manifest.classes))
+        load_weights(rebuilt, module.state_dict(), "the module")
+    except BundleError as error:
+        raise BundleError(
+            f"{error}. The model is built anew when a bundle loads, so pass factory='module:function', "
+            "naming a function that builds it with no arguments"
+        ) from error
     if not torch.allclose(_probe(rebuilt, spec), logits, atol=1e-4, rtol=1e-4):
         raise BundleError(
             "the rebuilt model gives other logits than the original; is part of it random in eval "

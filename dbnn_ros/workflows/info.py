@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
+from importlib.util import find_spec
 
 import yaml
 
@@ -10,6 +12,8 @@ from dbnn_ros.io.bundle import Bundle
 from dbnn_ros.io.outputs import mask_names
 from dbnn_ros.segmenter import make_policy
 from dbnn_ros.settings import Settings
+
+_log = logging.getLogger(__name__)
 
 
 def describe(bundle: Bundle) -> str:
@@ -29,6 +33,9 @@ def describe(bundle: Bundle) -> str:
         "Unknown": f"confidence under {calibration.min_confidence}, "
         f"or epistemic over {calibration.max_epistemic} nats",
     }
+    package = str(name).partition(":")[0].partition(".")[0]
+    if manifest.network.get("kind") == "factory" and not (package and find_spec(package)):
+        lines["Problem"] = f"'{package}' cannot be imported here; install it, or add its folder to PYTHONPATH"
     if posterior:
         inf = f"INF, N = {posterior.n:.4g}, tau = {posterior.tau:.4g}"
         lines["Posterior"] = inf if posterior.kind == "inf" else "MC dropout"
@@ -60,6 +67,8 @@ def nav2_layer(bundle: Bundle, settings: Settings) -> str:
     """
     *names, unknown = mask_names(bundle.manifest.classes)
     safe = [names[index] for index in make_policy(bundle.manifest, settings).safe]
+    if not safe:
+        _log.warning("no class is safe, so Nav2 could drive nowhere; pass --safe-classes")
 
     def group(classes: list[str], base: int, most: int, samples: int, dominant: bool) -> dict[str, object]:
         costs = {"base_cost": base, "max_cost": most, "mark_confidence": 0}

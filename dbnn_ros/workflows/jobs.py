@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import shutil
 import threading
 from abc import ABC, abstractmethod
@@ -28,6 +29,8 @@ from dbnn_ros.workflows.segment import segment
 
 # A worker with several threads shares one engine, which serves one of them at a time.
 _ENGINE_LOCK = threading.Lock()
+
+_log = logging.getLogger(__name__)
 
 
 @lru_cache(maxsize=1)
@@ -98,6 +101,8 @@ class EvaluateJob(Job):
                 "backend": base.engine.backend.name,
                 "device": str(base.engine.backend.device),
             }
+        else:
+            _log.warning(f"{self.source} holds results and no camera, so only those are scored")
         result["tallies"] |= recorded
         return result
 

@@ -9,10 +9,11 @@ from itertools import cycle
 from typing import Any
 
 from dbnn_ros.workflows.charts import Points, line_chart
+from dbnn_ros.workflows.evaluate import PICTURED
 from dbnn_ros.workflows.tables import Table, class_table, tables
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#666666", "#56b4e9")
-_MOST_TIMELINES, _MOST_POINTS, _MOST_MOMENTS = 12, 1000, 12
+_MOST_TIMELINES, _MOST_POINTS = 12, 1000
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2026; background: #fff;
        max-width: 1100px; margin: 2em auto; padding: 0 1em; }
@@ -87,7 +88,7 @@ def _sections(metrics: Mapping[str, Any]) -> Iterator[str]:
         yield "</div>"
     if metrics["moments"]:
         yield f'<h2>Most uncertain frames, by {escape(next(iter(methods)))}</h2><div class="figures">'
-        for moment in metrics["moments"][:_MOST_MOMENTS]:
+        for moment in metrics["moments"][:PICTURED]:
             caption = escape("{source}, frame {frame} ({name}): {epistemic:.3f} nats".format(**moment))
             yield (
                 f'<figure class="moment"><img alt="{caption}" src="data:image/jpeg;base64,'

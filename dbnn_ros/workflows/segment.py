@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from dbnn_ros.workflows.interrupt import uninterrupted
 from dbnn_ros.workflows.playback import Playback
 from dbnn_ros.workflows.sinks import open_sink
 
+_log = logging.getLogger(__name__)
+
 
 def check_apart(spec: str, out: Path) -> None:
     """Results may not replace the source, lie among its files or be written around it."""
@@ -24,6 +27,8 @@ def check_apart(spec: str, out: Path) -> None:
 
 def segment(segmenter: Segmenter, source: Source, out: Path, outputs: Sequence[str]) -> dict[str, int]:
     """Returns counts of frames. After an interrupt or an error, the output so far is whole."""
+    if "hazard" in outputs and not segmenter.policy.safe:
+        _log.warning("no class is safe, so hazard is 255 everywhere; pass --set safe_classes=A,B")
     playback = Playback(source, "segment", warm=segmenter.settings.method not in STATELESS_METHODS)
     counts = {"frames": 0, "untrusted": 0}
     sink = None

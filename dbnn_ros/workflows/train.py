@@ -147,6 +147,7 @@ class Trainer:
         out.parent.mkdir(parents=True, exist_ok=True)
         if checkpoint.exists():
             self._resume(checkpoint, identity)
+        _log.info(f"saving every {recipe.check_every} steps; after an interruption, the same command resumes")
         with tqdm(total=recipe.steps, initial=self._step, desc="train", mininterval=2) as progress:
             while self._step < recipe.steps:
                 progress.set_postfix(loss=f"{self._learn(examples):.3f}", refresh=False)
