@@ -187,6 +187,19 @@ def test_recentring_takes_out_the_shift_that_samples_share_at_any_width(dbnn, im
     torch.testing.assert_close(load_model(rescaled).weight_source().offsets, wider.offsets)
 
 
+def test_each_layer_keeps_its_own_prior_unless_one_is_shared(dbnn, imported, folder):
+    dbnn("fit", imported, folder, "--keep-mean")
+    model = load_model(imported)
+    posterior = model.weight_source()
+    assert set(posterior.priors) == set(posterior.forms) and len(set(posterior.priors.values())) > 1
+    tight = replace(posterior, priors={**posterior.priors, "model.head": 1e12})
+    loose, held = (source.draw(model.network, 1, 0)[0].tensors for source in (posterior, tight))
+    moved = {name for name in loose if not torch.equal(loose[name], held[name])}
+    assert moved == {"model.head.weight", "model.head.bias"}
+    dbnn("fit", imported, folder, "--keep-mean", "--shared-prior")
+    assert not load_model(imported).weight_source().priors
+
+
 def test_fit_spreads_over_the_recording_and_leaves_out_covered_frames(tmp_path, drive, frames, imported):
     folder = write_folder(tmp_path / "d", [*drive[:3], (frames[0] * 0, None), *drive[4:10]], labels=False)
     assert np.array_equal(

@@ -123,6 +123,7 @@ def add_fit(parser: Parser) -> None:
     parser.add_argument(
         "--keep-mean", action="store_true", help="do not take out the shift that samples share"
     )
+    parser.add_argument("--shared-prior", action="store_true", help="one prior precision for all layers")
     parser.add_argument("--posterior", type=str.lower, choices=("inf", "dropout"), default="inf")
     parser.add_argument("--seed", type=number(int, 0))
     common.add_source_options(parser)

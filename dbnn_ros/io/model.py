@@ -62,7 +62,8 @@ class Model:
             for name in forms
             if f"{name}/offset" in tensors
         }
-        return Inf(spec.n, spec.tau, forms, offsets)
+        priors = {name: float(tensors[f"{name}/prior"]) for name in forms if f"{name}/prior" in tensors}
+        return Inf(spec.n, spec.tau, forms, offsets, priors)
 
     def weight_set(self, count: int, seed: int) -> list[WeightSample]:
         """The stored set, mapped, if it was drawn from this posterior in this way; else a new one."""
@@ -88,7 +89,7 @@ def pack_posterior(posterior: Inf) -> dict[str, Tensor]:
     tensors = {f"{name}/{part}": value for name in forms for part, value in forms[name].stored().items()}
     for name, offset in posterior.offsets.items():
         tensors[f"{name.removesuffix('.bias')}/offset"] = offset * posterior.tau
-    return tensors
+    return tensors | {f"{name}/prior": torch.tensor([prior]) for name, prior in posterior.priors.items()}
 
 
 def pack_samples(samples: list[WeightSample]) -> dict[str, Tensor]:

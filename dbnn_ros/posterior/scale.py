@@ -17,15 +17,30 @@ from dbnn_ros.posterior.sources import Gaussian, Inf, WeightSample
 
 G = TypeVar("G", bound=Gaussian)
 
+_TEMPERING = 10.0
+"""With the evidence's own τ, the spread gathers in a few directions that unfamiliar scenes may miss."""
+
 
 def evidence_tau(layers: Sequence[Layer], curvatures: Mapping[str, Curvature], n: float) -> float:
     """The fixed point τ = (P - τ·tr Σ) / |W|² of the Laplace evidence, on the EFB spectrum."""
     spectrum = n * torch.cat([curvatures[layer.name].efb.flatten() for layer in layers])
-    norm = sum(float(layer.mean.square().sum()) for layer in layers)
+    norm = max(sum(float(layer.mean.square().sum()) for layer in layers), 1e-12)
     tau = 1.0
     for _ in range(30):
         tau = max(float((spectrum / (spectrum + tau)).sum()) / norm, 1e-8)
     return tau
+
+
+def layer_priors(
+    layers: Sequence[Layer], curvatures: Mapping[str, Curvature], n: float, tau: float
+) -> dict[str, float]:
+    """Each layer's own τ, as a multiple of the shared ``tau``.
+
+    Folded batch norms leave the layers' weights at very different scales, above all in depthwise
+    networks. The limits are for a layer with no curvature, or with all weights at zero.
+    """
+    own = {layer.name: evidence_tau([layer], curvatures, n) / tau for layer in layers}
+    return {name: _TEMPERING * min(max(ratio, 0.01), 100) for name, ratio in own.items()}
 
 
 def widened(posterior: G, factor: float) -> G:

@@ -66,10 +66,11 @@ class Gaussian(ABC):
 
 @dataclass(frozen=True)
 class Inf(Gaussian):
-    """``offsets``, by parameter name, move the mean: see ``recentre``."""
+    """``offsets``, by parameter name, move the mean: see ``recentre``. ``priors`` multiply a layer's tau."""
 
     forms: Mapping[str, InformationForm]
     offsets: Mapping[str, Tensor] = field(default_factory=dict)
+    priors: Mapping[str, float] = field(default_factory=dict)
 
     def draw(self, network: nn.Module, count: int, seed: int) -> list[WeightSample]:
         samples = super().draw(network, count, seed)
@@ -82,7 +83,7 @@ class Inf(Gaussian):
         return sorted(self.forms)
 
     def sampler(self, name: str) -> Draw:
-        return InfSampler(self.forms[name], self.n, self.tau).draw
+        return InfSampler(self.forms[name], self.n, self.tau * self.priors.get(name, 1.0)).draw
 
 
 @dataclass(frozen=True)

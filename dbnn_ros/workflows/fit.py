@@ -22,7 +22,7 @@ from dbnn_ros.posterior.curvature import Curvature, CurvatureFit
 from dbnn_ros.posterior.forward import dropout_layers, run_sample
 from dbnn_ros.posterior.layers import Layer, find_layers
 from dbnn_ros.posterior.recentre import STEPS, recentred
-from dbnn_ros.posterior.scale import evidence_tau, match_divergence
+from dbnn_ros.posterior.scale import evidence_tau, layer_priors, match_divergence
 from dbnn_ros.posterior.sources import Inf, McDropout, WeightSource
 from dbnn_ros.posterior.sparse import sparsify
 from dbnn_ros.settings import Settings
@@ -40,7 +40,8 @@ class FitOptions:
     frames: int = 100
     layers: tuple[str, ...] = ("*",)
     rank: int = 1024
-    divergence: float = 0.02
+    divergence: float = 0.03
+    shared_prior: bool = False
     keep_mean: bool = False
     seed: int = 0
 
@@ -107,9 +108,10 @@ def fit_inf(model: Model, sources: Sequence[Source], options: FitOptions) -> Bun
 
     _log.info("sparsifying, and choosing N and tau")
     tau = evidence_tau(layers, curvatures, len(fitted))
+    priors = {} if options.shared_prior else layer_priors(layers, curvatures, len(fitted), tau)
     forms = {layer.name: sparsify(curvatures.pop(layer.name), options.rank) for layer in layers}
     posterior, reached = match_divergence(
-        Inf(len(fitted), tau, forms), model.network, held_out, options.divergence, options.seed
+        Inf(len(fitted), tau, forms, priors=priors), model.network, held_out, options.divergence, options.seed
     )
     if not options.keep_mean:
         order = np.resize(np.random.default_rng(options.seed).permutation(len(fitted)), STEPS)
