@@ -72,12 +72,27 @@ class Shifty(torch.nn.Module):
 def test_a_fast_path_that_disagrees_falls_back_or_is_refused(caplog):
     pytest.importorskip("onnxruntime")
     model = load_model(TINY)
-    model = replace(model, network=torch.nn.Sequential(model.network, Shifty()))
+    model = replace(model, network=torch.nn.Sequential(model.network, Shifty()).eval())
     with caplog.at_level(logging.WARNING):
         assert Engine.start(model, Settings(method="dnn", device="cpu")).backend.name == "torch"
     assert "ONNX Runtime does not work for this model" in caplog.text
     with pytest.raises(SettingError, match="differ from plain PyTorch"):
         Engine.start(model, Settings(method="dnn", backend="onnx"))
+
+
+class Unexportable(torch.nn.Module):
+    def forward(self, logits):
+        return logits.mT.mT
+
+
+def test_a_model_that_does_not_export_falls_back_with_one_line(caplog, capfd):
+    pytest.importorskip("onnxruntime")
+    model = load_model(TINY)
+    model = replace(model, network=torch.nn.Sequential(model.network, Unexportable()).eval())
+    with caplog.at_level(logging.WARNING):
+        assert Engine.start(model, Settings(method="dnn", device="cpu")).backend.name == "torch"
+    assert ["aten::mT" in message for message in caplog.messages] == [True]
+    assert capfd.readouterr().out == ""
 
 
 def test_a_model_that_cannot_run_does_not_start():

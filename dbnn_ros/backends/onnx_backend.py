@@ -27,10 +27,16 @@ from dbnn_ros.posterior.sources import WeightSample
 _TRACING: dict[str, Any] = {"dynamo": False} if "dynamo" in signature(torch.onnx.export).parameters else {}
 
 
+def _silence_exporter(*_: object) -> None:
+    """The exporter turns on a log that prints the whole graph on failure; a hook can turn it off again."""
+    if switch := getattr(torch._C, "_jit_set_onnx_log_enabled", None):
+        switch(False)
+
+
 def export(network: nn.Module, size: tuple[int, int], with_weights: bool = True) -> bytes:
     """An ONNX model from ``image`` to ``logits``. Without its weights, they are inputs by their own names."""
     stream = io.BytesIO()
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), network.register_forward_pre_hook(_silence_exporter):
         warnings.simplefilter("ignore")
         torch.onnx.export(
             network,
