@@ -48,8 +48,9 @@ class InputSpec:
 class PosteriorSpec:
     """Where weight samples come from.
 
-    For ``inf`` the precision is ``n * F + tau * I``, and ``folds`` lists the (convolution,
-    batch norm) pairs that were merged before fitting. ``dropout`` needs none of these.
+    For ``inf`` the precision is ``n * F + tau * I``, with ``tau`` times the layer's own prior where the
+    posterior's file holds one. ``folds`` lists the (convolution, batch norm) pairs that were merged
+    before fitting. ``dropout`` needs none of these.
     """
 
     kind: str
