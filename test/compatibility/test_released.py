@@ -1,0 +1,103 @@
+"""What was stored with release 0.1.0, or written against it, keeps working."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import surface
+from support import ROOT, contents
+
+from dbnn_ros.io.model import load_model
+from dbnn_ros.posterior.sources import Inf
+from dbnn_ros.workflows.train import Trainer
+
+RELEASED = ROOT / "test/data/released"
+PUBLIC = json.loads((RELEASED / "public.json").read_text())
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """A copy of the fixtures as the working folder."""
+    folder = shutil.copytree(RELEASED, tmp_path / "released")
+    surface.set_times(folder)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.mark.parametrize("stage, method", [(s, m) for s, methods in surface.STAGES.items() for m in methods])
+def test_a_bundle_gives_the_same_results(stage, method):
+    expected = np.load(RELEASED / "results.npz")[f"{stage}/{method}"]
+    # Another processor's rounding may tip a pixel over a threshold, or move the flow a little.
+    differs = np.abs(surface.results(RELEASED, stage, method) - expected) > 0.01
+    assert differs.mean(axis=(0, 2, 3)).max() < 0.01
+
+
+@pytest.mark.parametrize("stage", surface.STAGES)
+def test_a_bundle_keeps_its_hash(stage):
+    assert load_model(RELEASED / stage).bundle.digest == PUBLIC["hashes"][stage]
+
+
+def test_a_stored_weight_set_is_still_used_and_is_what_the_posterior_gives(monkeypatch):
+    model = load_model(RELEASED / "sampled")
+    posterior = model.weight_source()
+    assert posterior.offsets and posterior.priors
+    drawn = posterior.draw(model.network, 4, 0)
+    monkeypatch.delattr(Inf, "sampler")
+    for kept, fresh in zip(model.weight_set(4, 0), drawn, strict=True):
+        for name, value in fresh.tensors.items():
+            np.testing.assert_allclose(kept.tensors[name], value, atol=1e-4)
+
+
+def test_a_half_finished_segmentation_resumes(stored, dbnn):
+    before = contents(stored / "segmented")
+    assert "b.mcap: 2 frames" in dbnn(*surface.FLEET["segment"])
+    assert before.items() < contents(stored / "segmented").items()
+
+
+def test_a_half_finished_evaluation_resumes_with_every_key(stored, dbnn):
+    dbnn(*surface.FLEET["evaluate"])
+    assert len(contents(stored / "evaluated/.finished")) == 2, "a source that ran again would add a third"
+    metrics = json.loads((stored / "evaluated/metrics.json").read_text())
+    assert set(PUBLIC["metrics"]) <= surface.keys(metrics)
+    scores = {key: metrics["methods"]["dbnn"][key] for key in PUBLIC["fleet_scores"]}
+    assert scores == pytest.approx(PUBLIC["fleet_scores"], rel=0.005)
+
+
+def test_a_training_checkpoint_resumes_as_the_same_run(stored, dbnn, monkeypatch):
+    learn, losses = Trainer._learn, []
+    monkeypatch.setattr(Trainer, "_learn", lambda *given: losses.append(learn(*given)) or losses[-1])
+    dbnn(*surface.TRAIN)
+    assert losses == pytest.approx(PUBLIC["training_losses"][2:], rel=5e-4)
+    assert load_model(stored / "trained").bundle.manifest.provenance["train"]["steps"] == 4
+
+
+def test_every_public_call_still_takes_its_arguments():
+    now = surface.calls()
+    for name, before in PUBLIC["calls"].items():
+        by_place = [parameter for parameter in before if parameter[1] == "POSITIONAL_OR_KEYWORD"]
+        assert now[name][: len(by_place)] == by_place, name
+        assert all(parameter in now[name] for parameter in before), name
+        assert all(default for *rest, default in now[name] if [*rest, default] not in before), name
+
+
+def test_every_option_and_parameter_is_still_there():
+    options = surface.options()
+    for name, choices in PUBLIC["options"].items():
+        assert set(choices) <= set(options[name]), name
+    assert PUBLIC["parameters"].items() <= surface.parameters().items()
+
+
+def test_every_topic_service_and_status_key_is_still_there(frames):
+    pytest.importorskip("rclpy")
+    from rig import rig
+
+    expected = set(PUBLIC["interfaces"])
+    try:
+        import vision_msgs.msg  # noqa: F401
+    except ImportError:
+        expected = {entry for entry in expected if "vision_msgs" not in entry}
+    with rig() as r:
+        assert set(PUBLIC["status"]) <= set(r.send(r.camera(), r.frame(frames[0])))
+        assert set(PUBLIC["model_info"]) <= surface.keys(r.model_info())
+        r.wait(lambda: expected <= surface.interfaces(r))
