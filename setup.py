@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 
 NAME = "dbnn_ros"
 HERE = Path(__file__).resolve().parent
-VERSION = re.findall(r'__version__ = "(.+)"', (HERE / NAME / "__init__.py").read_text())[0]
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / NAME / "version.py").read_text())[0]
 
 setup(
     name=NAME,

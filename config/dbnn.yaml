@@ -39,7 +39,7 @@
     method: "dbnn"
 
     # What runs the network. auto is ONNX Runtime fp32 on a CPU where it is installed and can run
-    # the model, else torch. (auto, torch, onnx, onnx-int8)
+    # the model, else torch. (auto, onnx, onnx-int8, torch)
     # backend: "auto"
 
     # auto, cpu, cuda or cuda:N. auto takes CUDA when it is present.

@@ -6,13 +6,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dbnn_ros.errors import BundleError, DbnnError, FrameError, SettingError, SourceError
+from dbnn_ros.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from dbnn_ros.importers.wrap import import_model
     from dbnn_ros.prediction import Prediction
     from dbnn_ros.segmenter import Segmenter
-    from dbnn_ros.workflows.importing import import_model
 
-__version__ = "0.1.0"
 __all__ = [
     "BundleError",
     "DbnnError",
@@ -28,7 +28,7 @@ __all__ = [
 _LAZY = {
     "Prediction": "dbnn_ros.prediction",
     "Segmenter": "dbnn_ros.segmenter",
-    "import_model": "dbnn_ros.workflows.importing",
+    "import_model": "dbnn_ros.importers.wrap",
 }
 
 

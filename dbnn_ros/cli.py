@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import argparse
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from dbnn_ros import __version__
 from dbnn_ros.commands import bundles, live, offline
 from dbnn_ros.errors import DbnnError
 from dbnn_ros.memory import keep_freed_memory
 from dbnn_ros.threads import shorten_spinning
+from dbnn_ros.version import __version__
 
 _COMMANDS = {
     "demo": (live.add_demo, live.demo),
@@ -47,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log, handler = logging.getLogger("dbnn_ros"), logging.StreamHandler()
     keep_freed_memory()
     shorten_spinning()
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # Or FFmpeg adds its own account of a bad file.
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     # SIGTERM unwinds like Ctrl-C, so that outputs are closed and children stopped.

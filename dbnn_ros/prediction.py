@@ -12,20 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dbnn_ros.backends.maps import first_equal, upsample
-from dbnn_ros.io.resize import Size, resize_labels
+from dbnn_ros.images.planes import first_equal, upsample
+from dbnn_ros.images.resize import Size, resize_labels
+from dbnn_ros.policy import Policy
 from dbnn_ros.stream.mixture import Mixture
-
-
-@dataclass(frozen=True)
-class Policy:
-    """How a mixture is calibrated, when a pixel is ``unknown``, and which class ids are safe."""
-
-    temperature: float
-    min_confidence: float
-    max_epistemic: float
-    min_support: float
-    safe: tuple[int, ...]
 
 
 class _Softmax(NamedTuple):

@@ -10,27 +10,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from dbnn_ros.bundle.model import load_model
+from dbnn_ros.classes import Classes
 from dbnn_ros.engine import Engine
-from dbnn_ros.errors import FrameError, SettingError, did_you_mean
-from dbnn_ros.io.classes import Classes
-from dbnn_ros.io.codec import check_size
-from dbnn_ros.io.manifest import Manifest
-from dbnn_ros.io.model import load_model
-from dbnn_ros.io.resize import Size, resize_picture, size_of
+from dbnn_ros.errors import FrameError, SettingError
+from dbnn_ros.images.codec import check_size
+from dbnn_ros.images.resize import Size, resize_picture, size_of
 from dbnn_ros.posterior.sources import WeightSource
-from dbnn_ros.prediction import Policy, Prediction
-from dbnn_ros.settings import BAYESIAN_METHODS, POLICY_SETTINGS, Settings
-from dbnn_ros.stream.lens import lens_fault
+from dbnn_ros.prediction import Prediction
+from dbnn_ros.settings import POLICY_SETTINGS, Settings
+from dbnn_ros.stream.instant import Instant
+from dbnn_ros.stream.lens import LENS_FAULTS, lens_fault
 from dbnn_ros.stream.methods import Method, make_method
 from dbnn_ros.stream.mixture import Mixture
-
-_THUMBNAIL = (30, 22)
-_LENS_FAULTS = {
-    "covered": "the picture has no detail; is the lens covered?",
-    "saturated": "the picture is almost all white; is the camera dazzled?",
-}
+from dbnn_ros.traits import DEFAULT_METHOD
 
 
 class Segmenter:
@@ -41,11 +35,10 @@ class Segmenter:
     """
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        if settings.method in BAYESIAN_METHODS and not engine.weights.size:
+        if settings.traits.bayesian and not engine.weight_index.size:
             raise SettingError(f"{settings.method} needs a weight set; load the Segmenter with that method")
         self.engine, self.settings = engine, settings
-        self.policy = make_policy(engine.bundle.manifest, settings)
-        self._passes = 0
+        self.policy = engine.bundle.manifest.policy(settings)
         self.reset()
 
     @classmethod
@@ -53,7 +46,7 @@ class Segmenter:
         cls,
         bundle: str | os.PathLike[str] | None = None,
         *,
-        method: str = "dbnn",
+        method: str = DEFAULT_METHOD,
         preset: str | None = None,
         backend: str = "auto",
         device: str = "auto",
@@ -69,7 +62,7 @@ class Segmenter:
             settings["backend"] = backend
         chosen = Settings.create(preset, method=method, device=device, seed=seed, **settings)
         model = load_model(bundle)
-        make_policy(model.bundle.manifest, chosen)  # Refuses a wrong class before the slow part.
+        model.bundle.manifest.policy(chosen)  # Refuses a wrong class before the slow part.
         return cls(Engine.start(model, chosen, weight_source), chosen)
 
     @property
@@ -86,7 +79,7 @@ class Segmenter:
     def configure(self, **changes: Any) -> None:
         """Change live settings: all, or on an error none. Those of the stream reset its state."""
         settings = self._changed(changes)
-        self.policy = make_policy(self.engine.bundle.manifest, settings)
+        self.policy = self.engine.bundle.manifest.policy(settings)
         before, self.settings = self.settings, settings
         if any(getattr(before, n) != getattr(settings, n) for n in set(changes) - POLICY_SETTINGS):
             self.reset()
@@ -133,71 +126,46 @@ class Segmenter:
         trusted gives a Prediction that knows nothing, and whose ``state`` says why.
         """
         size = _check_frame(rgb)
+        now = self._admit(rgb, stamp)
+        if state := lens_fault(now.rgb, self.settings.min_contrast):
+            return self._fault(state, LENS_FAULTS[state], size)
+        try:
+            mixture = self._fuse(now)
+            if not mixture.is_finite():
+                return self._fault("nan", "the network gave NaN or infinite values", size, now.passes)
+        except Exception as error:  # Out of memory, a lost GPU, or anything in the user's model.
+            return self.failure(error, size, now.passes)
+        working = (min(size[0], self.engine.size[0]), min(size[1], self.engine.size[1]))
+        return Prediction(mixture, self.policy, size, working, now.passes, repeats=self._repeats)
+
+    def _admit(self, rgb: np.ndarray, stamp: float | None) -> Instant:
+        """Reset if the frame does not follow the last one, and bring it to the network's size."""
+        size = size_of(rgb)
         if size != self._size:
             self.reset()
         self._advance(stamp)
-        behind, self._behind = self._behind, False
-        self._size, self._passes = size, 0
-        frame = resize_picture(
-            np.array(rgb, order="C") if size == self.engine.size else rgb, self.engine.size
+        # A frame that needs no resizing is copied, since the caller may fill its buffer again.
+        frame = (
+            np.array(rgb, order="C") if size == self.engine.size else resize_picture(rgb, self.engine.size)
         )
+        now = Instant(frame, self.engine.backend, self._behind)
         self._repeats = self._repeats + 1 if np.array_equal(frame, self._last) else 0
-        self._last = frame
-
-        if state := lens_fault(frame, self.settings.min_contrast):
-            return self._fault(state, _LENS_FAULTS[state], size)
-        try:
-            mixture = self._fuse(frame, behind)
-            finite = math.isfinite(mixture.logits.sum() + mixture.epistemic.sum())
-        except Exception as error:  # Out of memory, a lost GPU, or anything in the user's model.
-            return self.failure(error, size)
-        if not finite:
-            return self._fault("nan", "the network gave NaN or infinite values", size)
-        working = (min(size[0], self.engine.size[0]), min(size[1], self.engine.size[1]))
-        return Prediction(mixture, self.policy, size, working, self._passes, repeats=self._repeats)
+        self._size, self._last, self._behind = size, frame, False
+        return now
 
     @torch.no_grad()
-    def _fuse(self, frame: np.ndarray, behind: bool) -> Mixture:
-        backend = self.engine.backend
-        prepared: list[Any] = []
+    def _fuse(self, now: Instant) -> Mixture:
+        self._method = self._method or make_method(self.engine.weight_index, self.settings)
+        return self._method.step(now)
 
-        def forward(sample: int | None) -> Tensor:
-            if not prepared:
-                prepared.append(backend.prepare(frame))
-            self._passes += 1
-            return backend.forward(prepared[0], sample)
-
-        # Scaled so that distances between thumbnails are about those between whole frames.
-        small = resize_picture(frame, _THUMBNAIL)
-        thumbnail = torch.from_numpy(small * np.float32((frame.size / small.size) ** 0.5 / 255))
-        self._method = self._method or make_method(self.engine.weights, self.settings)
-        return self._method.step(frame, thumbnail.to(backend.device), forward, behind)
-
-    def failure(self, error: Exception, size: Size) -> Prediction:
+    def failure(self, error: Exception, size: Size, passes: int = 0) -> Prediction:
         """The result for a frame on which ``error`` was raised. The stream starts afresh after it."""
-        return self._fault("failed", f"inference failed: {type(error).__name__}: {error}"[:300], size)
+        return self._fault("failed", f"inference failed: {type(error).__name__}: {error}"[:300], size, passes)
 
-    def _fault(self, state: str, detail: str, size: Size) -> Prediction:
+    def _fault(self, state: str, detail: str, size: Size, passes: int = 0) -> Prediction:
         self._method = None
-        fault = Prediction.fault(state, detail, len(self.classes), size, self._passes)
+        fault = Prediction.fault(state, detail, len(self.classes), size, passes)
         return replace(fault, repeats=self._repeats)
-
-
-def make_policy(manifest: Manifest, settings: Settings) -> Policy:
-    """The bundle's calibration under the user's overrides."""
-    calibration, classes = manifest.calibration, manifest.classes
-    for name in settings.safe_classes:
-        if classes.find(name) is None:
-            hint = did_you_mean(name, classes.names) or f"; it has {', '.join(classes.names)}"
-            raise SettingError(f"safe_classes: the model has no class '{name}'{hint}")
-    safe = {classes.find(name) for name in settings.safe_classes or ("road",)}
-    return Policy(
-        settings.temperature or calibration.temperatures.get(settings.method, 1.0),
-        calibration.min_confidence if settings.min_confidence < 0 else settings.min_confidence,
-        calibration.max_epistemic if settings.max_epistemic < 0 else settings.max_epistemic,
-        0.0 if settings.method == "dnn" else settings.min_support,
-        tuple(sorted(index for index in safe if index is not None)),
-    )
 
 
 def _check_frame(rgb: object) -> Size:

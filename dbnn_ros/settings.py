@@ -5,12 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dbnn_ros.declaration import Checked, setting
 from dbnn_ros.errors import SettingError
-from dbnn_ros.setting import Checked, setting
+from dbnn_ros.traits import BACKENDS, DEFAULT_METHOD, METHODS, Fusion, MethodTraits
 
-METHODS = ("dbnn", "dbnn-paper", "du", "ema", "mu", "dnn")
-BAYESIAN_METHODS = ("dbnn", "dbnn-paper", "ema", "mu")
-STATELESS_METHODS = ("mu", "dnn")
 POLICY_SETTINGS = frozenset(
     ("temperature", "min_confidence", "max_epistemic", "min_support", "safe_classes", "min_contrast")
 )
@@ -26,17 +24,20 @@ PRESETS: dict[str, dict[str, Any]] = {
 class Settings(Checked):
     """Settings of a Segmenter."""
 
-    method: str = setting("dbnn", "How weight samples and frames are combined.", choices=METHODS)
+    method: str = setting(
+        DEFAULT_METHOD, "How weight samples and frames are combined.", choices=tuple(METHODS)
+    )
     backend: str = setting(
         "auto",
         "What runs the network. auto is ONNX Runtime fp32 on a CPU where it is installed and can "
         "run the model, else torch.",
-        choices=("auto", "torch", "onnx", "onnx-int8"),
+        choices=("auto", *(name for name, traits in BACKENDS.items() if traits.selectable)),
     )
     device: str = setting(
         "auto",
         "auto, cpu, cuda or cuda:N. auto takes CUDA when it is present.",
         pattern=r"auto|cpu|cuda(:\d+)?",
+        any_case=True,
     )
     half_precision: bool = setting(True, "On CUDA, run in float16 if that agrees with float32.")
     threads: int = setting(
@@ -111,6 +112,15 @@ class Settings(Checked):
             raise SettingError(f"network_width and network_height must both be 0 or at least 32, not {sides}")
         if 0 < self.temperature < 0.01:
             raise SettingError(f"temperature must be 0 or at least 0.01, not {self.temperature}")
+
+    @property
+    def traits(self) -> MethodTraits:
+        return METHODS[self.method]
+
+    @property
+    def usual_passes(self) -> int:
+        """Passes on a frame that is neither skipped nor given a burst."""
+        return self.samples if self.traits.fusion is Fusion.MONTE_CARLO else self.samples_per_frame
 
     @classmethod
     def create(cls, preset: str | None = None, **values: Any) -> Settings:

@@ -14,3 +14,20 @@ def shorten_spinning() -> None:
     """
     if platform.machine() == "x86_64" and "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+
+
+_before_limit: list[tuple[int, int]] = []
+"""Torch's and OpenCV's thread counts from before the limit that is in force, if one is."""
+
+
+def limit_threads(count: int) -> None:
+    """Limit inference in the whole process. 0 undoes our own limit, and leaves the program's alone."""
+    import cv2
+    import torch
+
+    if count and not _before_limit:
+        _before_limit.append((torch.get_num_threads(), cv2.getNumThreads()))
+    if _before_limit:
+        for_torch, for_opencv = (count, count) if count else _before_limit.pop()
+        torch.set_num_threads(for_torch)
+        cv2.setNumThreads(for_opencv)

@@ -1,9 +1,11 @@
-"""Writes docs/parameters.md and config/dbnn.yaml from the settings: python docs/generate.py"""
+"""Writes docs/parameters.md, config/dbnn.yaml and the outputs in docs/node.md: python docs/generate.py"""
 
 import json
+import re
 import textwrap
 from pathlib import Path
 
+from dbnn_ros.outputs.registry import OUTPUTS, Picture
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -55,11 +57,20 @@ def _yaml() -> str:
         "  ros__parameters:",
     ]
     for name, rule in (NodeSettings.rules() | Settings.rules()).items():
-        about = rule.meaning + f" ({rule.allowed})" * bool(rule.allowed)
+        about = f"{rule.meaning} ({rule.allowed})" if rule.allowed else rule.meaning
         lines += textwrap.wrap(about, 100, initial_indent="    # ", subsequent_indent="    # ")
-        in_preset = any(name in preset for preset in PRESETS.values())
-        lines += [f"    {'# ' * in_preset}{name}: {_value(rule.default)}", ""]
+        comment = "# " if any(name in preset for preset in PRESETS.values()) else ""
+        lines += [f"    {comment}{name}: {_value(rule.default)}", ""]
     return "\n".join(lines)
+
+
+def _node_page() -> str:
+    rows = ["| Output | Type | Content |", "|---|---|---|"]
+    for name, output in OUTPUTS.items():
+        kind = output.encoding if isinstance(output, Picture) else output.kind.rpartition("/")[2]
+        rows.append(f"| `~/{name}` | {kind} | {output.meaning[0].upper()}{output.meaning[1:]} |")
+    page = (ROOT / "docs/node.md").read_text()
+    return re.sub(r"\| Output \| Type .*?\n\n", lambda _: "\n".join(rows) + "\n\n", page, count=1, flags=re.S)
 
 
 def contents() -> dict[Path, str]:
@@ -68,7 +79,11 @@ def contents() -> dict[Path, str]:
         for name, values in PRESETS.items()
     )
     page = _PAGE.format(node=_table(NodeSettings), segmenter=_table(Settings), presets=presets)
-    return {ROOT / "docs/parameters.md": page, ROOT / "config/dbnn.yaml": _yaml()}
+    return {
+        ROOT / "docs/parameters.md": page,
+        ROOT / "config/dbnn.yaml": _yaml(),
+        ROOT / "docs/node.md": _node_page(),
+    }
 
 
 if __name__ == "__main__":

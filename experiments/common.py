@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from dbnn_ros import Segmenter
 from dbnn_ros.backends.base import Backend
-from dbnn_ros.io.classes import CAMVID
-from dbnn_ros.io.options import SourceOptions
-from dbnn_ros.io.sources import open_source
-from dbnn_ros.workflows.metrics import Scores
-from dbnn_ros.workflows.results import versions
-from dbnn_ros.workflows.tables import as_text, tabulate
+from dbnn_ros.classes import CAMVID
+from dbnn_ros.evaluation.metrics import Scores
+from dbnn_ros.networks.graph import Maps
+from dbnn_ros.recordings.opening import open_source
+from dbnn_ros.recordings.options import SourceOptions
+from dbnn_ros.table import as_text, tabulate
+from dbnn_ros.version import versions
 
 Clip = list[tuple[np.ndarray, np.ndarray]]
 COLUMNS = {
@@ -55,15 +55,15 @@ class Remembering:
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self.name, self.device = backend, backend.name, backend.device
-        self._logits: dict[tuple[int, int | None], Tensor] = {}
+        self._maps: dict[tuple[int, int | None], Maps] = {}
 
     def prepare(self, rgb: np.ndarray) -> Any:
         return zlib.crc32(rgb.tobytes()), self._backend.prepare(rgb)
 
-    def forward(self, prepared: Any, sample: int | None) -> Tensor:
-        if (prepared[0], sample) not in self._logits:
-            self._logits[prepared[0], sample] = self._backend.forward(prepared[1], sample)
-        return self._logits[prepared[0], sample]
+    def forward(self, prepared: Any, sample: int | None) -> Maps:
+        if (prepared[0], sample) not in self._maps:
+            self._maps[prepared[0], sample] = self._backend.forward(prepared[1], sample)
+        return self._maps[prepared[0], sample]
 
 
 def remembering(segmenter: Segmenter) -> Segmenter:
@@ -76,7 +76,7 @@ def score(segmenter: Segmenter, clip: Clip, start: int, raw: bool = False) -> di
     """Frames before ``start`` only warm the state. With ``raw``, temperature 1 is scored too."""
     segmenter.reset()
     scores, uncalibrated, frames = Scores(len(CAMVID)), Scores(len(CAMVID)), []
-    first = start if segmenter.settings.method in ("mu", "dnn") else 0
+    first = 0 if segmenter.settings.traits.stateful else start
     for index, (rgb, truth) in enumerate(clip[first:], first):
         p = segmenter.step(rgb)
         if index >= start:
@@ -86,8 +86,13 @@ def score(segmenter: Segmenter, clip: Clip, start: int, raw: bool = False) -> di
             if raw:
                 p = p.with_temperature(1.0)
                 uncalibrated.add(truth, p.labels, p.confidence, p.probabilities)
-    result = scores.summary(CAMVID.names) | mean_of(frames)
-    return result | {f"raw_{key}": uncalibrated.summary(CAMVID.names)[key] for key in ("nll", "ece")}
+    before = uncalibrated.summary(CAMVID.names)
+    return {
+        **scores.summary(CAMVID.names),
+        **mean_of(frames),
+        "raw_nll": before["nll"],
+        "raw_ece": before["ece"],
+    }
 
 
 def mean_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:

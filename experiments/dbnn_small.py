@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from dbnn_ros.posterior.forward import run_sample
 from dbnn_ros.posterior.sources import WeightSample, coordinates
-from dbnn_ros.stream.histogram import Rules
+from dbnn_ros.stream.histogram import OchParameters
 from dbnn_ros.stream.paper import PaperDbnn
 from dbnn_ros.stream.weights import WeightIndex
 
@@ -26,7 +26,7 @@ def _under(network: nn.Module, samples: list[WeightSample], x: Tensor, index: in
     return network(x) if index is None else run_sample(network, samples[index], x)
 
 
-def regression(rules: Rules) -> Rows:
+def regression(rules: OchParameters) -> Rows:
     """y = w₀x + w₁ with w₀ ~ N(1, 0.02²) and w₁ ~ N(0, 0.2²), at t = 0 of x = vt, over 200 seeds."""
     rows = {}
     for speed in (0.3, 0.03, 0.003):
@@ -34,12 +34,14 @@ def regression(rules: Rules) -> Rows:
         for seed in range(200):
             noise = torch.randn(SAMPLES, 2, generator=torch.Generator().manual_seed(seed))
             weights = torch.tensor([1.0, 0.0]) + torch.tensor([0.02, 0.2]) * noise
-            dbnn = PaperDbnn(WeightIndex(SAMPLES, weights), rules, seed)
+            dbnn: PaperDbnn[Tensor] = PaperDbnn(WeightIndex(SAMPLES, weights), rules, seed)
             for t in range(-10, 1):
                 x = torch.tensor([speed * t, 1.0])
                 members, shares = dbnn.step(x[:1], partial(lambda w, x, i: w[i] @ x, weights, x))
-            mean = shares @ members
-            runs.append({"lag": -float(mean), "spread": float((shares @ (members - mean) ** 2).sqrt())})
+            mean = shares @ torch.stack(members)
+            runs.append(
+                {"lag": -float(mean), "spread": float((shares @ (torch.stack(members) - mean) ** 2).sqrt())}
+            )
         rows[f"v = {speed}, lambda = {rules.decay}"] = mean_of(runs)
     return rows
 
@@ -91,7 +93,7 @@ def _flipout_posterior(x: Tensor, y: Tensor) -> tuple[nn.Module, list[WeightSamp
     ]
 
 
-def occupancy(folder: Path, rules: Rules) -> Rows:
+def occupancy(folder: Path, rules: OchParameters) -> Rows:
     """Streams both of the data set's test files, since the paper does not say which it took."""
     train_x, train_y = _occupancy_rows(folder / "datatraining.txt")
     centre, spread = train_x.mean(0), train_x.std(0)
@@ -102,9 +104,9 @@ def occupancy(folder: Path, rules: Rules) -> Rows:
         x = (x - centre) / spread
         predictions = {"MU": torch.stack([run_sample(network, sample, x) for sample in samples]).mean(0)}
         for name, index in (("DBNN", WeightIndex(SAMPLES, coordinates(samples))), ("DU", WeightIndex())):
-            dbnn = PaperDbnn(index, rules)
+            dbnn: PaperDbnn[Tensor] = PaperDbnn(index, rules)
             steps = (dbnn.step(row, partial(_under, network, samples, row)) for row in x)
-            predictions[name] = torch.stack([shares @ members for members, shares in steps])
+            predictions[name] = torch.stack([shares @ torch.stack(members) for members, shares in steps])
         for name, p in predictions.items():
             rows[f"{name}, {file}"] = {
                 "RMSE": float((p[:, 1] - y).square().mean().sqrt()),
@@ -115,12 +117,12 @@ def occupancy(folder: Path, rules: Rules) -> Rows:
 
 
 @torch.no_grad()
-def depth(rules: Rules) -> Rows:
+def depth(rules: OchParameters) -> Rows:
     """Milliseconds an input, for networks 50 units wide."""
     rows = {}
     for layers in (1, 4, 16, 64):
         network = nn.Sequential(*(part for _ in range(layers) for part in (nn.Linear(50, 50), nn.ReLU())))
-        dbnn = PaperDbnn(WeightIndex(SAMPLES, torch.randn(SAMPLES, SAMPLES)), rules)
+        dbnn: PaperDbnn[Tensor] = PaperDbnn(WeightIndex(SAMPLES, torch.randn(SAMPLES, SAMPLES)), rules)
         times = []
         for x in torch.randn(100, 50):  # The pass takes the same time whatever its weights are.
             marks = [time.perf_counter()]
@@ -139,7 +141,7 @@ def main() -> None:
     arguments = parser(__doc__).parse_args()
     torch.set_num_threads(1)
     results = Results(arguments.out)
-    paper, slow = Rules(10, 1.3, keep_newest=False), Rules(100, 0.01, keep_newest=False)
+    paper, slow = OchParameters(10, 1.3, keep_newest=False), OchParameters(100, 0.01, keep_newest=False)
     for title, rows in {
         "Regression": regression(paper) | regression(slow),
         "Occupancy": occupancy(arguments.data / "occupancy", paper),

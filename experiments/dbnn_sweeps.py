@@ -14,10 +14,11 @@ import numpy as np
 from common import Clip, Results, load_clip, parser, remembering, score
 
 from dbnn_ros import Segmenter
-from dbnn_ros.io.bundle import Bundle
-from dbnn_ros.io.classes import CAMVID
-from dbnn_ros.io.manifest import InputSpec, Manifest, PosteriorSpec
-from dbnn_ros.io.model import load_model
+from dbnn_ros.bundle.manifest import Manifest, PosteriorSpec
+from dbnn_ros.bundle.model import load_model
+from dbnn_ros.bundle.store import Bundle
+from dbnn_ros.classes import CAMVID
+from dbnn_ros.networks.input import InputSpec
 from dbnn_ros.networks.unet import BayesianUNet
 from dbnn_ros.stream.weights import WeightIndex
 
@@ -38,7 +39,8 @@ def unet_speed(clip: Clip) -> dict[str, dict[str, float]]:
                 start = time.perf_counter()
                 p = segmenter.step(rgb)
                 _ = p.labels, p.confidence
-                times[method] += [time.perf_counter() - start] * (index > 0 and p.passes > 0)
+                if index > 0 and p.passes > 0:
+                    times[method].append(time.perf_counter() - start)
     medians = {method: float(np.median(values)) for method, values in times.items()}
     return {method: {"seconds": value, "speed": medians["dnn"] / value} for method, value in medians.items()}
 
@@ -65,7 +67,7 @@ def main() -> None:
     rows = {"dnn": score(base.fork(method="dnn"), clip, 10)}
     for passes in (1, 2, 5, 10, 30):
         fewer = Segmenter(
-            replace(base.engine, weights=WeightIndex(passes)), base.settings.changed(method="mu")
+            replace(base.engine, weight_index=WeightIndex(passes)), base.settings.changed(method="mu")
         )
         rows[f"{passes} passes"] = score(fewer, clip, 10)
     results.add("mu", rows)

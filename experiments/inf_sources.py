@@ -12,12 +12,12 @@ import numpy as np
 from common import COLUMNS, Results, load_clip, parser, score
 
 from dbnn_ros import Segmenter
-from dbnn_ros.io.model import load_model
-from dbnn_ros.io.sources import open_source
+from dbnn_ros.bundle.model import load_model
+from dbnn_ros.fitting.fit import FitOptions, fit_curvature, spread_frames
 from dbnn_ros.posterior.scale import evidence_tau, match_divergence
 from dbnn_ros.posterior.sources import Diagonal, Efb, Ensemble, Inf, Kfac, McDropout, WeightSource
 from dbnn_ros.posterior.sparse import sparsify
-from dbnn_ros.workflows.fit import FitOptions, fit_curvature, spread_frames
+from dbnn_ros.recordings.opening import open_source
 
 SAMPLES = 6
 

@@ -14,20 +14,21 @@ from common import load_clip, parser
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import Image
 
-from dbnn_ros.io.frames import NANOSECONDS, stamp_ns
+from dbnn_ros.bench.contenders import there_and_back
+from dbnn_ros.conventions import NANOSECONDS, stamp_ns
 from dbnn_ros.memory import resident_mb
 from dbnn_ros.ros import messages
-from dbnn_ros.ros.player import Player, open_player
-from dbnn_ros.ros.process import NodeProcess, go_private, running_node
-from dbnn_ros.workflows.bench import there_and_back
+from dbnn_ros.ros.client.process import NodeProcess, go_private, running_node
+from dbnn_ros.ros.client.stand_in import StandIn, open_stand_in
+from dbnn_ros.ros.messages import ROS
 
 REWIND_EVERY, RESTART_EVERY, WARM_UP = 40.0, 100.0, 60.0  # seconds
 OUTPUTS = ("mask", "hazard", "epistemic")
 
 
 class Soak:
-    def __init__(self, player: Player, node: NodeProcess, frames: list[np.ndarray]) -> None:
-        self._player, self._node = player, node
+    def __init__(self, stand_in: StandIn, node: NodeProcess, frames: list[np.ndarray]) -> None:
+        self._player, self._node = stand_in, node
         order = there_and_back(2 * len(frames) - 2, len(frames))
         self._frames = [frames[index] for index in order]
         self._sent_at: dict[int, float] = {}
@@ -36,8 +37,8 @@ class Soak:
         self._passes: Counter[str] = Counter()
         self._status: dict[str, str] = {}
         self._events: Counter[str] = Counter()
-        player.node.create_subscription(Image, "/dbnn/epistemic", self._on_result, 5)
-        player.node.create_subscription(DiagnosticArray, "/dbnn/status", self._on_status, 50)
+        stand_in.node.create_subscription(Image, "/dbnn/epistemic", self._on_result, 5)
+        stand_in.node.create_subscription(DiagnosticArray, "/dbnn/status", self._on_status, 50)
 
     def _on_result(self, message: Image) -> None:
         if (sent := self._sent_at.pop(stamp_ns(message), None)) is not None:
@@ -50,22 +51,22 @@ class Soak:
             self._passes[self._status["passes"]] += 1
 
     def run(self, seconds: float) -> dict[str, Any]:
-        rng, player = random.Random(0), self._player
-        camera = player.node.create_publisher(Image, "/image", 5)
+        rng, stand_in = random.Random(0), self._player
+        camera = stand_in.node.create_publisher(Image, "/image", 5)
         start = due = time.monotonic()
         memory: list[float] = []
         while (now := time.monotonic() - start) < seconds:
             if now > RESTART_EVERY * (self._events["restarts"] + 1):
-                player.node.destroy_publisher(camera)
-                player.wait(lambda: False, 2)
+                stand_in.node.destroy_publisher(camera)
+                stand_in.wait(lambda: False, 2)
                 self._events["restarts"] += 1
                 reliability = ("reliable", "best_effort")[self._events["restarts"] % 2]
-                camera = player.node.create_publisher(Image, "/image", messages.qos(reliability, 5))
+                camera = stand_in.node.create_publisher(Image, "/image", messages.qos(reliability, 5))
                 due = time.monotonic()
             self._events["rewinds"] = int(now // REWIND_EVERY)
             stamp = round((1000 + now % REWIND_EVERY) * NANOSECONDS)
             rgb = self._frames[self._events["sent"] % len(self._frames)]
-            message = messages.image(messages.header(stamp, "camera"), rgb, "rgb8")
+            message = ROS.image(ROS.header(stamp, "camera"), rgb, "rgb8")
             if rng.random() < 0.05:
                 self._events["malformed"] += 1
                 setattr(
@@ -78,8 +79,8 @@ class Soak:
                 memory.append(resident_mb(self._node.process.pid))
             # Twice the rate that the node has lately served.
             due += float(np.median(self._processing[-51:] or [0.1])) / 2
-            player.wait(lambda: False, max(due - time.monotonic(), 1e-3))
-        player.wait(lambda: False, 3)
+            stand_in.wait(lambda: False, max(due - time.monotonic(), 1e-3))
+        stand_in.wait(lambda: False, 3)
         return self._summary(seconds, memory)
 
     def _summary(self, seconds: float, memory: list[float]) -> dict[str, Any]:
@@ -120,10 +121,10 @@ def main() -> int:
     go_private()
     with (
         running_node({"bundle": str(arguments.bundle or "")}) as node,
-        open_player(outputs=OUTPUTS, check=node.check) as player,
+        open_stand_in(outputs=OUTPUTS, check=node.check) as stand_in,
     ):
-        player.wait_for_node()
-        summary = Soak(player, node, frames).run(60 * arguments.minutes)
+        stand_in.wait_for_node()
+        summary = Soak(stand_in, node, frames).run(60 * arguments.minutes)
     print(text := json.dumps(summary, indent=1))
     if arguments.out:
         arguments.out.write_text(text)

@@ -12,10 +12,10 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import Dinov2Config, Dinov2Model, MobileNetV2Config, MobileNetV2ForSemanticSegmentation
 
-from dbnn_ros.io.classes import CAMVID
-from dbnn_ros.io.resize import Size, resize_labels, resize_picture
-from dbnn_ros.workflows.augment import degrade, random_crop
-from dbnn_ros.workflows.train import segmentation_loss
+from dbnn_ros.classes import CAMVID
+from dbnn_ros.images.resize import Size, resize_labels, resize_picture
+from dbnn_ros.training.augment import degrade, random_crop
+from dbnn_ros.training.trainer import segmentation_loss
 
 _PATCH, _WIDTH, _BLOCKS = 14, 384, 6
 

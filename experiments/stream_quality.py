@@ -8,7 +8,8 @@ import numpy as np
 from common import COLUMNS, Clip, Results, load_clip, mean_of, parser, remembering, score
 
 from dbnn_ros import Segmenter
-from dbnn_ros.settings import METHODS, PRESETS
+from dbnn_ros.settings import PRESETS
+from dbnn_ros.traits import METHODS
 
 SCORED_FROM = 30
 NOVELTY = {key: (key, 3) for key in ("val", "highway", "indoor")}

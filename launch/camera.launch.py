@@ -3,14 +3,14 @@
 from launch import LaunchContext, LaunchDescription
 from launch_ros.actions import Node
 
+from dbnn_ros.conventions import info_topic_beside
 from dbnn_ros.ros.launching import dbnn_node, describe
 
 
 def _actions(context: LaunchContext) -> list[Node]:
     given = context.launch_configurations
     image = given["image"]
-    beside = "/".join([*image.removesuffix("/compressed").split("/")[:-1], "camera_info"])
-    remappings = [("image", image), ("camera_info", given["camera_info"] or beside)]
+    remappings = [("image", image), ("camera_info", given["camera_info"] or info_topic_beside(image))]
     switches = {name: given[name] for name in ("use_sim_time", "autostart") if given[name]}
     for name, value in switches.items():
         if value.lower() not in ("true", "false"):
@@ -20,11 +20,4 @@ def _actions(context: LaunchContext) -> list[Node]:
 
 
 def generate_launch_description() -> LaunchDescription:
-    arguments = {
-        "image": ("/camera/image_raw", "The camera's Image or CompressedImage topic."),
-        "camera_info": ("", "Its CameraInfo topic; by default, the one beside the image."),
-        "namespace": ("", "The node's namespace."),
-        "use_sim_time": ("", "true to follow /clock."),
-        "autostart": ("", "false to leave the transitions to a lifecycle manager."),
-    }
-    return describe(arguments, _actions)
+    return describe("camera", _actions)

@@ -14,9 +14,4 @@ def _actions(context: LaunchContext) -> list[Action]:
 
 
 def generate_launch_description() -> LaunchDescription:
-    arguments = {
-        "source": ("rendered", "A bag, a video or a folder; by default, the built-in drive."),
-        "topic": ("", "The camera's topic, if a bag has several."),
-        "out": ("dbnn_demo", "The folder for the video and the picture."),
-    }
-    return describe(arguments, _actions)
+    return describe("demo", _actions)

@@ -14,10 +14,4 @@ def _actions(context: LaunchContext) -> list[Action]:
 
 
 def generate_launch_description() -> LaunchDescription:
-    arguments = {
-        "bag": (None, "A bag, or any other source: a video or a folder of images."),
-        "topic": ("", "The camera's topic, if the bag has several."),
-        "speed": ("1", "A multiple of real time; 0 waits for each result and drops nothing."),
-        "loop": ("false", "true to start again at the end."),
-    }
-    return describe(arguments, _actions)
+    return describe("replay", _actions)

@@ -1,13 +1,17 @@
 import os
 import shutil
 
+import outside_models
 import pytest
-from support import DATA, SMALL, TINY
+import torch
+from outside_models import briefly_trained
+from support import DATA, SMALL, TINY, write_folder
 
-from dbnn_ros import Segmenter
+from dbnn_ros import Segmenter, import_model
+from dbnn_ros.classes import CAMVID
 from dbnn_ros.cli import main
-from dbnn_ros.io.street import Street
 from dbnn_ros.ros.environment import private_network
+from dbnn_ros.street.scene import Street
 
 os.environ.update(private_network(), ROS_PYTHON_CHECK_FIELDS="1")
 
@@ -61,3 +65,19 @@ def dbnn(capsys):
         return err[err.index("dbnn: error: ") :] if fails else out
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def folder(tmp_path, drive):
+    return write_folder(tmp_path / "drive", drive)
+
+
+@pytest.fixture
+def imported(tmp_path, drive):
+    model = briefly_trained(outside_models.Net(), drive)
+    return import_model(model, tmp_path / "mine", classes=CAMVID.names, size=SMALL).path

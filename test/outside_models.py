@@ -1,7 +1,10 @@
 """Models as a user would write them, outside the package."""
 
+import numpy as np
 import torch
 from torch import nn
+
+from dbnn_ros.training.trainer import segmentation_loss
 
 
 class Net(nn.Module):
@@ -63,3 +66,15 @@ class Moody(nn.Module):
         if green:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return self.conv(x) * (float("nan") if blue else 1.0)
+
+
+def briefly_trained(model, drive, steps=8):
+    images = torch.from_numpy(np.stack([rgb for rgb, _ in drive[:4]])).permute(0, 3, 1, 2) / 64 - 2
+    labels = torch.from_numpy(np.stack([truth for _, truth in drive[:4]])).long()
+    optimiser = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(steps):
+        output = model.train()(images)
+        optimiser.zero_grad()
+        segmentation_loss(getattr(output, "logits", output), labels).backward()
+        optimiser.step()
+    return model.eval()

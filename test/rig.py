@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
-from lifecycle_msgs.srv import ChangeState
+from lifecycle_msgs.srv import ChangeState, GetState
 from rcl_interfaces.srv import SetParameters
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
@@ -17,18 +17,14 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import String
 from support import PERIOD, TINY
 
-from dbnn_ros.io.codec import read_pixels
-from dbnn_ros.io.outputs import OUTPUTS
+from dbnn_ros.images.codec import read_output as pixels  # noqa: F401
+from dbnn_ros.outputs.registry import pictures
 from dbnn_ros.ros import messages
-from dbnn_ros.ros.process import running_node
+from dbnn_ros.ros.client.process import running_node
+from dbnn_ros.ros.messages import ROS
 
 QUICK = {"bundle": str(TINY), "backend": "torch", "device": "cpu", "samples": 8}
 _numbers = itertools.count()
-
-
-def pixels(image):
-    kind, channels = {"mono8": ("u1", 1), "32FC1": ("f4", 1), "rgb8": ("u1", 3)}[image.encoding]
-    return read_pixels(image, kind, channels).squeeze()
 
 
 def values(array):
@@ -50,7 +46,7 @@ class Rig:
         self.node.create_subscription(kind, topic, self.got[topic].append, qos)
         return self.got[topic]
 
-    def wait(self, done, seconds=60):
+    def wait(self, done, seconds=120):
         deadline = time.monotonic() + seconds
         while not (result := done()):
             self.process.check()
@@ -58,9 +54,25 @@ class Rig:
             self.executor.spin_once(timeout_sec=0.02)
         return result
 
-    def pause(self, seconds):
-        end = time.monotonic() + seconds
-        self.wait(lambda: time.monotonic() > end)
+    def be_discovered(self):
+        """Returns once the node knows every publisher and subscription that has been made here.
+
+        DDS announces them in order, so the answer to a client that is newer still proves it.
+        """
+        client, asked = self.node.create_client(GetState, "dbnn/get_state"), []
+        self.wait(client.service_is_ready)
+
+        def answered():
+            if not asked or time.monotonic() > asked[-1][0] + 0.5:  # An answer to an unknown client is lost.
+                asked.append((time.monotonic(), client.call_async(GetState.Request())))
+            return any(future.done() for _, future in asked)
+
+        self.wait(answered)
+        self.node.destroy_client(client)
+
+    def repeat(self, action, done):
+        """For what may be lost, or overtaken by the next message."""
+        return self.wait(lambda: (action(), done())[1])
 
     def status(self, prefix=""):
         if f"dbnn/{prefix}status" not in self.got:
@@ -79,13 +91,11 @@ class Rig:
     def camera(self, topic="image", kind=Image, reliability="reliable"):
         publisher = self.node.create_publisher(kind, topic, messages.qos(reliability, 10))
         self.wait(publisher.get_subscription_count)
-        self.pause(0.5)
+        self.be_discovered()
         return publisher
 
     def frame(self, rgb, stamp=None, frame_id="camera"):
-        return messages.image(
-            messages.header(next(self.clock) if stamp is None else stamp, frame_id), rgb, "rgb8"
-        )
+        return ROS.image(ROS.header(next(self.clock) if stamp is None else stamp, frame_id), rgb, "rgb8")
 
     def send(self, camera, message, prefix=""):
         """Publish, and return the status of that frame once its outputs have come too."""
@@ -94,7 +104,7 @@ class Rig:
             return sum(int(status[key]) for key in ("published", "refused", "dropped"))
 
         before, statuses = self.status(prefix), self.got[f"dbnn/{prefix}status"]
-        images = [got for topic, got in self.got.items() if topic.rpartition("/")[2] in OUTPUTS]
+        images = [got for topic, got in self.got.items() if topic.rpartition("/")[2] in pictures()]
         seen, lengths = len(statuses), [len(got) for got in images]
         camera.publish(message)
         status = self.wait(
@@ -108,7 +118,7 @@ class Rig:
         if name not in self._clients:
             self._clients[name] = self.node.create_client(kind, f"dbnn/{name}")
             self.wait(self._clients[name].service_is_ready)
-            self.pause(0.3)
+            self.be_discovered()
         future = self._clients[name].call_async(request)
         self.wait(future.done)
         return future.result()

@@ -3,11 +3,13 @@
 import os
 from pathlib import Path
 
+from rosbags.highlevel import AnyReader
 from rosbags.rosbag2 import Writer
 
-from dbnn_ros.io import bag_writer
-from dbnn_ros.io.bags import typestore
-from dbnn_ros.io.pictures import encode
+from dbnn_ros.images.pictures import encode
+from dbnn_ros.recordings import bag_writer
+from dbnn_ros.recordings.bag_writer import BAG
+from dbnn_ros.recordings.bags import typestore
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("DBNN_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -28,10 +30,10 @@ def write_folder(folder, drive, labels=True):
 def bag_messages(drive, labelled=(), topic="/camera"):
     for index, (rgb, truth) in enumerate(drive):
         stamp = 10**18 + index * PERIOD
-        header = bag_writer.header(stamp, "front")
-        yield topic, bag_writer.image(header, rgb, "rgb8"), stamp + 5
+        header = BAG.header(stamp, "front")
+        yield topic, BAG.image(header, rgb, "rgb8"), stamp + 5
         if index in labelled:
-            yield "/truth", bag_writer.image(header, truth, "mono8"), stamp + 9
+            yield "/truth", BAG.image(header, truth, "mono8"), stamp + 9
 
 
 def write_mcap(path, messages):
@@ -59,3 +61,12 @@ def write_rosbag2(path, messages, compression=None, **options):
 
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def read_bag(path):
+    """With another library than the one that wrote it, by the definitions in the file."""
+    topics = {}
+    with AnyReader([path]) as reader:
+        for connection, _, data in reader.messages():
+            topics.setdefault(connection.topic, []).append(reader.deserialize(data, connection.msgtype))
+    return topics

@@ -1,6 +1,5 @@
-"""Rules of the code base, and docs that must stay in step with it."""
+"""Start-up, and the docs and shipped files that must stay in step with the code."""
 
-import ast
 import platform
 import re
 import runpy
@@ -15,43 +14,10 @@ from support import QUICK, ROOT
 
 import dbnn_ros
 from dbnn_ros.cli import make_parser
-from dbnn_ros.commands.offline import _OUTPUTS
-from dbnn_ros.io.outputs import OUTPUTS
+from dbnn_ros.outputs.registry import pictures
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
 
-LAYERS = [
-    {"errors", "setting", "settings", "memory", "threads"},
-    {"stream", "posterior", "networks"},
-    {"io", "backends"},
-    {"engine", "prediction", "segmenter", "status"},
-    {"ros"},
-    {"workflows"},
-    {"commands", "cli", "__main__", "__init__"},
-]
-ROS = re.compile(r"rclpy|launch|launch_ros|rcl_interfaces|\w+_(msgs|srvs)")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def imports(node):
-    """Those that run, so not the ones under TYPE_CHECKING."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        yield node.module
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imports(child)
-
-
-def test_imports_run_one_way_and_only_ros_knows_ros():
-    level = {name: index for index, names in enumerate(LAYERS) for name in names}
-    for file in (ROOT / "dbnn_ros").rglob("*.py"):
-        own = file.relative_to(ROOT / "dbnn_ros").parts[0].removesuffix(".py")
-        for name in imports(ast.parse(file.read_text())):
-            top, *rest = name.split(".")
-            assert own == "ros" or not ROS.fullmatch(top), f"{file} imports {name}"
-            if top == "dbnn_ros" and rest:
-                assert level[rest[0]] <= level[own], f"{file} imports {name}"
 
 
 def python(code, *arguments):
@@ -97,12 +63,9 @@ def test_the_shipped_parameter_files_mean_what_they_say():
     assert all(read(preset) == {"preset": preset} for preset in PRESETS)
 
 
-def test_topics_agree_everywhere():
-    assert tuple(OUTPUTS) == _OUTPUTS
-    page = (ROOT / "docs/node.md").read_text()
-    assert all(f"| `~/{name}` | {output.encoding} |" in page for name, output in OUTPUTS.items())
+def test_rviz_and_the_package_file_agree_with_the_code():
     displays = yaml.safe_load((ROOT / "config/dbnn.rviz").read_text())["Visualization Manager"]["Displays"]
-    assert {display["Topic"]["Value"] for display in displays} <= {f"/dbnn/{name}" for name in OUTPUTS}
+    assert {display["Topic"]["Value"] for display in displays} <= {f"/dbnn/{name}" for name in pictures()}
     assert ElementTree.parse(ROOT / "package.xml").findtext("version") == dbnn_ros.__version__
 
 

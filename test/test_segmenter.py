@@ -8,10 +8,11 @@ import torch
 from support import SMALL, TINY
 
 from dbnn_ros import FrameError, Prediction, Segmenter, SettingError
-from dbnn_ros.io.street import Street
-from dbnn_ros.prediction import Policy
-from dbnn_ros.settings import METHODS, Settings
+from dbnn_ros.policy import Policy
+from dbnn_ros.settings import Settings
 from dbnn_ros.stream.mixture import Mixture
+from dbnn_ros.street.scene import Street
+from dbnn_ros.traits import METHODS
 
 
 def run(segmenter, frames):
@@ -31,8 +32,27 @@ def test_results_are_consistent_at_any_size(tiny, frames, method, size):
     assert np.array_equal(p.labels, p.probabilities.argmax(0))
     np.testing.assert_allclose(p.confidence, p.probabilities.max(0), atol=1e-6)
     np.testing.assert_allclose(p.entropy, -(p.probabilities * np.log(p.probabilities)).sum(0), atol=1e-5)
-    assert p.epistemic.min() >= 0 and (p.epistemic <= p.entropy).all()
     assert (p.epistemic.max() > 0) == (method != "dnn")
+
+
+def test_epistemic_is_the_mutual_information_of_the_samples(tiny, frames):
+    backend = tiny.engine.backend
+    members = torch.stack([backend.forward(backend.prepare(frames[0]), i)["logits"] for i in range(8)])
+    p = members.double().softmax(1)
+    information = torch.special.entr(p.mean(0)).sum(0) - torch.special.entr(p).sum(1).mean(0)
+    expected = torch.nn.functional.interpolate(information[None, None], SMALL[::-1], mode="bilinear")[0, 0]
+    found = tiny.fork(method="mu", temperature=1).step(frames[0]).epistemic
+    assert expected.mean() > 1e-3
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_threads_0_undoes_an_earlier_limit():
+    Segmenter.load(TINY, method="dnn", backend="torch")
+    before = torch.get_num_threads(), cv2.getNumThreads()
+    Segmenter.load(TINY, method="dnn", backend="torch", threads=7)
+    assert (torch.get_num_threads(), cv2.getNumThreads()) == (7, 7)
+    Segmenter.load(TINY, method="dnn", backend="torch")
+    assert (torch.get_num_threads(), cv2.getNumThreads()) == before
 
 
 @pytest.mark.parametrize(
@@ -103,10 +123,10 @@ class Breakable:
     def forward(self, prepared, sample):
         if self.fault == "failed":
             raise torch.OutOfMemoryError("no room")
-        logits = self.backend.forward(prepared, sample)
+        maps = self.backend.forward(prepared, sample)
         if self.fault == "nan":
-            logits[2, 3, 4] = math.nan
-        return logits
+            maps["logits"][2, 3, 4] = math.nan
+        return maps
 
 
 @pytest.mark.parametrize("method", ["dbnn", "ema", "mu", "dnn"])
@@ -160,7 +180,9 @@ def test_mask_and_hazard_follow_the_thresholds(tiny, frames):
 def test_a_thin_pole_survives_shrinking(safe):
     logits = torch.zeros(2, 60, 80)
     logits[0], logits[1, :, 33] = 5, 10
-    p = Prediction(Mixture.single(logits), Policy(1, 0, 1, 0, safe), (80, 60), (80, 60), 1).resized((10, 6))
+    p = Prediction(
+        Mixture.single({"logits": logits}), Policy(1, 0, 1, 0, safe), (80, 60), (80, 60), 1
+    ).resized((10, 6))
     assert p.mask.tolist() == [[0, 0, 0, 0, 1, 0, 0, 0, 0, 0]] * 6
     assert (p.hazard[:, 4] > 0.99).all()
 

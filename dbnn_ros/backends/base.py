@@ -1,26 +1,42 @@
-"""What every backend offers."""
+"""What every backend offers, and what each is made from."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dbnn_ros.networks.graph import Graph, Maps
+from dbnn_ros.networks.input import InputSpec
+from dbnn_ros.posterior.sources import WeightSample
+
 
 class Backend(Protocol):
+    """``name`` is its key in ``traits.BACKENDS``."""
+
     name: str
     device: torch.device
 
     def prepare(self, rgb: np.ndarray) -> Any:
         """Turn a uint8 frame of the network's size into an input, once for all its passes."""
 
-    def forward(self, prepared: Any, sample: int | None) -> Tensor:
-        """Float32 logits C×h×w on ``device``, under a sample or (None) the trained weights."""
+    def forward(self, prepared: Any, sample: int | None) -> Maps:
+        """Float32 maps on ``device``, under a sample or (None) the trained weights."""
 
 
-def normalisation(mean: tuple[float, ...], std: tuple[float, ...]) -> tuple[Tensor, Tensor]:
-    """The scale and shift, each 3×1×1, that take bytes to the network's input."""
-    deviation = torch.tensor(std)[:, None, None]
-    return 1 / (255 * deviation), -torch.tensor(mean)[:, None, None] / deviation
+@dataclass(frozen=True)
+class Workload:
+    """``ranges``, as ``measure_ranges`` gives them, are needed for int8 only."""
+
+    graph: Graph
+    input: InputSpec
+    samples: Sequence[WeightSample] = ()
+    ranges: Mapping[str, Tensor] | None = None
+
+    @property
+    def has_dropout(self) -> bool:
+        return any(sample.dropout_seed is not None for sample in self.samples)

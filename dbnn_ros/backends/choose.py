@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
 from importlib.util import find_spec
 
-import numpy as np
 import torch
-from torch import Tensor, nn
 
-from dbnn_ros.backends.base import Backend
+from dbnn_ros.backends.base import Backend, Workload
 from dbnn_ros.backends.torch_backend import TorchBackend
 from dbnn_ros.errors import BundleError, SettingError
-from dbnn_ros.posterior.sources import WeightSample
+from dbnn_ros.networks.graph import LOGITS, Maps
 from dbnn_ros.settings import Settings
+from dbnn_ros.traits import BACKENDS
 
 _log = logging.getLogger(__name__)
-
-# The most that a fast path's probabilities may differ from the plain ones, as mean total variation.
-_TOLERANCE = {"torch": 5e-3, "torch-fp16": 0.02, "onnx": 1e-3, "onnx-int8": 0.25}
 
 
 @cache
@@ -43,62 +40,86 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def is_installed(backend: str) -> bool:
+    return all(map(find_spec, BACKENDS[backend].packages))
+
+
 @torch.no_grad()
-def choose_backend(
-    network: nn.Module,
-    samples: Sequence[WeightSample],
-    scale_and_shift: tuple[Tensor, Tensor],
-    probe: np.ndarray,
-    settings: Settings,
-    ranges: Mapping[str, Tensor] | None = None,
-) -> Backend:
-    """``probe`` is a frame of the network's size; ``ranges`` turns ONNX Runtime to int8."""
-    wants_onnx = settings.backend.startswith("onnx")
-    has_onnx = bool(find_spec("onnxruntime") and find_spec("onnx"))
-    if wants_onnx and not has_onnx:
-        raise SettingError(f"the backend {settings.backend} needs: pip install onnxruntime onnx")
-    if wants_onnx and settings.device.startswith("cuda"):
-        raise SettingError(f"the backend {settings.backend} runs on the CPU, but device is {settings.device}")
-    device = choose_device("cpu" if wants_onnx else settings.device)
-    in_torch = partial(TorchBackend, network, samples, scale_and_shift, device)
-
-    def in_onnx() -> Backend:
-        from dbnn_ros.backends.onnx_backend import OnnxBackend
-
-        return OnnxBackend(network, samples, scale_and_shift, (probe.shape[1], probe.shape[0]), ranges)
-
-    candidates: dict[str, Callable[[], Backend]] = {}
-    dropout = any(sample.dropout_seed is not None for sample in samples)
-    if wants_onnx or (settings.backend == "auto" and device.type == "cpu" and has_onnx and not dropout):
-        candidates["ONNX Runtime"] = in_onnx
-    if device.type == "cuda" and settings.half_precision:
-        candidates["half precision"] = partial(in_torch, torch.float16, channels_last=True)
-    candidates["channels-last layout"] = partial(in_torch, channels_last=True)
-
-    sample = 0 if samples and not dropout else None
+def choose_backend(work: Workload, settings: Settings) -> Backend:
+    """The first candidate that agrees with plain PyTorch. If none of torch's does, plain PyTorch runs."""
+    asked = BACKENDS.get(settings.backend)
+    device = _device_for(settings)
+    probe = work.input.probe_frame()
+    sample = 0 if work.samples and not work.has_dropout else None
     try:
-        plain = TorchBackend(network, samples[:1], scale_and_shift, device)
-        expected = _probabilities(plain, probe, sample)
+        plain = TorchBackend("torch", replace(work, samples=work.samples[:1]), device, channels_last=False)
+        expected = plain.forward(plain.prepare(probe), sample)
     except Exception as error:  # The user's model, or a torch with no kernels for this GPU.
-        size = f"{probe.shape[1]}x{probe.shape[0]}"
-        raise BundleError(f"the model cannot run at {size} on {device}: {error}") from error
-    for name, make in candidates.items():
+        raise BundleError(
+            "the model cannot run at {}x{} on {}: {}".format(*work.input.size, device, error)
+        ) from error
+    for name in _candidates(settings, device, work.has_dropout):
         try:
-            backend = make()
-            gap = float((_probabilities(backend, probe, sample) - expected).abs().sum(dim=0).mean() / 2)
-            if not gap <= _TOLERANCE[backend.name]:
-                raise ArithmeticError(f"its probabilities differ from plain PyTorch's by {gap:.3g}")
+            backend = _RUNTIMES[BACKENDS[name].runtime](name, work, device)
+            _check(backend.forward(backend.prepare(probe), sample), expected, BACKENDS[name].tolerance)
         except Exception as error:  # Exporters and runtimes raise many types.
             cause = str(error).strip().partition("\n")[0][:300]
-            if wants_onnx:
-                raise SettingError(
-                    f"the backend {settings.backend} cannot run this model: {cause}"
-                ) from error
-            _log.warning(f"{name} does not work for this model, so a slower path is used: {cause}")
+            if asked and asked.runtime != "torch":
+                raise SettingError(f"the backend {name} cannot run this model: {cause}") from error
+            _log.warning(
+                f"{BACKENDS[name].title} does not work for this model, so a slower path is used: {cause}"
+            )
         else:
             return backend
-    return in_torch()
+    return TorchBackend("torch", work, device, channels_last=False)
 
 
-def _probabilities(backend: Backend, probe: np.ndarray, sample: int | None) -> Tensor:
-    return backend.forward(backend.prepare(probe), sample).softmax(dim=0).cpu()
+def _onnx_backend(name: str, work: Workload, device: torch.device) -> Backend:
+    from dbnn_ros.backends.onnx_backend import OnnxBackend
+
+    return OnnxBackend(name, work)
+
+
+_RUNTIMES: dict[str, Callable[[str, Workload, torch.device], Backend]] = {
+    "torch": TorchBackend,
+    "onnx": _onnx_backend,
+}
+
+
+def _device_for(settings: Settings) -> torch.device:
+    """Refuses a backend that was asked for by name and cannot run here."""
+    name, asked = settings.backend, BACKENDS.get(settings.backend)
+    if asked and not is_installed(name):
+        raise SettingError(f"the backend {name} needs: pip install {' '.join(asked.packages)}")
+    if not asked or "cuda" in asked.devices:
+        return choose_device(settings.device)
+    if settings.device.startswith("cuda"):
+        raise SettingError(f"the backend {name} runs on the CPU, but device is {settings.device}")
+    return torch.device("cpu")
+
+
+def _candidates(settings: Settings, device: torch.device, dropout: bool) -> Iterator[str]:
+    asked = BACKENDS.get(settings.backend)
+    for name, traits in BACKENDS.items():
+        if asked:  # A backend that cannot be named comes with its runtime.
+            wanted = name == settings.backend or (traits.runtime == asked.runtime and not traits.selectable)
+        else:
+            wanted = traits.automatic and is_installed(name) and (traits.runs_dropout or not dropout)
+        if (
+            wanted
+            and device.type in traits.devices
+            and (settings.half_precision or traits.precision != "float16")
+        ):
+            yield name
+
+
+def _check(found: Maps, expected: Maps, tolerance: float) -> None:
+    """A scorer's map is compared as the logit of a probability."""
+    for name, values in expected.items():
+        if name == LOGITS:
+            gap = (found[name].softmax(dim=0) - values.softmax(dim=0)).abs().sum(dim=0).mean() / 2
+        else:
+            gap = (found[name].sigmoid() - values.sigmoid()).abs().mean()
+        if not gap <= tolerance:
+            what = "probabilities" if name == LOGITS else f"values of {name}"
+            raise ArithmeticError(f"its {what} differ from plain PyTorch's by {gap:.3g}")

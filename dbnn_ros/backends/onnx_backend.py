@@ -8,20 +8,21 @@ from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from inspect import signature
 from typing import Any
 
-import cv2
 import numpy as np
 import onnx
 import onnxruntime as ort
 import torch
-from torch import Tensor, nn
 
+from dbnn_ros.backends.base import Workload
 from dbnn_ros.backends.quantise import Int8Graph
+from dbnn_ros.networks.graph import Graph, Maps
 from dbnn_ros.posterior.sources import WeightSample
+from dbnn_ros.traits import BACKENDS
 
 # Newer torch defaults to an exporter that needs more packages; older torch has only this one.
 _TRACING: dict[str, Any] = {"dynamo": False} if "dynamo" in signature(torch.onnx.export).parameters else {}
@@ -33,8 +34,8 @@ def _silence_exporter(*_: object) -> None:
         switch(False)
 
 
-def export(network: nn.Module, size: tuple[int, int], with_weights: bool = True) -> bytes:
-    """An ONNX model from ``image`` to ``logits``. Without its weights, they are inputs by their own names."""
+def export(network: Graph, size: tuple[int, int], with_weights: bool = True) -> bytes:
+    """An ONNX model from ``image`` to the graph's maps. Weights that are left out become inputs."""
     stream = io.BytesIO()
     with warnings.catch_warnings(), network.register_forward_pre_hook(_silence_exporter):
         warnings.simplefilter("ignore")
@@ -46,7 +47,7 @@ def export(network: nn.Module, size: tuple[int, int], with_weights: bool = True)
             do_constant_folding=with_weights,
             keep_initializers_as_inputs=not with_weights,
             input_names=["image"],
-            output_names=["logits"],
+            output_names=network.names,
             opset_version=17,
             **_TRACING,
         )
@@ -84,38 +85,25 @@ def _session(model: bytes) -> ort.InferenceSession:
 
 
 class OnnxBackend:
-    """With ``ranges``, as ``measure_ranges`` gives them, convolutions run in int8."""
-
     device = torch.device("cpu")
 
-    def __init__(
-        self,
-        network: nn.Module,
-        samples: Sequence[WeightSample],
-        scale_and_shift: tuple[Tensor, Tensor],
-        size: tuple[int, int],
-        ranges: Mapping[str, Tensor] | None = None,
-    ) -> None:
-        if any(sample.dropout_seed is not None for sample in samples):
+    def __init__(self, name: str, work: Workload) -> None:
+        if work.has_dropout:
             raise ValueError("MC dropout runs on the torch backend only")
-        self.name = "onnx" if ranges is None else "onnx-int8"
-        scale, shift = (part.flatten().numpy() for part in scale_and_shift)
-        self._levels = np.arange(256, dtype=np.float32) * scale[:, None] + shift[:, None]
-        trained = network.state_dict()
-        graph = onnx.load_from_string(export(network, size, with_weights=False))
+        self.name, self._input, self._names = name, work.input, work.graph.names
+        trained = work.graph.state_dict()
+        graph = onnx.load_from_string(export(work.graph, work.input.size, with_weights=False))
         del graph.graph.input[1:]
-        int8 = Int8Graph(graph, ranges) if ranges is not None else None
+        int8 = Int8Graph(graph, work.ranges or {}) if BACKENDS[name].precision == "int8" else None
         _share_arena()
         self._sessions = {}
-        for index, sample in [(None, WeightSample()), *enumerate(samples)]:
-            weights = {name: value.numpy() for name, value in {**trained, **sample.tensors}.items()}
+        for index, sample in [(None, WeightSample()), *enumerate(work.samples)]:
+            weights = {key: value.numpy() for key, value in {**trained, **sample.tensors}.items()}
             self._sessions[index] = _session(_with_weights(graph, int8.weights(weights) if int8 else weights))
 
     def prepare(self, rgb: np.ndarray) -> np.ndarray:
-        planes = np.empty((1, 3, *rgb.shape[:2]), np.float32)
-        for channel, plane in enumerate(cv2.split(rgb)):
-            cv2.LUT(plane, self._levels[channel], planes[0, channel])
-        return planes
+        return self._input.planes(rgb)
 
-    def forward(self, prepared: np.ndarray, sample: int | None) -> Tensor:
-        return torch.tensor(self._sessions[sample].run(None, {"image": prepared})[0][0])
+    def forward(self, prepared: np.ndarray, sample: int | None) -> Maps:
+        found = self._sessions[sample].run(self._names, {"image": prepared})
+        return {name: torch.tensor(values[0]) for name, values in zip(self._names, found, strict=True)}

@@ -8,23 +8,13 @@ weights rounded. The runtime fuses the quantise and dequantise nodes into intege
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx.helper import make_node
 from torch import Tensor
 
-
-@cache
-def _weight_limit() -> int:
-    """x86 processors without VNNI add pairs of products in 16 bits, which 8-bit weights overflow."""
-    try:
-        flags = Path("/proc/cpuinfo").read_text()
-    except OSError:
-        return 63
-    return 63 if "sse2" in flags and "vnni" not in flags else 127
+from dbnn_ros.processor import sums_bytes_safely
 
 
 class Int8Graph:
@@ -77,9 +67,10 @@ class Int8Graph:
     def weights(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The constants that the rewritten graph needs for one set of float weights."""
         result = {**weights, **self._constants}
+        limit = np.float32(127 if sums_bytes_safely() else 63)
         for source, kernel, *bias in self._convs:
             values = result.pop(kernel)
-            scale = np.maximum(np.abs(values).max(axis=(1, 2, 3)), 1e-8) / np.float32(_weight_limit())
+            scale = np.maximum(np.abs(values).max(axis=(1, 2, 3)), 1e-8) / limit
             input_scale = self._constants[f"{source}:scale"]
             for name in bias:  # A dead channel's tiny scale must not push its bias past int32.
                 scale = np.maximum(scale, np.abs(result[name]) / input_scale / np.float32(2**29))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from functools import partial
 
 import torch
@@ -18,17 +19,12 @@ def measure_ranges(network: nn.Module, examples: Iterable[Tensor]) -> dict[str, 
         ends = torch.stack([torch.stack(tuple(values.aminmax())) for values in (inputs[0], output)])
         seen.setdefault(name, []).append(ends.cpu())
 
-    hooks = [
-        module.register_forward_hook(partial(watch, name))
-        for name, module in network.named_modules()
-        if isinstance(module, nn.Conv2d)
-    ]
-    try:
+    with ExitStack() as hooks:
+        for name, module in network.named_modules():
+            if isinstance(module, nn.Conv2d):
+                hooks.enter_context(module.register_forward_hook(partial(watch, name)))
         for example in examples:
             network(example)
-    finally:
-        for hook in hooks:
-            hook.remove()
     stacked = {name: torch.stack(ends) for name, ends in seen.items()}
     return {
         name: torch.stack([ends[..., 0].amin(dim=0), ends[..., 1].amax(dim=0)], dim=1)

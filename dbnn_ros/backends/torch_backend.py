@@ -3,40 +3,32 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from dbnn_ros.backends.base import Workload
+from dbnn_ros.networks.graph import Maps
 from dbnn_ros.posterior.forward import run_sample
-from dbnn_ros.posterior.sources import WeightSample
+from dbnn_ros.traits import BACKENDS
 
 
 class TorchBackend:
     """Every sample stays on the device in its final layout, so switching copies nothing."""
 
-    def __init__(
-        self,
-        network: nn.Module,
-        samples: Sequence[WeightSample],
-        scale_and_shift: tuple[Tensor, Tensor],
-        device: torch.device,
-        dtype: torch.dtype = torch.float32,
-        channels_last: bool = False,
-    ) -> None:
-        self.device, self._dtype = device, dtype
-        self.name = "torch" if dtype == torch.float32 else "torch-fp16"
+    def __init__(self, name: str, work: Workload, device: torch.device, channels_last: bool = True) -> None:
+        self.name, self.device, self._input = name, device, work.input
+        self._dtype: torch.dtype = getattr(torch, BACKENDS[name].precision)
         self._layout = torch.channels_last if channels_last else torch.contiguous_format
-        self._network = copy.deepcopy(network).to(device, dtype)
-        for parameter in self._network.parameters():
+        self._graph = copy.deepcopy(work.graph).to(device, self._dtype)
+        for parameter in self._graph.parameters():
             parameter.data = self._place(parameter.data)
         self._samples = [
             replace(sample, tensors={name: self._place(value) for name, value in sample.tensors.items()})
-            for sample in samples
+            for sample in work.samples
         ]
-        self._scale, self._shift = (part.to(device) for part in scale_and_shift)
 
     def _place(self, tensor: Tensor) -> Tensor:
         """Always a copy, since a stored sample is only a view of its file."""
@@ -48,12 +40,9 @@ class TorchBackend:
         # Torch's pinned allocator reuses a block only after the copy from it has finished.
         staged = torch.empty(rgb.shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
         np.copyto(staged.numpy(), rgb)
-        pixels = staged.to(self.device, non_blocking=True).permute(2, 0, 1).contiguous().float()
-        return self._place(pixels.mul_(self._scale).add_(self._shift)[None])
+        return self._place(self._input.normalise(staged.to(self.device, non_blocking=True)[None]))
 
-    def forward(self, prepared: Tensor, sample: int | None) -> Tensor:
-        if sample is None:
-            logits = self._network(prepared)
-        else:
-            logits = run_sample(self._network, self._samples[sample], prepared)
-        return logits[0].float().contiguous()
+    def forward(self, prepared: Tensor, sample: int | None) -> Maps:
+        graph = self._graph
+        maps = graph(prepared) if sample is None else run_sample(graph, self._samples[sample], prepared)
+        return {name: values[0].float().contiguous() for name, values in maps.items()}

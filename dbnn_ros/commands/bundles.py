@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 
 from dbnn_ros.commands import common
 from dbnn_ros.commands.common import Arguments, Parser, number
-from dbnn_ros.errors import BundleError
-from dbnn_ros.settings import METHODS, Settings
+from dbnn_ros.settings import Settings
+from dbnn_ros.traits import METHODS
 
 _CLASSES_HELP = "one name a line, in the order of the ids; 'name R G B' sets a colour"
 
@@ -34,9 +33,9 @@ def add_import(parser: Parser) -> None:
 
 def import_(arguments: Arguments) -> None:
     """Wrap your own trained model as a bundle."""
-    from dbnn_ros.io.classes import read_classes
-    from dbnn_ros.workflows.importing import import_model
-    from dbnn_ros.workflows.info import describe
+    from dbnn_ros.commands.describe import describe
+    from dbnn_ros.files.class_list import read_classes
+    from dbnn_ros.importers.wrap import import_model
 
     options = {name: getattr(arguments, name) for name in ("weights", "size", "mean", "std", "overwrite")}
     classes = read_classes(arguments.classes) if arguments.classes else None
@@ -82,13 +81,14 @@ def add_train(parser: Parser) -> None:
 def train(arguments: Arguments) -> None:
     """Train a network on labelled frames."""
     from dbnn_ros.backends.choose import choose_device
-    from dbnn_ros.io.bundle import check_new_bundle
-    from dbnn_ros.io.classes import CAMVID, read_classes
-    from dbnn_ros.io.frames import Selection
-    from dbnn_ros.io.sources import open_source
-    from dbnn_ros.workflows.info import describe
-    from dbnn_ros.workflows.train import Recipe, Trainer
-    from dbnn_ros.workflows.training_set import rendered_frames, split
+    from dbnn_ros.bundle.store import check_new_bundle
+    from dbnn_ros.classes import CAMVID
+    from dbnn_ros.commands.describe import describe
+    from dbnn_ros.files.class_list import read_classes
+    from dbnn_ros.recordings.frames import Selection
+    from dbnn_ros.recordings.opening import open_source
+    from dbnn_ros.training.split import rendered_frames, split
+    from dbnn_ros.training.trainer import Recipe, Trainer
 
     check_new_bundle(arguments.out, arguments.overwrite)
     classes = read_classes(arguments.classes) if arguments.classes else CAMVID
@@ -131,10 +131,10 @@ def add_fit(parser: Parser) -> None:
 
 def fit(arguments: Arguments) -> None:
     """Fit the weight posterior. It needs no labels."""
-    from dbnn_ros.io.model import load_model
-    from dbnn_ros.io.sources import open_source
-    from dbnn_ros.workflows.fit import FitOptions, fit_dropout, fit_inf
-    from dbnn_ros.workflows.info import describe
+    from dbnn_ros.bundle.model import load_model
+    from dbnn_ros.commands.describe import describe
+    from dbnn_ros.fitting.fit import FitOptions, fit_dropout, fit_inf
+    from dbnn_ros.recordings.opening import open_source
 
     model = load_model(arguments.bundle)
     sources = [open_source(spec, common.source_options(arguments)) for spec in arguments.sources]
@@ -149,7 +149,7 @@ def add_calibrate(parser: Parser) -> None:
         "sources", nargs="+", metavar="SOURCE", help="labelled frames that training never saw"
     )
     parser.add_argument(
-        "--methods", type=common.names(METHODS), default=METHODS, metavar="A,B", help="by default all"
+        "--methods", type=common.names(METHODS), default=tuple(METHODS), metavar="A,B", help="by default all"
     )
     parser.add_argument(
         "--unknown-share",
@@ -164,10 +164,10 @@ def add_calibrate(parser: Parser) -> None:
 
 def calibrate(arguments: Arguments) -> None:
     """Refine the posterior's scale, the temperatures and the thresholds with labels."""
-    from dbnn_ros.io.model import load_model
-    from dbnn_ros.io.sources import open_source
-    from dbnn_ros.workflows.calibrate import calibrate as run
-    from dbnn_ros.workflows.info import describe
+    from dbnn_ros.bundle.model import load_model
+    from dbnn_ros.commands.describe import describe
+    from dbnn_ros.fitting.calibrate import calibrate as run
+    from dbnn_ros.recordings.opening import open_source
 
     settings, model = common.settings(arguments), load_model(arguments.bundle)
     options = common.source_options(arguments, model.bundle.manifest.classes)
@@ -190,22 +190,16 @@ def add_sample(parser: Parser) -> None:
 
 def sample(arguments: Arguments) -> None:
     """Store a drawn weight set, so that the node starts sooner."""
-    from dbnn_ros.io.bundle import Bundle
-    from dbnn_ros.io.model import load_model, pack_samples
-    from dbnn_ros.workflows.info import describe
+    from dbnn_ros.bundle.model import load_model
+    from dbnn_ros.commands.describe import describe
+    from dbnn_ros.fitting.weight_set import remove_weight_set, store_weight_set
 
     settings = Settings(samples=arguments.samples, seed=arguments.seed)
     model = load_model(arguments.bundle)
-    manifest, tensors = model.bundle.manifest, None
-    provenance = {key: value for key, value in manifest.provenance.items() if key != "samples"}
-    if not arguments.remove:
-        tensors = pack_samples(model.weight_source().draw(model.network, settings.samples, settings.seed))
-        if not tensors:
-            raise BundleError("MC dropout draws no weights, so there is nothing to store")
-        provenance["samples"] = model.set_key(settings.samples, settings.seed)
-    print(
-        describe(Bundle.write(model.bundle.path, replace(manifest, provenance=provenance), samples=tensors))
-    )
+    if arguments.remove:
+        print(describe(remove_weight_set(model.bundle)))
+    else:
+        print(describe(store_weight_set(model, settings.samples, settings.seed)))
 
 
 def add_info(parser: Parser) -> None:
@@ -218,8 +212,9 @@ def add_info(parser: Parser) -> None:
 
 def info(arguments: Arguments) -> None:
     """Describe and check a bundle, and print Nav2's configuration for it."""
-    from dbnn_ros.io.bundle import Bundle
-    from dbnn_ros.workflows.info import describe, nav2_layer
+    from dbnn_ros.bundle.store import Bundle
+    from dbnn_ros.commands.describe import describe
+    from dbnn_ros.outputs.nav2 import nav2_layer
 
     bundle = Bundle.open(arguments.bundle)
     layer = nav2_layer(bundle, Settings(safe_classes=arguments.safe_classes))

@@ -12,8 +12,8 @@ from dbnn_ros.errors import did_you_mean
 from dbnn_ros.settings import PRESETS, Settings
 
 if TYPE_CHECKING:
-    from dbnn_ros.io.classes import Classes
-    from dbnn_ros.io.options import SourceOptions
+    from dbnn_ros.classes import Classes
+    from dbnn_ros.recordings.options import SourceOptions
 
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
@@ -34,7 +34,8 @@ def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], An
         except (ValueError, OverflowError):
             pass
         limits = f"from {low:g} to {high:g}" if high < math.inf else f"of at least {low:g}"
-        raise argparse.ArgumentTypeError(f"'{text}' is not a {'whole ' * (kind is int)}number {limits}")
+        noun = "whole number" if kind is int else "number"
+        raise argparse.ArgumentTypeError(f"'{text}' is not a {noun} {limits}")
 
     return parse
 
@@ -120,7 +121,7 @@ def add_source_options(parser: Parser, *, labels: bool = False) -> None:
 
 def source_options(arguments: Arguments, classes: Classes | None = None) -> SourceOptions:
     """With ``classes``, labels are read too."""
-    from dbnn_ros.io.options import SourceOptions
+    from dbnn_ros.recordings.options import SourceOptions
 
     a = arguments
     if classes is None:

@@ -50,12 +50,12 @@ def add_demo(parser: Parser) -> None:
 
 def demo(arguments: Arguments) -> None:
     """Play a source through the real node, and leave a video and a picture."""
-    from dbnn_ros.io.sources import open_source
+    from dbnn_ros.recordings.opening import open_source
 
     parameters = None if arguments.attach else _node_parameters(arguments)
     source = open_source(arguments.source, common.source_options(arguments))
     require_ros()
-    from dbnn_ros.workflows.demo import demo as run
+    from dbnn_ros.ros.client.demo import demo as run
 
     print(run(source, arguments.out, parameters))
 
@@ -76,11 +76,11 @@ def add_play(parser: Parser) -> None:
 
 def play(arguments: Arguments) -> None:
     """Publish a source as a camera topic."""
-    from dbnn_ros.io.sources import open_source
+    from dbnn_ros.recordings.opening import open_source
 
     source = open_source(arguments.source, common.source_options(arguments))
     require_ros()
-    from dbnn_ros.workflows.play import play as run
+    from dbnn_ros.ros.client.replay import play as run
 
     run(source, arguments.to, arguments.node, arguments.speed, arguments.loop)
 
@@ -106,18 +106,17 @@ def add_bench(parser: Parser) -> None:
 
 def bench(arguments: Arguments) -> None:
     """Measure speed and memory against ordinary nodes."""
-    from dbnn_ros.io.model import load_model
-    from dbnn_ros.io.sources import open_source
-    from dbnn_ros.workflows.bench import WARM_UP
-    from dbnn_ros.workflows.bench import bench as run
-    from dbnn_ros.workflows.playback import Playback
-    from dbnn_ros.workflows.tables import as_text, tabulate
+    from dbnn_ros.bench.contenders import WARM_UP
+    from dbnn_ros.bench.contenders import bench as run
+    from dbnn_ros.bundle.model import load_model
+    from dbnn_ros.recordings.feed import Feed
+    from dbnn_ros.recordings.opening import open_source
+    from dbnn_ros.table import as_text, tabulate
 
     settings, model = common.settings(arguments), load_model(arguments.bundle)
     source = open_source(arguments.source, common.source_options(arguments))
     frames = [
-        item.rgb
-        for item in islice(Playback(source, "read", warm=False), min(WARM_UP + arguments.frames, 120))
+        item.rgb for item in islice(Feed(source, "read", warm=False), min(WARM_UP + arguments.frames, 120))
     ]
     work = (frames, arguments.sizes, arguments.frames)
     results: dict[str, Any] = {
@@ -133,7 +132,7 @@ def bench(arguments: Arguments) -> None:
                 raise
             _log.warning(f"the node is not timed: {error}")
         else:
-            from dbnn_ros.workflows.bench_node import bench_node
+            from dbnn_ros.bench.node import bench_node
 
             node = results["node"] = bench_node(_node_parameters(arguments), *work)
             print(f"\nCamera to subscriber; first result {node['first_result_s']:.1f} s after the start")

@@ -1,1 +1,1 @@
-"""Bundles, the image codec, frame sources and writers. Needs no ROS."""
+"""Keeps the import path that release 0.1 documented."""

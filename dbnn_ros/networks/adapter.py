@@ -21,13 +21,17 @@ class Logits(nn.Module):
         self.model = model
 
     def forward(self, image: Tensor) -> Tensor:
-        logits = _main_output(self.model(image))
-        if logits.ndim != 4 or not logits.is_floating_point():
-            raise BundleError(
-                f"the model returns {logits.dtype} of shape {tuple(logits.shape)}; it must return "
-                "floating-point logits of shape (batch, classes, height, width)"
-            )
-        return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
+        return as_logits(self.model(image))
+
+
+def as_logits(output: Any) -> Tensor:
+    logits = _main_output(output)
+    if logits.ndim != 4 or not logits.is_floating_point():
+        raise BundleError(
+            f"the model returns {logits.dtype} of shape {tuple(logits.shape)}; it must return "
+            "floating-point logits of shape (batch, classes, height, width)"
+        )
+    return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
 
 
 def _main_output(output: Any) -> Tensor:

@@ -11,7 +11,6 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from dbnn_ros.errors import BundleError
@@ -80,20 +79,3 @@ def load_weights(model: nn.Module, state: Mapping[str, Tensor], origin: str) -> 
     if problems:
         raise BundleError(f"the tensors of {origin} do not fit the model: {', '.join(problems)}")
     model.load_state_dict(state, strict=False)
-
-
-def load_imagenet_encoder(network: Any) -> None:
-    """Start a built-in network's encoder from published ImageNet weights."""
-    try:
-        from huggingface_hub import hf_hub_download
-
-        state = load_file(hf_hub_download(network.imagenet_weights, "model.safetensors"))
-    except Exception as error:  # The hub client raises many types.
-        raise BundleError(
-            f"cannot get the ImageNet weights {network.imagenet_weights} ({error}); they need "
-            "'pip install huggingface_hub' and a connection, or pass --from-scratch"
-        ) from error
-    own = network.encoder.state_dict()
-    if any(state[key].shape != own[key].shape for key in own):
-        raise BundleError("the ImageNet weights need --width 64; for another, pass --from-scratch")
-    load_weights(network.encoder, {key: state[key] for key in own}, network.imagenet_weights)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -48,12 +49,10 @@ def find_folds(network: nn.Module, example: Tensor) -> tuple[Fold, ...]:
             pairs.extend((conv, module) for conv, made in outputs.items() if made is inputs[0])
 
     watched = [m for m in names if type(m) in (nn.Conv2d, nn.BatchNorm2d, nn.SyncBatchNorm)]
-    hooks = [module.register_forward_hook(watch) for module in watched]
-    try:
+    with ExitStack() as hooks:
+        for module in watched:
+            hooks.enter_context(module.register_forward_hook(watch))
         reference = network(example)
-    finally:
-        for hook in hooks:
-            hook.remove()
 
     def harmless(folds: list[Fold]) -> bool:
         error = (fold(copy.deepcopy(network), folds)(example) - reference).abs().max()

@@ -10,6 +10,7 @@ F = E[vec(J) vec(J)ᵀ].
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -107,15 +108,13 @@ class CurvatureFit:
             # An in-place activation would otherwise take the hooked tensor over.
             return output.clone()
 
-        hooks = [layer.module.register_forward_hook(partial(on_call, layer)) for layer in self._layers]
         seen = 0
-        try:
+        with ExitStack() as hooks:
+            for layer in self._layers:
+                hooks.enter_context(layer.module.register_forward_hook(partial(on_call, layer)))
             for example in examples:
                 seen += 1
                 self.gradients(example)
-        finally:
-            for hook in hooks:
-                hook.remove()
         return {name: (g.div_(seen), a.div_(patches[name])) for name, (g, a) in sums.items()}
 
 

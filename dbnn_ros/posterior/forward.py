@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,16 +17,13 @@ def dropout_layers(network: nn.Module) -> list[nn.Dropout | nn.Dropout2d]:
     return [m for m in network.modules() if isinstance(m, (nn.Dropout, nn.Dropout2d)) and 0 < m.p < 1]
 
 
-def run_sample(network: nn.Module, sample: WeightSample, inputs: Tensor) -> Tensor:
-    hooks = []
-    if sample.dropout_seed is not None:
-        generator = torch.Generator(inputs.device).manual_seed(sample.dropout_seed)
-        hooks = [m.register_forward_hook(partial(_drop, generator)) for m in dropout_layers(network)]
-    try:
+def run_sample(network: nn.Module, sample: WeightSample, inputs: Tensor) -> Any:
+    with ExitStack() as hooks:
+        if sample.dropout_seed is not None:
+            generator = torch.Generator(inputs.device).manual_seed(sample.dropout_seed)
+            for layer in dropout_layers(network):
+                hooks.enter_context(layer.register_forward_hook(partial(_drop, generator)))
         return functional_call(network, dict(sample.tensors), (inputs,), tie_weights=False)
-    finally:
-        for hook in hooks:
-            hook.remove()
 
 
 def _drop(generator: torch.Generator, layer: nn.Dropout, _: tuple[Tensor, ...], output: Tensor) -> Tensor:

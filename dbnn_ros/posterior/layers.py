@@ -16,6 +16,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dbnn_ros.networks.graph import watching
+
 MAX_FACTOR = 6000
 """The widest factor to decompose: one of this side takes 290 MB and about a minute."""
 
@@ -121,16 +123,10 @@ def find_layers(
 def _reached(network: nn.Module, example: Tensor, layers: list[Layer]) -> list[Layer]:
     if not layers:
         return []
-    called: set[nn.Module] = set()
-    hooks = [layer.module.register_forward_hook(lambda m, *_: called.add(m)) for layer in layers]
-    try:
-        with tracking(layers) as weights:
-            gradients = torch.autograd.grad(network(example).sum(), weights, allow_unused=True)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with watching(network, [layer.name for layer in layers]) as called, tracking(layers) as weights:
+        gradients = torch.autograd.grad(network(example).sum(), weights, allow_unused=True)
     unused = {id(weight) for weight, found in zip(weights, gradients, strict=True) if found is None}
-    return [layer for layer in layers if layer.module in called and id(layer.module.weight) not in unused]
+    return [layer for layer in layers if layer.name in called and id(layer.module.weight) not in unused]
 
 
 @contextmanager

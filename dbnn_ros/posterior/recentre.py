@@ -8,6 +8,7 @@ linearised Laplace predictive has none, at the price of a second pass; here the 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 
@@ -60,15 +61,11 @@ def _output_spreads(network: nn.Module, layers: Sequence[str], example: Tensor) 
     """By the name of each layer's bias."""
     names = {network.get_submodule(name): f"{name}.bias" for name in layers}
     spreads: dict[str, float] = {}
-    hooks = [
-        module.register_forward_hook(lambda m, _, output: spreads.update({names[m]: float(output.std())}))
-        for module in names
-        if module.bias is not None
-    ]
-    try:
-        with torch.no_grad():
-            network(example)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with ExitStack() as hooks, torch.no_grad():
+        for module in (module for module in names if module.bias is not None):
+            hook = module.register_forward_hook(
+                lambda m, _, output: spreads.update({names[m]: float(output.std())})
+            )
+            hooks.enter_context(hook)
+        network(example)
     return spreads

@@ -15,17 +15,20 @@ from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo
 from std_msgs.msg import Header
 
+from dbnn_ros.conventions import NANOSECONDS, stamp_ns
 from dbnn_ros.errors import FrameError
-from dbnn_ros.io.compressed import decode_message
-from dbnn_ros.io.frames import NANOSECONDS, stamp_ns
-from dbnn_ros.io.resize import Size, size_of
+from dbnn_ros.images.compressed import decode_message
+from dbnn_ros.images.intrinsics import Intrinsics
+from dbnn_ros.images.resize import Size, size_of
+from dbnn_ros.outputs.registry import View, offered
+from dbnn_ros.outputs.status import ERROR, OK, Status
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.intake import Intake
+from dbnn_ros.ros.messages import ROS
 from dbnn_ros.ros.outlet import Outlet
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.watch import Watch
 from dbnn_ros.segmenter import Segmenter
-from dbnn_ros.status import ERROR, OK, Status
 
 HEARTBEAT = 0.2
 _LOG_PAUSE = 10.0
@@ -42,11 +45,11 @@ class Camera:
         self._node, self._segmenter, self._parameters, self._lock = (node, segmenter, parameters, lock)
         self._prefix = f"{name}/" if name else ""
         self._intake = Intake(node, f"{self._prefix}image", self._receive)
-        self._outlet = Outlet(node, self._prefix, segmenter.classes, parameters.node)
+        self._outlet = Outlet(node, self._prefix, offered(segmenter.engine.maps), parameters.node)
         self._watch = Watch()
         self._newest: tuple[Any, float] | None = None
         self._dropped_stamps: deque[float] = deque(maxlen=1000)
-        self._info: CameraInfo | None = None
+        self._calibration: Intrinsics | None = None
         self._info_subscription: Any = None
         self._frame_id = ""
         self._reset_wanted = self._active = False
@@ -79,7 +82,7 @@ class Camera:
             self._reset_wanted = True
 
     def _receive_info(self, info: CameraInfo) -> None:
-        self._info = info
+        self._calibration = Intrinsics.of(info)
 
     def _receive(self, message: Any) -> None:
         with self._lock:
@@ -123,11 +126,11 @@ class Camera:
             self._frame_id = message.header.frame_id
             self._segmenter.reset()
         size, decoded = self._output_size(size_of(rgb)), time.monotonic()
-        status, outputs = self._segment(rgb, stamp_ns(message) / NANOSECONDS, size)
+        status, outputs = self._segment(message, rgb, size)
         step = time.monotonic() - decoded
         if not self._active:
             raise FrameError("the node was deactivated during this frame")
-        self._outlet.publish(message.header, outputs, self._info, size)
+        self._outlet.publish(outputs)
         now = time.monotonic()
         seconds = {"latency": now - arrived, "processing": now - started, "messages": now - started - step}
         return status, seconds
@@ -142,13 +145,14 @@ class Camera:
             self._reset_wanted = False
             self._segmenter.reset()
 
-    def _segment(self, rgb: np.ndarray, stamp: float, size: Size) -> tuple[Status, dict[str, np.ndarray]]:
+    def _segment(self, message: Any, rgb: np.ndarray, size: Size) -> tuple[Status, dict[str, Any]]:
+        view = View(rgb, self._segmenter.classes, self._calibration)
         try:
-            prediction = self._segmenter.step(rgb, stamp).resized(size)
-            return Status.of(prediction), self._outlet.compute(rgb, prediction)
+            prediction = self._segmenter.step(rgb, stamp_ns(message) / NANOSECONDS).resized(size)
+            return Status.of(prediction), self._outlet.build(message.header, prediction, view)
         except Exception as error:  # Outputs are computed on use, and can run out of memory too.
             prediction = self._segmenter.failure(error, size)
-            return Status.of(prediction), self._outlet.compute(rgb, prediction)
+            return Status.of(prediction), self._outlet.build(message.header, prediction, view)
 
     def _output_size(self, camera: Size) -> Size:
         settings = self._parameters.node
@@ -171,13 +175,12 @@ class Camera:
                 self._say(self._now())
 
     def health(self) -> DiagnosticStatus:
-        settings = self._parameters.segmenter
-        expected = settings.samples if settings.method == "mu" else settings.samples_per_frame
+        expected = self._parameters.segmenter.usual_passes
         with self._lock:
-            return messages.diagnostic(self._outlet.name, self._intake.topic, self._watch.health(expected))
+            return ROS.diagnostic(self._outlet.name, self._intake.topic, self._watch.health(expected))
 
     def _now(self) -> Header:
-        return messages.header(self._node.get_clock().now().nanoseconds, self._frame_id)
+        return ROS.header(self._node.get_clock().now().nanoseconds, self._frame_id)
 
     def _say(self, header: Header) -> None:
         """Publish the status. An error reaches /diagnostics at once; the log is throttled."""

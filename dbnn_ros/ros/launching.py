@@ -13,24 +13,13 @@ from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import ExecutableInPackage
 
 from dbnn_ros.ros.environment import large_image_profile
-
-_PARAMETERS = {
-    "bundle": "Folder of the model; by default, the one in the package.",
-    "preset": "fast or accurate.",
-    "method": "dbnn, dbnn-paper, du, ema, mu or dnn.",
-    "device": "auto, cpu, cuda or cuda:N.",
-}
+from dbnn_ros.ros.launch_arguments import PARAMETERS, arguments
 
 
-def describe(
-    arguments: Mapping[str, tuple[str | None, str]], actions: Callable[[LaunchContext], list[Any]]
-) -> LaunchDescription:
-    """``arguments`` gives each one's default and meaning, beside those that every launch file has."""
-    shared = {name: ("", meaning) for name, meaning in _PARAMETERS.items()}
-    shared["params_file"] = ("", "A YAML file of parameters, such as a copy of config/dbnn.yaml.")
+def describe(launch_file: str, actions: Callable[[LaunchContext], list[Any]]) -> LaunchDescription:
     declared = [
         DeclareLaunchArgument(name, default_value=default, description=meaning)
-        for name, (default, meaning) in {**arguments, **shared}.items()
+        for name, (default, meaning) in arguments(launch_file).items()
     ]
     return LaunchDescription([*declared, OpaqueFunction(function=actions)])
 
@@ -47,7 +36,7 @@ def dbnn_node(
     files = [Path(given["params_file"]).expanduser()] if given["params_file"] else []
     if files and not files[0].is_file():  # Launch would only warn, and run with the defaults.
         raise FileNotFoundError(f"the params_file {files[0]} does not exist")
-    chosen = {name: ParameterValue(given[name], value_type=str) for name in _PARAMETERS if given[name]}
+    chosen = {name: ParameterValue(given[name], value_type=str) for name in PARAMETERS if given[name]}
     chosen |= parameters or {}
     return Node(
         package="dbnn_ros",

@@ -13,17 +13,18 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
+from dbnn_ros.conventions import NANOSECONDS
 from dbnn_ros.errors import DbnnError
-from dbnn_ros.io.frames import NANOSECONDS
-from dbnn_ros.io.outputs import mask_names
 from dbnn_ros.memory import release_memory
+from dbnn_ros.outputs.model_info import model_info
+from dbnn_ros.outputs.status import ERROR, WARN, Status
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.camera import HEARTBEAT, Camera
+from dbnn_ros.ros.messages import ROS
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.worker import Worker
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import NodeSettings, Settings
-from dbnn_ros.status import ERROR, WARN, Status, model_info
 
 
 class DbnnNode(LifecycleNode):
@@ -137,11 +138,11 @@ class DbnnNode(LifecycleNode):
         self._announce(self._segmenter)
 
     def _announce(self, segmenter: Segmenter) -> None:
-        self._latched["model"].publish(String(data=model_info(segmenter)))
+        self._latched["model"].publish(ROS.text(model_info(segmenter)))
         if "labels" in self._latched:
-            header = messages.header(self.get_clock().now().nanoseconds, "")
-            names, threshold = mask_names(segmenter.classes), segmenter.policy.min_confidence
-            self._latched["labels"].publish(messages.label_info(header, names, threshold))
+            header = ROS.header(self.get_clock().now().nanoseconds, "")
+            names, threshold = segmenter.classes.mask_names, segmenter.policy.min_confidence
+            self._latched["labels"].publish(ROS.label_info(header, names, threshold))
 
     def _on_reset(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
         for camera in self._cameras:
@@ -171,9 +172,9 @@ class DbnnNode(LifecycleNode):
         name = self.get_name()
         if not entries:
             idle = Status(ERROR, "unconfigured", self.failure) if self.failure else Status(WARN, "inactive")
-            entries.append(messages.diagnostic(name, "", idle))
+            entries.append(ROS.diagnostic(name, "", idle))
         if self.parameters.misspelt:
             misspelt = Status(WARN, "misspelt", "; ".join(self.parameters.misspelt))
-            entries.append(messages.diagnostic(f"{name}: parameters", "", misspelt))
-        header = messages.header(self.get_clock().now().nanoseconds, "")
-        self._diagnostics.publish(DiagnosticArray(header=header, status=entries))
+            entries.append(ROS.diagnostic(f"{name}: parameters", "", misspelt))
+        header = ROS.header(self.get_clock().now().nanoseconds, "")
+        self._diagnostics.publish(ROS.diagnostics(header, entries))

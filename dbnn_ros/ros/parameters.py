@@ -10,8 +10,8 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
+from dbnn_ros.declaration import Rule
 from dbnn_ros.errors import DbnnError, SettingError, did_you_mean
-from dbnn_ros.setting import Rule
 from dbnn_ros.settings import NodeSettings, Settings
 
 RULES = NodeSettings.rules() | Settings.rules()

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import random
 
-import numpy as np
-from torch import Tensor
-
 from dbnn_ros.settings import Settings
-from dbnn_ros.stream.histogram import Histogram, Rules
+from dbnn_ros.stream.histogram import Histogram, OchParameters
 from dbnn_ros.stream.history import AlignedHistory
-from dbnn_ros.stream.mixture import Forward, Mixture
-from dbnn_ros.stream.motion import MotionEstimator
+from dbnn_ros.stream.instant import Instant
+from dbnn_ros.stream.mixture import Mixture
+from dbnn_ros.stream.motion import Motion, MotionEstimator
 from dbnn_ros.stream.search import Key, make_search
 from dbnn_ros.stream.weights import WeightIndex
 
 _SHORT_BURST = 2
+"""Passes of a burst while frames are being dropped. A camera moves on during a burst, and the motion
+missed during a long one would call for another."""
 
 
 class AlignedDbnn:
@@ -32,34 +32,44 @@ class AlignedDbnn:
         self._samples = self._weights.cycle(rng)
         self._next = next(self._samples)
         self._och_z: Histogram[None] = Histogram(
-            Rules(settings.z_size, settings.z_decay, settings.pass_probability),
+            OchParameters(settings.z_size, settings.z_decay, settings.pass_probability),
             rng,
             make_search(settings.search, settings.z_size, settings.seed, self._weights.coordinates),
         )
         self._och_y = AlignedHistory(settings.y_size, settings.y_decay)
         self._skips = 0
 
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
-        settings = self._settings
-        motion = self._motion.update(rgb)
+    def step(self, now: Instant) -> Mixture:
+        motion = self._motion.update(now.rgb)
         lost = motion.lost_share if motion else 1.0
-        if lost > settings.cut_share:
+        if lost > self._settings.cut_share:
             self._forget()
-
-        # One sample has no spread, which would read as certainty; a burst gives it some.
-        burst = not self._och_y.counts or lost > settings.burst_share
-        needed = burst or settings.pass_probability == 1 or self._skips >= settings.max_skips
-        needed = needed or (motion is not None and motion.something_appeared)
-        passes = 0
-        if self._och_z.update(Key(thumbnail, self._next), force=needed).gained:
-            # A camera moves on during a burst, and the motion missed would call for another.
-            size = min(settings.burst, _SHORT_BURST) if behind else settings.burst
-            wanted = max(settings.samples_per_frame, size if burst else 1)
-            passes = min(wanted, settings.y_size, self._weights.size or 1)
+        passes = self._passes(now, motion, lost)
+        predictions = [now.forward(self._take_sample()) for _ in range(passes)]
         self._skips = 0 if passes else self._skips + 1
+        # The passes of an ordinary frame share one count, and each pass of a burst brings its own.
+        count = 1 / min(self._settings.samples_per_frame, passes or 1)
+        return self._och_y.step(motion, predictions, count)
 
-        predictions = []
-        for _ in range(passes):
-            predictions.append(forward(self._next))
-            self._next = next(self._samples)
-        return self._och_y.step(motion, predictions, 1 / min(settings.samples_per_frame, passes or 1))
+    def _passes(self, now: Instant, motion: Motion | None, lost: float) -> int:
+        settings = self._settings
+        # One sample has no spread, which would read as certainty; a burst gives it some.
+        burst = self._och_y.is_empty or lost > settings.burst_share
+        if self._may_skip(now, motion, burst):
+            return 0
+        wanted = settings.samples_per_frame
+        if burst:
+            wanted = max(wanted, min(settings.burst, _SHORT_BURST) if now.behind else settings.burst)
+        return min(wanted, settings.y_size, self._weights.size or 1)
+
+    def _may_skip(self, now: Instant, motion: Motion | None, burst: bool) -> bool:
+        """Whether OCH_Z gains no codevector from this frame. At a pass_probability of 1 it always would."""
+        if self._settings.pass_probability == 1:
+            return False
+        overdue = self._skips >= self._settings.max_skips
+        needed = burst or overdue or (motion is not None and motion.something_appeared)
+        return not self._och_z.update(Key(now.thumbnail, self._next), force=needed).gained
+
+    def _take_sample(self) -> int | None:
+        sample, self._next = self._next, next(self._samples)
+        return sample

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Rules:
+class OchParameters:
     """K, λ and σ(φ). ``keep_newest`` departs from the paper, which may delete what it just added."""
 
     size: int = 10
@@ -49,8 +49,10 @@ class Histogram(Generic[T]):
     never deleted. The cap also bounds the counts where λ is too small to.
     """
 
-    def __init__(self, rules: Rules, rng: random.Random, search: ExactSearch | None = None) -> None:
-        self.rules = rules
+    def __init__(
+        self, parameters: OchParameters, rng: random.Random, search: ExactSearch | None = None
+    ) -> None:
+        self.parameters = parameters
         self.codevectors: list[Codevector[T]] = []
         self._rng = rng
         self._search = search or ExactSearch()
@@ -78,12 +80,12 @@ class Histogram(Generic[T]):
         if not self.codevectors:
             self.codevectors.append(Codevector(key, count, value))
             return Update(gained=True, share=1.0)
-        rules, even = self.rules, 1 / self.rules.size
+        parameters, even = self.parameters, 1 / self.parameters.size
         nearest = self.nearest(key)
         nearest.count += count
         total = self.total
-        kept = decay_factor(rules.decay, total)
-        gained = self._rng.random() < rules.chance(nearest.count / total - even) or force
+        kept = decay_factor(parameters.decay, total)
+        gained = self._rng.random() < parameters.chance(nearest.count / total - even) or force
         if gained:
             self.codevectors.append(Codevector(key, (1 - kept) * nearest.count, value))
             nearest.count *= kept
@@ -94,10 +96,10 @@ class Histogram(Generic[T]):
         self.codevectors = [
             item
             for item, weight in zip(self.codevectors, self.weights, strict=True)
-            if self._rng.random() >= rules.chance(even - weight) * even
-            or (rules.keep_newest and item is newest)
+            if self._rng.random() >= parameters.chance(even - weight) * even
+            or (parameters.keep_newest and item is newest)
         ] or [newest]
-        if len(self) > 2 * rules.size:
+        if len(self) > 2 * parameters.size:
             self.codevectors.remove(min(self.codevectors[:-1], key=lambda item: item.count))
         return Update(gained, count / total)
 

@@ -8,38 +8,65 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+LENS_FAULTS = {
+    "covered": "the picture has no detail; is the lens covered?",
+    "saturated": "the picture is almost all white; is the camera dazzled?",
+}
+
+_STRIDE = 8
+"""Every eighth pixel is enough to count bright and black ones."""
+_CLIPPED, _MOST_CLIPPED = 250, 0.85
+"""A grey level, and the share of the picture that may reach it: more than any bright sky takes."""
+_BLACK = 3
+"""Grey levels up to which a pixel belongs to a black bar, allowing for compression."""
+_LEAST_LIT, _LEAST_SPAN = 0.03, 0.2
+"""The shares of the picture that must be above black, and that the box around those pixels must fill."""
 _BLOCK = 16
+"""Pixels a side. Averaging a block leaves a sixteenth of the sensor's noise."""
+_DETAIL_QUANTILE = 0.92
+"""The sharpest blocks are left out, since a burnt-in clock stays sharp under any cover."""
 _MOST_NOISE = 3.0
+"""Grey levels: more than noise can leave in a block, so that it need not be measured."""
+_NOISE_MARGIN = 3
+"""Detail must stand this many times above what the measured noise leaves in a block."""
+_WHITE = 235
+"""A picture with no detail is dazzled above this mean grey level, and covered below it."""
 
 
 def lens_fault(rgb: np.ndarray, min_contrast: float) -> str | None:
-    """``saturated``, ``covered`` or None.
-
-    A covered lens shows noise and smooth shading. Averaging blocks removes the first and
-    subtracting the neighbours' mean the second; dusk and fog keep their outlines. The
-    sharpest 8% are left out, since a burnt-in clock stays sharp under any cover.
-    """
+    """A key of LENS_FAULTS, or None."""
     if min_contrast == 0:
         return None
     grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
-    sparse = grey[::8, ::8].copy()
-    if np.count_nonzero(sparse >= 250) > 0.85 * sparse.size:
+    sparse = grey[::_STRIDE, ::_STRIDE].copy()
+    if np.count_nonzero(sparse >= _CLIPPED) > _MOST_CLIPPED * sparse.size:
         return "saturated"
     # The edges of black bars, or of a cover over most of the lens, are no detail of the scene.
-    lit = sparse > 3
-    rows, columns = (8 * np.flatnonzero(lit.any(axis=axis)) for axis in (1, 0))
-    if np.count_nonzero(lit) < 0.03 * lit.size or len(rows) * len(columns) < 0.2 * lit.size:
+    lit = sparse > _BLACK
+    rows, columns = (_STRIDE * np.flatnonzero(lit.any(axis=axis)) for axis in (1, 0))
+    if np.count_nonzero(lit) < _LEAST_LIT * lit.size or len(rows) * len(columns) < _LEAST_SPAN * lit.size:
         return "covered"
     grey = grey[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    block = max(1, min(_BLOCK, min(grey.shape) // 8))
+    if _has_detail(grey, min_contrast):
+        return None
+    return "saturated" if grey.mean() > _WHITE else "covered"
+
+
+def _has_detail(grey: np.ndarray, min_contrast: float) -> bool:
+    """A covered lens shows noise and smooth shading. Averaging blocks removes the first and
+    subtracting the neighbours' mean the second; dusk and fog keep their outlines.
+    """
+    if min(grey.shape) < 3:
+        return False
+    block = max(1, min(_BLOCK, min(grey.shape) // 8))  # At least eight blocks a side.
     height, width = grey.shape[0] // block, grey.shape[1] // block
     cropped = grey[: height * block, : width * block].astype(np.float32)
     coarse = cv2.resize(cropped, (width, height), interpolation=cv2.INTER_AREA)
     outlines = np.sort(np.abs(coarse - cv2.blur(coarse, (3, 3)))[1:-1, 1:-1], axis=None)
-    excess = outlines[int(0.92 * len(outlines))] - min_contrast
+    excess = outlines[int(_DETAIL_QUANTILE * len(outlines))] - min_contrast
     if excess >= _MOST_NOISE:
-        return None
+        return True
     # In the dark, a camera's gain raises its noise until some survives the averaging.
-    if excess >= 3 * np.median(np.abs(cropped[::8, 4::8] - cropped[::8, :-4:8])) / block:
-        return None
-    return "saturated" if coarse.mean() > 235 else "covered"
+    half = _STRIDE // 2
+    noise = np.median(np.abs(cropped[::_STRIDE, half::_STRIDE] - cropped[::_STRIDE, :-half:_STRIDE]))
+    return bool(excess >= _NOISE_MARGIN * noise / block)

@@ -3,45 +3,48 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Callable
 from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from dbnn_ros.settings import BAYESIAN_METHODS, Settings
+from dbnn_ros.networks.graph import LOGITS, Maps
+from dbnn_ros.settings import Settings
 from dbnn_ros.stream.aligned import AlignedDbnn
-from dbnn_ros.stream.histogram import Rules
-from dbnn_ros.stream.mixture import Forward, Mixer, Mixture
+from dbnn_ros.stream.histogram import OchParameters
+from dbnn_ros.stream.instant import Instant
+from dbnn_ros.stream.mixture import Mixer, Mixture, stacked
 from dbnn_ros.stream.paper import PaperDbnn
 from dbnn_ros.stream.weights import WeightIndex
+from dbnn_ros.traits import Fusion
 
 
 class Method(Protocol):
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
-        """Fuse a frame, given at the network's size and as the vector that OCH_Z compares.
-
-        ``behind`` says that frames went by unused since the last step.
-        """
+    def step(self, now: Instant) -> Mixture:
+        """Fuse a frame."""
 
 
 class Plain:
     """``dnn``: one pass with the trained weights."""
 
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
-        return Mixture.single(forward(None))
+    def __init__(self, weights: WeightIndex, settings: Settings) -> None:
+        pass
+
+    def step(self, now: Instant) -> Mixture:
+        return Mixture.single(now.forward(None))
 
 
 class MonteCarlo:
     """``mu``: the whole weight set on every frame."""
 
-    def __init__(self, weights: WeightIndex) -> None:
+    def __init__(self, weights: WeightIndex, settings: Settings) -> None:
         self._size = weights.size
 
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
+    def step(self, now: Instant) -> Mixture:
         mixer = Mixer()
         for sample in range(self._size):
-            mixer.add(forward(sample)[None])
+            mixer.add(stacked([now.forward(sample)]))
         return mixer.result()
 
 
@@ -53,10 +56,10 @@ class MovingAverage:
         self._decay, self._passes = settings.ema_decay, min(settings.burst, weights.size)
         self._mixer = Mixer()
 
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
+    def step(self, now: Instant) -> Mixture:
         self._mixer.fade(self._decay)
         for _ in range(self._passes):
-            self._mixer.add(forward(next(self._samples))[None])
+            self._mixer.add(stacked([now.forward(next(self._samples))]))
         self._passes = 1
         return self._mixer.result()
 
@@ -65,28 +68,33 @@ class PaperSegmentation:
     """``dbnn-paper``: Algorithm 2, with OCH_Y comparing label maps."""
 
     def __init__(self, weights: WeightIndex, settings: Settings) -> None:
-        rules = Rules(settings.paper_size, settings.paper_decay, settings.pass_probability, False)
-        self._dbnn = PaperDbnn(weights, rules, settings.seed, settings.search, _one_hot_labels)
+        och = OchParameters(
+            settings.paper_size, settings.paper_decay, settings.pass_probability, keep_newest=False
+        )
+        self._dbnn: PaperDbnn[Maps] = PaperDbnn(weights, och, settings.seed, settings.search, _one_hot_labels)
 
-    def step(self, rgb: np.ndarray, thumbnail: Tensor, forward: Forward, behind: bool) -> Mixture:
+    def step(self, now: Instant) -> Mixture:
+        members, weights = self._dbnn.step(now.thumbnail, now.forward)
         mixer = Mixer()
-        mixer.add(*self._dbnn.step(thumbnail, forward))
+        mixer.add(stacked(members), weights)
         return mixer.result()
 
 
-def _one_hot_labels(logits: Tensor) -> Tensor:
+def _one_hot_labels(maps: Maps) -> Tensor:
     """The squared distance between two of these counts the sampled pixels that differ, twice."""
-    sampled = logits[:, ::2, ::2]
+    sampled = maps[LOGITS][:, ::2, ::2]
     return (sampled == sampled.amax(dim=0)).to(torch.float32)
 
 
+_FUSIONS: dict[Fusion, Callable[[WeightIndex, Settings], Method]] = {
+    Fusion.NONE: Plain,
+    Fusion.MONTE_CARLO: MonteCarlo,
+    Fusion.MOVING_AVERAGE: MovingAverage,
+    Fusion.PAPER: PaperSegmentation,
+    Fusion.ALIGNED: AlignedDbnn,
+}
+
+
 def make_method(weights: WeightIndex, settings: Settings) -> Method:
-    if settings.method not in BAYESIAN_METHODS:
-        return Plain() if settings.method == "dnn" else AlignedDbnn(WeightIndex(), settings)
-    if settings.method == "mu":
-        return MonteCarlo(weights)
-    if settings.method == "ema":
-        return MovingAverage(weights, settings)
-    if settings.method == "dbnn-paper":
-        return PaperSegmentation(weights, settings)
-    return AlignedDbnn(weights, settings)
+    traits = settings.traits
+    return _FUSIONS[traits.fusion](weights if traits.bayesian else WeightIndex(), settings)

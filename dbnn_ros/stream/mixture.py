@@ -2,27 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-Forward = Callable[[int | None], Tensor]
-"""Logits, classes first, of the current input under a weight sample (None: the trained weights)."""
+from dbnn_ros.networks.graph import LOGITS, Maps
+
+_LEAST_LOGIT = -60
+"""Below the largest. It keeps exp clear of subnormal numbers, which are very slow on a CPU."""
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """``logits`` is C×…; ``epistemic`` (nats) and ``support`` (samples) drop the class axis."""
+    """``logits`` is C×…; ``epistemic`` (nats) and ``support`` (samples) drop the class axis.
+
+    ``scores`` holds the members' weighted mean of each map beside the logits, with no channel axis.
+    """
 
     logits: Tensor
     epistemic: Tensor
     support: Tensor
+    scores: Maps = field(default_factory=dict)
 
     @classmethod
-    def single(cls, logits: Tensor) -> Mixture:
-        return cls(logits, torch.zeros_like(logits[0]), torch.ones_like(logits[0]))
+    def single(cls, maps: Maps) -> Mixture:
+        logits = maps[LOGITS]
+        scores = {name: values[0] for name, values in maps.items() if name != LOGITS}
+        return cls(logits, torch.zeros_like(logits[0]), torch.ones_like(logits[0]), scores)
+
+    def is_finite(self) -> bool:
+        parts = (self.logits, self.epistemic, *self.scores.values())
+        return bool(torch.stack([part.sum() for part in parts]).sum().isfinite())
+
+
+def stacked(members: Sequence[Maps]) -> Maps:
+    """Several passes' maps, with a first axis that counts them."""
+    return {name: torch.stack([maps[name] for maps in members]) for name in members[0]}
 
 
 class Mixer:
@@ -34,33 +51,39 @@ class Mixer:
 
     def __init__(self) -> None:
         self._sums: list[Tensor] = []
+        self._scored: list[str] = []
 
-    def add(self, logits: Tensor, weights: Tensor | None = None) -> None:
-        """Add K members: logits K×C×…, and weights K or K×… (by default, ones)."""
+    def add(self, members: Maps, weights: Tensor | None = None) -> None:
+        """Add K members: maps K×C×…, and weights K or K×… (by default, ones)."""
+        logits, self._scored = members[LOGITS], [name for name in members if name != LOGITS]
         if weights is None:
             weights = logits.new_ones(len(logits))
         weights = weights.reshape(*weights.shape, *[1] * (logits.ndim - 1 - weights.ndim))
         # Softmax and entropy share one exponential: H = log Z - Σ e·z / Z.
-        shifted = (logits - logits.amax(dim=1, keepdim=True)).clamp_min_(-60)
+        shifted = (logits - logits.amax(dim=1, keepdim=True)).clamp_min_(_LEAST_LOGIT)
         unscaled = shifted.exp()
         norm = unscaled.sum(dim=1)
         entropies = norm.log() - shifted.mul_(unscaled).sum(dim=1) / norm
         terms = [
+            weights.square().sum(dim=0),
+            weights.sum(dim=0),
             unscaled.mul_((weights / norm)[:, None]).sum(dim=0),
             (entropies * weights).sum(dim=0),
-            weights.sum(dim=0),
-            weights.square().sum(dim=0),
+            *((members[name][:, 0] * weights).sum(dim=0) for name in self._scored),
         ]
         self._sums = [a + b for a, b in zip(self._sums, terms, strict=True)] if self._sums else terms
 
     def fade(self, factor: float) -> None:
         """Multiply the weight of every member so far."""
-        factors = (factor, factor, factor, factor**2)
-        self._sums = [total * by for total, by in zip(self._sums, factors, strict=False)]
+        if self._sums:
+            squares, *others = self._sums
+            self._sums = [squares * factor**2, *(total * factor for total in others)]
 
     def result(self) -> Mixture:
-        weighted, entropies, total, squares = self._sums
+        squares, total, weighted, entropies, *scores = self._sums
         probabilities = weighted / total
         logits = probabilities.clamp_min(1e-20).log_()
         information = -probabilities.mul_(logits).sum(dim=0) - entropies / total
-        return Mixture(logits, information.clamp_min_(0), (total**2 / squares).expand_as(information))
+        support = (total**2 / squares).expand_as(information)
+        means = {name: score / total for name, score in zip(self._scored, scores, strict=True)}
+        return Mixture(logits, information.clamp_min_(0), support, means)

@@ -10,7 +10,8 @@ from support import ROOT, contents
 
 from dbnn_ros.io.model import load_model
 from dbnn_ros.posterior.sources import Inf
-from dbnn_ros.workflows.train import Trainer
+from dbnn_ros.ros.launch_arguments import arguments
+from dbnn_ros.training.trainer import Trainer
 
 RELEASED = ROOT / "test/data/released"
 PUBLIC = json.loads((RELEASED / "public.json").read_text())
@@ -86,6 +87,11 @@ def test_every_option_and_parameter_is_still_there():
     for name, choices in PUBLIC["options"].items():
         assert set(choices) <= set(options[name]), name
     assert PUBLIC["parameters"].items() <= surface.parameters().items()
+
+
+def test_every_launch_argument_is_still_there():
+    for name, defaults in PUBLIC["launch"].items():
+        assert defaults.items() <= {key: default for key, (default, _) in arguments(name).items()}.items()
 
 
 def test_every_topic_service_and_status_key_is_still_there(frames):

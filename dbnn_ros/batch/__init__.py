@@ -1,0 +1,1 @@
+"""Runs ``dbnn segment`` and ``dbnn evaluate`` over one recording or many."""

@@ -1,0 +1,134 @@
+"""One source's evaluation or segmentation as a task that can be sent to another process."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import threading
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from dbnn_ros.batch.keys import key_of
+from dbnn_ros.batch.segment import Counts, segment
+from dbnn_ros.bundle.model import load_model
+from dbnn_ros.bundle.store import Bundle
+from dbnn_ros.engine import Engine
+from dbnn_ros.evaluation.compare import evaluate_source
+from dbnn_ros.evaluation.recorded import score_recorded
+from dbnn_ros.evaluation.records import (
+    SourceResult,
+)
+from dbnn_ros.recordings.bag_source import node_outputs, other_image_topics
+from dbnn_ros.recordings.bags import Bag, bag_files
+from dbnn_ros.recordings.folders import related_folders
+from dbnn_ros.recordings.opening import open_source, split_spec
+from dbnn_ros.recordings.options import SourceOptions
+from dbnn_ros.segmenter import Segmenter
+from dbnn_ros.settings import Settings
+from dbnn_ros.traits import host_method
+
+R = TypeVar("R", SourceResult, Counts)
+
+# A worker with several threads shares one engine, which serves one of them at a time.
+_ENGINE_LOCK = threading.Lock()
+
+_log = logging.getLogger(__name__)
+
+
+@lru_cache(maxsize=1)
+def _engine(bundle: Path, digest: str, settings: Settings) -> Engine:
+    """Kept between a worker's tasks; ``digest`` retires it when the bundle changes."""
+    return Engine.start(load_model(bundle), settings)
+
+
+def _fingerprint(path: Path | None) -> list[tuple[str, int, int]]:
+    if path is None or not path.exists():
+        return []
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
+@dataclass(frozen=True)
+class Job(ABC, Generic[R]):
+    source: str
+    options: SourceOptions
+    bundle: Bundle
+    settings: Settings
+
+    @property
+    def path(self) -> Path:
+        return Path(split_spec(self.source)[0]).expanduser()
+
+    def key(self) -> str:
+        """Changes with anything that the result depends on, the files included."""
+        related: list[Path] = related_folders(self.path, self.options) if self.path.exists() else []
+        files = [_fingerprint(path) for path in (self.path, *related, self.options.label_classes)]
+        task = replace(self, settings=replace(self.settings, threads=0))
+        return key_of(task, files)
+
+    def is_intact(self) -> bool:
+        """Whether an earlier run's result still stands. A camera's never does."""
+        return not self.path.is_char_device()
+
+    def _segmenter(self, method: str) -> Segmenter:
+        settings = replace(self.settings, method=method)
+        return Segmenter(_engine(self.bundle.path, self.bundle.digest, settings), settings)
+
+    def run(self) -> R:
+        """The result, as JSON data."""
+        with _ENGINE_LOCK:
+            return self._work()
+
+    @abstractmethod
+    def _work(self) -> R: ...
+
+
+@dataclass(frozen=True)
+class EvaluateJob(Job[SourceResult]):
+    methods: tuple[str, ...]
+
+    def _work(self) -> SourceResult:
+        recorded, has_camera = {}, True
+        if self.path.exists() and bag_files(self.path):
+            bag, selection = Bag(self.path), split_spec(self.source)[1]
+            for prefix in node_outputs(bag):
+                recorded[f"recorded {prefix}"] = score_recorded(bag, prefix, self.options, selection)
+            has_camera = not recorded or bool(other_image_topics(bag, self.options))
+        result: SourceResult = {"source": self.source, "refused_frames": 0, "tallies": {}, "moments": []}
+        if has_camera:
+            source = open_source(self.source, self.options)
+            base = self._segmenter(host_method(self.methods))
+            result = evaluate_source({method: base.fork(method=method) for method in self.methods}, source)
+            result["engine"] = {
+                "backend": base.engine.backend.name,
+                "device": str(base.engine.backend.device),
+            }
+        else:
+            _log.warning(f"{self.source} holds results and no camera, so only those are scored")
+        result["tallies"] |= recorded
+        return result
+
+
+@dataclass(frozen=True)
+class SegmentJob(Job[Counts]):
+    """With ``whole``, the output gets its name only once it is complete."""
+
+    out: Path
+    outputs: tuple[str, ...]
+    whole: bool = False
+
+    def is_intact(self) -> bool:
+        return super().is_intact() and self.out.exists()
+
+    def _work(self) -> Counts:
+        source = open_source(self.source, self.options)
+        target = self.out.with_name(f"partial-{self.out.name}") if self.whole else self.out
+        counts = segment(self._segmenter(self.settings.method), source, target, self.outputs)
+        if self.whole:
+            if self.out.is_dir():
+                shutil.rmtree(self.out)
+            target.replace(self.out)
+        return counts

@@ -1,0 +1,158 @@
+"""``dbnn segment`` and ``dbnn evaluate`` over all their sources: planning, running and storing."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dbnn_ros.batch.fleet import Failure, run_jobs
+from dbnn_ros.batch.jobs import EvaluateJob, Job, R, SegmentJob
+from dbnn_ros.batch.segment import Counts, check_apart
+from dbnn_ros.batch.sinks import check_destination
+from dbnn_ros.bundle.store import Bundle
+from dbnn_ros.errors import DbnnError, SourceError
+from dbnn_ros.evaluation.records import FailedSource, Metrics
+from dbnn_ros.evaluation.report import render_report
+from dbnn_ros.evaluation.results import merge
+from dbnn_ros.files.atomic import write_atomically
+from dbnn_ros.outputs.registry import offered, pictures
+from dbnn_ros.recordings.opening import split_spec
+from dbnn_ros.recordings.options import SourceOptions
+from dbnn_ros.settings import Settings
+from dbnn_ros.traits import METHODS
+
+METRICS, REPORT = "metrics.json", "report.html"
+_STORE = ".finished"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What both commands are given. ``scheduler`` is the address of a Dask cluster."""
+
+    sources: Sequence[str]
+    options: SourceOptions
+    bundle: Bundle
+    settings: Settings
+    out: Path
+    overwrite: bool = False
+    workers: int = 1
+    scheduler: str | None = None
+
+    def settled(self) -> Run:
+        """With each source once, a share of the cores for each worker, and whole paths for a cluster,
+        whose workers have another working folder.
+        """
+        run = self
+        if self.workers > 1 and not self.settings.threads:
+            run = replace(
+                run, settings=run.settings.changed(threads=max(1, (os.cpu_count() or 1) // run.workers))
+            )
+        if self.scheduler:
+            labels, listed = (
+                path and path.absolute() for path in (run.options.labels, run.options.label_classes)
+            )
+            run = replace(
+                run,
+                sources=[os.path.abspath(s) if Path(split_spec(s)[0]).exists() else s for s in run.sources],
+                options=replace(run.options, labels=labels, label_classes=listed),
+                bundle=replace(run.bundle, path=run.bundle.path.absolute()),
+                out=run.out.absolute(),
+            )
+        return replace(run, sources=list(dict.fromkeys(run.sources)))
+
+    def execute(self, jobs: Sequence[Job[R]], store: Path | None) -> tuple[dict[str, R], list[FailedSource]]:
+        """The results by source, and the sources that failed."""
+        if store and self.overwrite:
+            shutil.rmtree(store, ignore_errors=True)
+        outcomes = list(zip(self.sources, run_jobs(jobs, store, self.workers, self.scheduler), strict=True))
+        return (
+            {source: result for source, result in outcomes if not isinstance(result, Failure)},
+            [
+                {"source": source, "error": result.error}
+                for source, result in outcomes
+                if isinstance(result, Failure)
+            ],
+        )
+
+    def raise_for(self, failed: Sequence[FailedSource]) -> None:
+        if failed and len(self.sources) == 1:
+            raise SourceError(failed[0]["error"])
+        if failed:
+            listed = "".join("\n  {source}: {error}".format(**failure) for failure in failed)
+            raise SourceError(f"{len(failed)} of {len(self.sources)} sources failed:{listed}")
+
+
+def segment_all(
+    run: Run, outputs: Sequence[str] | None, form: str
+) -> tuple[dict[Path, Counts], list[FailedSource]]:
+    """The counts by destination. ``form`` is mcap, mp4 or folder, and is for several sources only."""
+    many = len(run.sources) > 1
+    if many and run.out.suffix.lower() in (".mcap", ".mp4"):
+        raise DbnnError("several sources need a folder as --out; choose the kind of result with --format")
+    available = tuple(pictures(offered(run.bundle.manifest.scorers)))
+    if missing := [name for name in outputs or () if name not in available]:
+        raise DbnnError(
+            f"{run.bundle.path} has no {missing[0]}; 'dbnn fit' adds it, or leave it out of --outputs"
+        )
+    places = [run.out / name for name in _result_names(run.sources, form)] if many else [run.out]
+    jobs = [
+        SegmentJob(
+            spec, run.options, run.bundle, run.settings, place, tuple(outputs or available), whole=many
+        )
+        for spec, place in zip(run.sources, places, strict=True)
+    ]
+    store = run.out / _STORE if many else None
+    for job in jobs:
+        for spec in run.sources:
+            check_apart(spec, job.out)
+        finished = store is not None and (store / f"{job.key()}.json").exists()
+        check_destination(job.out, run.overwrite or finished)
+    done, failed = run.execute(jobs, store)
+    return {job.out: done[job.source] for job in jobs if job.source in done}, failed
+
+
+def _result_names(sources: Sequence[str], form: str) -> Iterator[str]:
+    """After each source; a second of the same name gets ``~2``."""
+    uses: Counter[str] = Counter()
+    for spec in sources:
+        stem = Path(split_spec(spec)[0]).absolute().stem
+        uses[stem] += 1
+        name = stem if uses[stem] == 1 else f"{stem}~{uses[stem]}"
+        yield name if form == "folder" else f"{name}.{form}"
+
+
+def evaluate_all(run: Run, methods: Sequence[str] | None) -> tuple[Metrics | None, list[FailedSource]]:
+    """Write the report and the metrics, unless every source failed."""
+    out = run.out
+    if run.options.labels and len({split_spec(spec)[0] for spec in run.sources}) > 1:
+        raise DbnnError("--labels goes with one folder; give each source images/ and labels/ folders instead")
+    if out.is_file():
+        raise DbnnError(f"--out must be a folder, and {out} is a file")
+    foreign = not (out / _STORE).is_dir() and any((out / name).exists() for name in (METRICS, REPORT))
+    if foreign and not run.overwrite:
+        raise DbnnError(
+            f"{out} holds a report that is not from dbnn evaluate; pass --overwrite to replace it"
+        )
+    if not methods and not run.bundle.manifest.posterior:
+        _log.warning("the bundle has no posterior yet, so only du and dnn run; 'dbnn fit' adds the others")
+        methods = [name for name, traits in METHODS.items() if not traits.bayesian]
+    methods = tuple(methods or METHODS)
+
+    jobs = [EvaluateJob(spec, run.options, run.bundle, run.settings, methods) for spec in run.sources]
+    done, failed = run.execute(jobs, out / _STORE)
+    if not done:
+        return None, failed
+    metrics = merge(list(done.values()), failed, run.bundle, run.settings, methods)
+    write_atomically(out / REPORT, render_report(metrics).encode())
+    for moment in metrics["moments"]:
+        moment.pop("picture", None)
+    write_atomically(out / METRICS, json.dumps(metrics, indent=1).encode())
+    return metrics, failed

@@ -1,0 +1,1 @@
+"""Measures speed and memory: ``dbnn bench``."""

@@ -1,0 +1,1 @@
+"""The stored model: its manifest, its tensor files, and the live objects made from them."""

@@ -1,0 +1,52 @@
+"""Describes a bundle for people."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from importlib.util import find_spec
+
+from dbnn_ros.bundle.store import Bundle
+
+
+def describe(bundle: Bundle) -> str:
+    """Every file is read, so a damaged one is reported."""
+    manifest = bundle.manifest
+    spec, posterior, calibration = manifest.input, manifest.posterior, manifest.calibration
+    counts = {role: sum(value.numel() for value in bundle.view(role).values()) for role in manifest.files}
+    megabytes = sum((bundle.path / entry["name"]).stat().st_size for entry in manifest.files.values()) / 1e6
+    name = manifest.network.get("name") or manifest.network.get("config", {}).get("model_type")
+    lines = {
+        "Bundle": f"{bundle.path} ({megabytes:.1f} MB, hash {bundle.digest[:12]})",
+        "Network": f"{name} ({manifest.network.get('kind')}), {counts.get('weights', 0) / 1e6:.2f} M weights",
+        "Input": f"{spec.width}x{spec.height} RGB, mean {_rounded(spec.mean)}, std {_rounded(spec.std)}",
+        "Classes": ", ".join(f"{index} {name}" for index, name in enumerate(manifest.classes.mask_names)),
+        "Posterior": "none yet; run 'dbnn fit'",
+        "Calibration": "uncalibrated; 'dbnn calibrate' needs labels",
+        "Unknown": f"confidence under {calibration.min_confidence}, "
+        f"or epistemic over {calibration.max_epistemic} nats",
+    }
+    package = str(name).partition(":")[0].partition(".")[0]
+    if manifest.network.get("kind") == "factory" and not (package and find_spec(package)):
+        lines["Problem"] = f"'{package}' cannot be imported here; install it, or add its folder to PYTHONPATH"
+    if posterior:
+        inf = f"INF, N = {posterior.n:.4g}, tau = {posterior.tau:.4g}"
+        lines["Posterior"] = inf if posterior.kind == "inf" else "MC dropout"
+    if calibration.labelled:
+        lines["Calibration"] = "temperature " + ", ".join(
+            f"{m} {t}" for m, t in calibration.temperatures.items()
+        )
+    if "samples" in manifest.files:
+        lines["Weight set"] = "{count} samples stored, for seed {seed}".format(
+            **manifest.provenance["samples"]
+        )
+    by_reason = defaultdict(list)
+    for layer, reason in manifest.provenance.get("fit", {}).get("deterministic", {}).items():
+        by_reason[reason].append(layer)
+    if by_reason:
+        groups = (f"{reason}: {', '.join(layers)}" for reason, layers in by_reason.items())
+        lines["Deterministic"] = f"\n{'':15}".join(groups)
+    return "\n".join(f"{key + ':':15}{value}" for key, value in lines.items())
+
+
+def _rounded(values: tuple[float, ...]) -> str:
+    return " ".join(f"{value:.4g}" for value in values)

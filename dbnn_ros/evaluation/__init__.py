@@ -1,0 +1,1 @@
+"""Scores results and reports them."""

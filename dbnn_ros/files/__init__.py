@@ -1,0 +1,1 @@
+"""Small helpers for reading and writing files safely."""

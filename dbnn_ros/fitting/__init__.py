@@ -1,0 +1,1 @@
+"""Adds uncertainty to a trained network: ``dbnn fit``, ``calibrate`` and ``sample``."""

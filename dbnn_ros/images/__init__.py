@@ -1,0 +1,1 @@
+"""Bytes to pictures and back, and operations on pictures. Nothing here opens a file."""

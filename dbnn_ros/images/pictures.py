@@ -1,0 +1,97 @@
+"""Pictures for people. Colour scales are fixed, so that frames can be compared."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import cv2
+import numpy as np
+
+from dbnn_ros.classes import Classes
+from dbnn_ros.images.resize import resize_labels, resize_picture, size_of
+
+EPISTEMIC_TOP = 0.5
+"""Nats at the bright end of the epistemic scale."""
+UNKNOWN_COLOUR = (255, 255, 255)
+
+_PANEL_WIDTH = 480
+_BAR = 24
+_INK, _PAPER = (235, 235, 235), (24, 24, 28)
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+
+
+@cache
+def _palette(classes: Classes) -> np.ndarray:
+    palette = np.full((256, 1, 3), UNKNOWN_COLOUR, np.uint8)
+    palette[: len(classes), 0] = classes.colours
+    return palette
+
+
+def overlay(rgb: np.ndarray, labels: np.ndarray, classes: Classes) -> np.ndarray:
+    """Class colours over the frame, at the labels' size. Unknown is white."""
+    colours = cv2.applyColorMap(labels, _palette(classes))
+    return cv2.addWeighted(resize_picture(rgb, size_of(labels)), 0.4, colours, 0.6, 0)
+
+
+def _heat(shares: np.ndarray, colour_map: int) -> np.ndarray:
+    return cv2.applyColorMap(cv2.convertScaleAbs(shares, alpha=255), colour_map)[..., ::-1]
+
+
+def _write(canvas: np.ndarray, text: str, x: int, y: int) -> int:
+    """Returns where the text ends."""
+    cv2.putText(canvas, text, (x, y + 17), _FONT, 0.45, _INK, 1, cv2.LINE_AA)
+    return x + cv2.getTextSize(text, _FONT, 0.45, 1)[0][0]
+
+
+def _titled(picture: np.ndarray, title: str, scale: tuple[int, str] | None = None) -> np.ndarray:
+    bar = np.full((_BAR, _PANEL_WIDTH, 3), _PAPER, np.uint8)
+    _write(bar, title, 6, 0)
+    if scale:
+        _write(bar, "0", 276, 0)
+        bar[7:18, 290:410] = _heat(np.linspace(0, 1, 120, dtype=np.float32)[None], scale[0])
+        _write(bar, scale[1], 416, 0)
+    return np.vstack([bar, picture])
+
+
+@cache
+def _legend(classes: Classes, width: int) -> np.ndarray:
+    """As many classes as fit in three rows."""
+    canvas = np.full((3 * _BAR, width, 3), _PAPER, np.uint8)
+    x, y = 6, 0
+    for name, colour in [("unknown", UNKNOWN_COLOUR), *zip(classes.names, classes.colours, strict=True)]:
+        if x + 20 + cv2.getTextSize(name, _FONT, 0.45, 1)[0][0] > width:
+            x, y = 6, y + _BAR
+        canvas[y + 6 : y + 19, x : x + 13] = colour
+        x = _write(canvas, name, x + 17, y) + 10
+    return canvas[: y + _BAR]
+
+
+def panel(
+    rgb: np.ndarray,
+    labels: np.ndarray,
+    confidence: np.ndarray,
+    epistemic: np.ndarray,
+    classes: Classes,
+    caption: str = "",
+) -> np.ndarray:
+    """Camera, labels, confidence (0 to 1) and epistemic (nats) in a square, with legends."""
+    width, height = size_of(rgb)
+    size = (_PANEL_WIDTH, 2 * min(max(round(_PANEL_WIDTH * height / width / 2), 30), 320))
+    camera = resize_picture(rgb, size)
+    sure = _heat(resize_labels(confidence, size), cv2.COLORMAP_VIRIDIS)
+    novel = _heat(resize_labels(epistemic, size) / EPISTEMIC_TOP, cv2.COLORMAP_INFERNO)
+    top = [
+        _titled(camera, f"Camera  {caption}"),
+        _titled(overlay(camera, resize_labels(labels, size), classes), "Labels"),
+    ]
+    bottom = [
+        _titled(sure, "Confidence", (cv2.COLORMAP_VIRIDIS, "1")),
+        _titled(novel, "Epistemic uncertainty", (cv2.COLORMAP_INFERNO, f"{EPISTEMIC_TOP} nats")),
+    ]
+    return np.vstack([np.hstack(top), np.hstack(bottom), _legend(classes, 2 * _PANEL_WIDTH)])
+
+
+def encode(picture: np.ndarray, suffix: str) -> bytes:
+    """An RGB or one-channel picture as the content of a file."""
+    bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR) if picture.ndim == 3 else picture
+    return cv2.imencode(suffix, bgr)[1].tobytes()

@@ -1,0 +1,1 @@
+"""What is published or written about a frame."""

@@ -1,0 +1,89 @@
+"""Builds every message once, for the node and for bags alike.
+
+Every field is cast, because rclpy serialises NumPy scalars as garbage.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dbnn_ros.conventions import NANOSECONDS
+from dbnn_ros.images.intrinsics import Intrinsics
+from dbnn_ros.outputs.status import Status
+
+
+class Messages(ABC):
+    """rclpy and the bag writer each subclass this with their own message classes and containers."""
+
+    @abstractmethod
+    def make(self, kind: str, **fields: Any) -> Any:
+        """A message of a type such as ``std_msgs/msg/String``."""
+
+    @abstractmethod
+    def sequence(self, values: np.ndarray) -> Any:
+        """A flat uint8 or float64 array as the value of an array field."""
+
+    @abstractmethod
+    def byte(self, value: int) -> Any:
+        """A number as the value of a field of the type ``byte``."""
+
+    def header(self, stamp_ns: int, frame_id: str) -> Any:
+        sec, nanosec = divmod(int(stamp_ns), NANOSECONDS)
+        stamp = self.make("builtin_interfaces/msg/Time", sec=sec, nanosec=nanosec)
+        return self.make("std_msgs/msg/Header", stamp=stamp, frame_id=frame_id)
+
+    def text(self, data: str) -> Any:
+        return self.make("std_msgs/msg/String", data=data)
+
+    def image(self, header: Any, pixels: np.ndarray, encoding: str) -> Any:
+        data = np.ascontiguousarray(pixels).reshape(-1).view(np.uint8)
+        height, width = pixels.shape[:2]
+        layout = {"height": height, "width": width, "step": len(data) // height, "is_bigendian": 0}
+        return self.make(
+            "sensor_msgs/msg/Image", header=header, encoding=encoding, data=self.sequence(data), **layout
+        )
+
+    def camera_info(self, header: Any, camera: Intrinsics) -> Any:
+        """Of a whole picture, as ``Intrinsics.at`` gives it."""
+        whole = {"x_offset": 0, "y_offset": 0, "height": 0, "width": 0, "do_rectify": False}
+        return self.make(
+            "sensor_msgs/msg/CameraInfo",
+            header=header,
+            width=int(camera.window[2]),
+            height=int(camera.window[3]),
+            distortion_model=camera.distortion_model,
+            binning_x=0,
+            binning_y=0,
+            roi=self.make("sensor_msgs/msg/RegionOfInterest", **whole),
+            **{name: self.sequence(getattr(camera, name).ravel()) for name in "dkrp"},
+        )
+
+    def label_info(self, header: Any, names: Sequence[str], threshold: float) -> Any:
+        classes = [
+            self.make("vision_msgs/msg/VisionClass", class_id=index, class_name=name)
+            for index, name in enumerate(names)
+        ]
+        return self.make(
+            "vision_msgs/msg/LabelInfo", header=header, class_map=classes, threshold=float(threshold)
+        )
+
+    def diagnostic(self, name: str, hardware_id: str, status: Status) -> Any:
+        pairs = status.pairs().items()
+        return self.make(
+            "diagnostic_msgs/msg/DiagnosticStatus",
+            level=self.byte(status.level),
+            name=name,
+            message=status.message,
+            hardware_id=hardware_id,
+            values=[self.make("diagnostic_msgs/msg/KeyValue", key=key, value=value) for key, value in pairs],
+        )
+
+    def diagnostics(self, header: Any, entries: Sequence[Any]) -> Any:
+        return self.make("diagnostic_msgs/msg/DiagnosticArray", header=header, status=list(entries))
+
+    def status(self, header: Any, name: str, status: Status) -> Any:
+        return self.diagnostics(header, [self.diagnostic(name, header.frame_id, status)])

@@ -1,0 +1,93 @@
+"""Every output of a frame. The node, ``dbnn segment``, its options and the docs all read this table."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import cv2
+import numpy as np
+
+from dbnn_ros.classes import Classes
+from dbnn_ros.images.intrinsics import Intrinsics
+from dbnn_ros.images.pictures import overlay
+from dbnn_ros.outputs.messages import Messages
+
+if TYPE_CHECKING:  # It would load torch, which asking for help must not.
+    from dbnn_ros.prediction import Prediction
+
+
+@dataclass(frozen=True)
+class View:
+    """What is known of a frame beside its Prediction."""
+
+    rgb: np.ndarray
+    classes: Classes
+    camera: Intrinsics | None = None
+
+
+class Output(ABC):
+    """``kind`` is the message's type. An output exists only where a pass gives the map that it ``needs``."""
+
+    kind: ClassVar[str]
+    meaning: str
+    needs: str | None = None
+
+    @abstractmethod
+    def message(self, messages: Messages, header: Any, prediction: Prediction, view: View) -> Any:
+        """None if this frame has no such output."""
+
+
+@dataclass(frozen=True)
+class Picture(Output):
+    kind = "sensor_msgs/msg/Image"
+
+    encoding: str
+    meaning: str
+    pixels: Callable[[Prediction, View], np.ndarray]
+    needs: str | None = None
+
+    def message(self, messages: Messages, header: Any, prediction: Prediction, view: View) -> Any:
+        return messages.image(header, self.pixels(prediction, view), self.encoding)
+
+
+class ScaledCameraInfo(Output):
+    kind = "sensor_msgs/msg/CameraInfo"
+    meaning = "the camera's calibration, scaled to the outputs' size"
+
+    def message(self, messages: Messages, header: Any, prediction: Prediction, view: View) -> Any:
+        return view.camera and messages.camera_info(header, view.camera.at(prediction.size))
+
+
+def _bytes(probabilities: np.ndarray) -> np.ndarray:
+    return cv2.convertScaleAbs(probabilities, alpha=255)
+
+
+OUTPUTS: dict[str, Output] = {
+    "labels": Picture("mono8", "class id", lambda p, _: p.labels),
+    "confidence": Picture("mono8", "probability of that class x 255", lambda p, _: _bytes(p.confidence)),
+    "entropy": Picture("32FC1", "total uncertainty in nats", lambda p, _: p.entropy),
+    "epistemic": Picture("32FC1", "model uncertainty in nats", lambda p, _: p.epistemic),
+    "mask": Picture("mono8", "class id, or the unknown id", lambda p, _: p.mask),
+    "mask_confidence": Picture(
+        "mono8", "confidence, but 255 on unknown", lambda p, _: _bytes(p.mask_confidence)
+    ),
+    "hazard": Picture(
+        "mono8", "probability of no safe class x 255; 255 on unknown", lambda p, _: _bytes(p.hazard)
+    ),
+    "overlay": Picture(
+        "rgb8", "the mask over the frame", lambda p, view: overlay(view.rgb, p.mask, view.classes)
+    ),
+    "camera_info": ScaledCameraInfo(),
+}
+
+
+def offered(maps: Collection[str]) -> dict[str, Output]:
+    """The outputs of a model whose passes give these maps."""
+    return {name: output for name, output in OUTPUTS.items() if output.needs in (None, *maps)}
+
+
+def pictures(outputs: dict[str, Output] = OUTPUTS) -> dict[str, Picture]:
+    return {name: output for name, output in outputs.items() if isinstance(output, Picture)}

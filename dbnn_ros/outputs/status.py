@@ -1,0 +1,40 @@
+"""What is said about a result, live and offline alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dbnn_ros.prediction import Prediction
+
+OK, WARN, ERROR = 0, 1, 2
+_FROZEN_AFTER = 5
+"""Identical frames in a row. A camera that repeats a frame now and then to keep its rate is not frozen."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """``level`` is that of ``diagnostic_msgs``; ``state`` is one word for programs."""
+
+    level: int
+    state: str
+    detail: str = ""
+    values: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, prediction: Prediction) -> Status:
+        values = {"passes": prediction.passes, **prediction.summary}
+        if prediction.state != "ok":
+            return cls(ERROR, prediction.state, prediction.detail, values)
+        if prediction.repeats >= _FROZEN_AFTER:
+            return cls(WARN, "ok", "frames are identical; is the camera frozen?", values)
+        return cls(OK, "ok", "", values)
+
+    @property
+    def message(self) -> str:
+        return f"{self.state}: {self.detail}" if self.detail else self.state
+
+    def pairs(self) -> dict[str, str]:
+        texts = {key: str(v) if isinstance(v, int) else f"{v:.4g}" for key, v in self.values.items()}
+        return {"state": self.state, **texts}

@@ -1,0 +1,1 @@
+"""Frames and labels from bags, videos and folders."""

@@ -1,0 +1,144 @@
+"""A bag as topics of messages, however it is split or compressed. Needs no ROS."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import zstandard
+from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys.store import Typestore
+
+from dbnn_ros.conventions import NANOSECONDS, stamp_ns
+from dbnn_ros.errors import FrameError, SourceError, did_you_mean
+from dbnn_ros.recordings.folders import natural_order
+from dbnn_ros.recordings.storage import IndexedStorage, McapStorage, Raw, Storage, Topic
+
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+_ROS2_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
+_ZSTD = b"\x28\xb5\x2f\xfd"
+
+_log = logging.getLogger(__name__)
+
+
+@cache
+def typestore(ros1: bool = False) -> Typestore:
+    """The standard types. A bag's own definitions are never parsed, so odd ones do no harm."""
+    return get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
+
+
+def bag_files(path: Path) -> list[Path]:
+    """The storage files in order; none if this is no bag.
+
+    They are found by name, because ``metadata.yaml`` is only written when recording ends well.
+    """
+    if path.is_file():
+        return [path] if path.name.lower().endswith((*_ROS2_SUFFIXES, ".bag", ".bag.active")) else []
+    files = {file for file in path.iterdir() if file.name.endswith(_ROS2_SUFFIXES) and file.name[0] != "."}
+    return sorted((file for file in files if file.with_suffix("") not in files), key=natural_order)
+
+
+class Bag:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._storages: list[Storage] = []
+        files = bag_files(path)
+        for file in files:
+            try:
+                plain = self._decompressed(file) if file.suffix == ".zstd" else file
+                self._storages.append(
+                    (McapStorage if plain.suffix.lower() == ".mcap" else IndexedStorage)(plain)
+                )
+            except SourceError as error:
+                if not self._storages or file != files[-1]:
+                    raise
+                _log.warning(f"leaving out the bag's last file: {error}")
+        self.topics: dict[str, Topic] = {}
+        for storage in self._storages:
+            for name, topic in storage.topics.items():
+                before = self.topics[name].messages if name in self.topics else 0
+                self.topics[name] = Topic(topic.kind, before + topic.messages)
+
+    def _decompressed(self, file: Path) -> Path:
+        folder = Path(tempfile.mkdtemp(prefix="dbnn-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        try:
+            with file.open("rb") as packed, (folder / file.stem).open("wb") as plain:
+                zstandard.ZstdDecompressor().copy_stream(packed, plain)
+        except (OSError, zstandard.ZstdError) as error:
+            raise SourceError(f"cannot decompress {file}: {error}") from error
+        return folder / file.stem
+
+    @property
+    def image_topics(self) -> list[str]:
+        return sorted(name for name, t in self.topics.items() if t.kind in IMAGE_TYPES and t.messages)
+
+    def image_topic(self, name: str) -> str:
+        """The bag's spelling of an image topic, with or without the leading slash."""
+        for topic in self.image_topics:
+            if topic.lstrip("/") == name.lstrip("/"):
+                return topic
+        hint = did_you_mean(name, self.image_topics) or "."
+        raise SourceError(f"{self.path} has no images on '{name}'{hint} {self.describe()}")
+
+    def describe(self) -> str:
+        if self.image_topics:
+            return f"Its image topics: {', '.join(self.image_topics)}"
+        return f"Its topics: {', '.join(f'{name} ({t.kind})' for name, t in sorted(self.topics.items()))}"
+
+    def read(self, topic: str) -> Iterator[Raw]:
+        for storage in self._storages:
+            if topic in storage.topics:
+                yield from storage.read(topic)
+
+    def parse(self, topic: str, raw: Raw) -> Any:
+        kind, data = self.topics[topic].kind, raw.data
+        try:
+            if raw.ros1:
+                return typestore(ros1=True).deserialize_ros1(data, kind)
+            if data.startswith(_ZSTD):  # Recorded with message compression.
+                data = zstandard.ZstdDecompressor().stream_reader(data).read(2**29)
+            return typestore().deserialize_cdr(data, kind)
+        except Exception as error:  # Generated parsers fail in many ways on bad bytes.
+            raise FrameError(f"a message on {topic} is damaged ({error})") from error
+
+
+class ByStamp:
+    """One topic's messages by their header's stamp. They wait in a temporary file, not in memory."""
+
+    def __init__(self, bag: Bag, topic: str) -> None:
+        self._bag, self._topic = bag, topic
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
+        weakref.finalize(self, self._spool.close)
+        self._places: dict[int, tuple[int, int, bool]] = {}
+        for raw in bag.read(topic):
+            stamp = stamp_ns(bag.parse(topic, raw))
+            if stamp not in self._places:
+                offset = self._spool.seek(0, 2)
+                self._places[stamp] = (offset, self._spool.write(zstandard.compress(raw.data, 1)), raw.ros1)
+            elif self._raw(stamp).data != raw.data:
+                raise SourceError(
+                    f"{topic} has different messages with one stamp ({stamp / NANOSECONDS:.9f} s), so "
+                    "they cannot be matched to frames"
+                )
+
+    @property
+    def stamps(self) -> list[int]:
+        return list(self._places)
+
+    def __contains__(self, stamp: int) -> bool:
+        return stamp in self._places
+
+    def __getitem__(self, stamp: int) -> Any:
+        return self._bag.parse(self._topic, self._raw(stamp))
+
+    def _raw(self, stamp: int) -> Raw:
+        offset, length, ros1 = self._places[stamp]
+        self._spool.seek(offset)
+        return Raw(0, zstandard.decompress(self._spool.read(length)), ros1)

@@ -1,0 +1,82 @@
+"""Feeds a source to a Segmenter the way the node feeds it a camera."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from dbnn_ros.errors import FrameError, SourceError
+from dbnn_ros.progress import progress
+from dbnn_ros.recordings.frames import Frame, Source
+
+if TYPE_CHECKING:
+    from dbnn_ros.prediction import Prediction
+    from dbnn_ros.segmenter import Segmenter
+
+_MOST_WARNINGS = 3
+_LEAD_IN = 30
+
+_log = logging.getLogger(__name__)
+
+
+class Decoded(NamedTuple):
+    """``restart`` marks a new camera or sequence; a frame that is not ``selected`` only warms."""
+
+    frame: Frame
+    rgb: np.ndarray
+    restart: bool
+    selected: bool
+
+
+class Feed:
+    """A source's good frames, with a progress bar. Bad ones are counted and skipped.
+
+    With ``warm``, the 30 frames before each selected stretch come too, unless they are stills
+    (under 2 Hz), which leave no state.
+    """
+
+    def __init__(self, source: Source, job: str, warm: bool = True) -> None:
+        self._source, self._job = source, job
+        self._lead_in = _LEAD_IN if warm and source.rate >= 2 else 0
+        self.refused = 0
+        self.faults: Counter[str] = Counter()
+
+    def step(self, segmenter: Segmenter, frame: Frame, rgb: np.ndarray) -> Prediction:
+        """Segment a frame, and report the first fault of each kind."""
+        prediction = segmenter.step(rgb, frame.stamp)
+        if prediction.state != "ok":
+            if prediction.state not in self.faults:
+                _log.warning(f"frame {frame.index} is untrusted: {prediction.detail}")
+            self.faults[prediction.state] += 1
+        return prediction
+
+    def _wanted(self, index: int) -> bool:
+        return any(span.start - self._lead_in <= index < span.stop for span in self._source.selection.spans)
+
+    def __iter__(self) -> Iterator[Decoded]:
+        source = self._source
+        frames: Iterable[Frame] = (frame for frame in source.with_lead_in() if self._wanted(frame.index))
+        total = sum(map(self._wanted, range(source.count))) if source.count else None
+        last: Frame | None = None
+        first_problem, usable = None, False
+        for frame in progress(frames, self._job, total):
+            try:
+                rgb = frame.rgb()
+            except FrameError as error:
+                self.refused += 1
+                first_problem = first_problem or error
+                if self.refused <= _MOST_WARNINGS:
+                    _log.warning(f"skipping frame {frame.index}: {error}")
+                continue
+            selected = frame.index in source.selection
+            usable = usable or selected
+            yield Decoded(frame, rgb, last is None or frame.frame_id != last.frame_id, selected)
+            last = frame
+        if not usable:
+            raise SourceError(f"no frame of {source.name} can be used: {first_problem}")
+        if self.refused > _MOST_WARNINGS:
+            _log.warning(f"skipped {self.refused} bad frames of {source.name}")

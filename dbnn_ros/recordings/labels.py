@@ -1,0 +1,178 @@
+"""Turns label pictures (ids, palette or colour) into a bundle's class ids, matching by name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dbnn_ros.classes import CAMVID, VOID, Classes, Colour
+from dbnn_ros.errors import SourceError, did_you_mean
+
+_VOID_NAMES = {"void", "unlabelled", "unlabeled", "ignore"}
+_INVALID = -1
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """What the ids and colours of some labels mean. ``synonyms`` serve where a name is missing."""
+
+    names: tuple[str, ...]
+    colours: tuple[Colour, ...] = ()
+    synonyms: Mapping[str, str] = field(default_factory=dict)
+
+
+CAMVID_SCHEME = Scheme(
+    (*CAMVID.names, "void"),
+    synonyms={
+        "pavement": "sidewalk",
+        "tree": "vegetation",
+        "sign": "traffic sign",
+        "pedestrian": "person",
+        "bicyclist": "rider",
+    },
+)
+
+# The 19 scored classes of Cityscapes by their ``labelIds``, each with the nearest CamVid class.
+_CITYSCAPES = {
+    7: ("road", "road"),
+    8: ("sidewalk", "pavement"),
+    11: ("building", "building"),
+    12: ("wall", "building"),
+    13: ("fence", "fence"),
+    17: ("pole", "pole"),
+    19: ("traffic light", "sign"),
+    20: ("traffic sign", "sign"),
+    21: ("vegetation", "tree"),
+    22: ("terrain", "tree"),
+    23: ("sky", "sky"),
+    24: ("person", "pedestrian"),
+    25: ("rider", "bicyclist"),
+    26: ("car", "car"),
+    27: ("truck", "car"),
+    28: ("bus", "car"),
+    31: ("train", "car"),
+    32: ("motorcycle", "bicyclist"),
+    33: ("bicycle", "bicyclist"),
+}
+CITYSCAPES_SCHEME = Scheme(
+    tuple(_CITYSCAPES.get(index, ("void",))[0] for index in range(34)), synonyms=dict(_CITYSCAPES.values())
+)
+
+
+class LabelReader:
+    """Reads labels of ``scheme`` (by default, of ``classes``) as ids of ``classes``.
+
+    ``renames`` maps a label's name to a class, or to ``void``. Id 255 is always void, and so
+    is black unless a class has it. Whatever else does not fit is an error.
+    """
+
+    def __init__(
+        self, classes: Classes, scheme: Scheme | None = None, renames: Mapping[str, str] | None = None
+    ) -> None:
+        scheme = scheme or Scheme(classes.names, classes.colours)
+        renames = {key.lower(): value for key, value in (renames or {}).items()}
+        names = [name.lower() for name in scheme.names]
+        for name in set(renames) - set(names):
+            raise SourceError(f"--map: the labels have no class '{name}'{did_you_mean(name, names)}")
+        self._count = len(names)
+        self._black_is_id = False
+        self._by_id = np.full(256, _INVALID, np.int16)
+        self._by_id[VOID] = VOID
+        for index, name in enumerate(names):
+            self._by_id[index] = _resolve(renames.get(name, name), classes, scheme)
+        self._by_colour = {0: VOID} | {
+            int(_pack(np.array(colour))): int(self._by_id[index])
+            for index, colour in enumerate(scheme.colours)
+        }
+
+    def survey(self, paths: Sequence[Path]) -> None:
+        """Settle, from a few of a source's files, what a single one leaves open."""
+        self._black_is_id = True
+        seen: set[int] = set()
+        for path in paths[:: max(1, len(paths) // 12)]:
+            seen |= set(np.flatnonzero(np.bincount(self.read(path).ravel())).tolist())
+            with Image.open(path) as image:
+                pixels = np.asarray(image.convert("RGB"))
+                if image.mode != "P" and (pixels != pixels[..., :1]).any():
+                    self._black_is_id = False
+        if self._count == 2 and seen == {int(self._by_id[0]), VOID} and self._by_id[1] != VOID:
+            raise SourceError(
+                f"the labels in {paths[0].parent} hold only 0 and {VOID}, and {VOID} means void; "
+                "save the second class as 1"
+            )
+
+    def read(self, path: Path) -> np.ndarray:
+        try:
+            with Image.open(path) as image:
+                if image.format == "JPEG":
+                    raise ValueError("JPEG changes pixel values; save labels as PNG")
+                if image.mode == "P":
+                    return self._from_palette(image, str(path))
+                if image.mode in ("RGBA", "LA"):
+                    return self.convert(np.asarray(image.convert("RGB")), str(path))
+                return self.convert(np.asarray(image), str(path))
+        except (OSError, ValueError, SyntaxError) as error:
+            raise SourceError(f"cannot read the labels {path}: {error}") from error
+
+    def convert(self, picture: np.ndarray, name: str) -> np.ndarray:
+        """H×W ids or H×W×3 colours to class ids."""
+        if picture.ndim == 2:
+            return self._from_ids(picture, name)
+        colours, where = np.unique(_pack(picture), return_inverse=True)
+        strange = [colour for colour in colours.tolist() if colour not in self._by_colour]
+        grey = bool((picture == picture[..., :1]).all())
+        if grey and (strange or (self._black_is_id and not colours.any())):
+            return self._from_ids(picture[..., 0], name)
+        if strange:
+            raise SourceError(
+                f"{name} has the colour {tuple(strange[0].to_bytes(3, 'big'))}, which is no class's; "
+                "list the labels' names and colours in a file for --label-classes"
+            )
+        ids = np.array([self._by_colour[colour] for colour in colours.tolist()], np.uint8)
+        return ids[where].reshape(picture.shape[:2])
+
+    def _from_palette(self, image: Image.Image, name: str) -> np.ndarray:
+        """Tools that shrink a PNG renumber its palette, so colours that fit come before indices."""
+        indices, colours = np.asarray(image), np.asarray(image.convert("RGB"))
+        try:
+            by_colour = self.convert(colours, name)
+        except SourceError:
+            return self._from_ids(indices, name)
+        # Where the two readings agree on all else, black is the class of its index and not void.
+        by_index, coloured = self._by_id[indices], colours.any(axis=2)
+        if (by_index != _INVALID).all() and np.array_equal(by_index[coloured], by_colour[coloured]):
+            return by_index.astype(np.uint8)
+        return by_colour
+
+    def _from_ids(self, ids: np.ndarray, name: str) -> np.ndarray:
+        ids = ids.astype(np.int64)
+        mapped = self._by_id[ids.clip(0, 255)]
+        unfit = (mapped == _INVALID) | (ids < 0) | (ids > 255)
+        if unfit.any():
+            raise SourceError(
+                f"{name} has the id {ids[unfit].max()}, but ids run from 0 to {self._count - 1}, with "
+                f"{VOID} for void; list the labels' classes in a file for --label-classes, with 'void' "
+                "on the line of an id to leave out"
+            )
+        return mapped.astype(np.uint8)
+
+
+def _pack(colours: np.ndarray) -> np.ndarray:
+    return colours.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+
+
+def _resolve(name: str, classes: Classes, scheme: Scheme) -> int:
+    for candidate in (name, scheme.synonyms.get(name, name)):
+        found = classes.find(candidate)
+        if found is not None:
+            return found
+    if name.lower() in _VOID_NAMES:
+        return VOID
+    raise SourceError(
+        f"the labels' class '{name}' is none of the model's ({', '.join(classes.names)}); "
+        f"pass --map '{name}=CLASS' or --map '{name}=void'"
+    )

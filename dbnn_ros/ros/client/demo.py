@@ -1,0 +1,92 @@
+"""Plays a source through the real node, and leaves a video and a picture of what came back."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from dbnn_ros.classes import Classes
+from dbnn_ros.images.pictures import encode, panel
+from dbnn_ros.recordings.feed import Feed
+from dbnn_ros.recordings.frames import Source
+from dbnn_ros.recordings.video import VideoFile
+from dbnn_ros.ros.client.process import go_private, running_node
+from dbnn_ros.ros.client.stand_in import StandIn, open_stand_in
+
+_log = logging.getLogger(__name__)
+
+
+def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None) -> str:
+    """Returns a summary. With no ``parameters``, a node that is already running is used.
+
+    The picture is of the frame with the most epistemic uncertainty.
+    """
+    with ExitStack() as stack:
+        check = None
+        if parameters is not None:
+            go_private()
+            check = stack.enter_context(running_node(parameters)).check
+        stand_in = stack.enter_context(
+            open_stand_in(outputs=("labels", "confidence", "epistemic"), check=check)
+        )
+        _log.info("waiting for the node")
+        stand_in.wait_for_node()
+        out.mkdir(parents=True, exist_ok=True)
+        summary = _film(stand_in, source, out)
+    (out / "summary.txt").write_text(summary + "\n", encoding="utf-8")
+    return summary
+
+
+def _film(stand_in: StandIn, source: Source, out: Path) -> str:
+    info = stand_in.model_info
+    classes = Classes.named(info["classes"], [tuple(colour) for colour in info["colours"]])
+    video, feed = VideoFile(out / "demo.mp4", source.rate), Feed(source, "demo", warm=False)
+    statuses: list[dict[str, str]] = []
+    pixels = np.zeros(256)
+    best = -1.0
+    try:
+        with suppress(KeyboardInterrupt):  # The way to end a live camera.
+            for frame, rgb, _, _ in feed:
+                images, status, _ = stand_in.exchange(frame, rgb)
+                confidence = images["confidence"] / np.float32(255)
+                caption = f"frame {frame.index}  {status['state']}"
+                picture = panel(rgb, images["labels"], confidence, images["epistemic"], classes, caption)
+                video.add(picture)
+                level = float(status.get("mean_epistemic", 0)) if status["state"] == "ok" else 0
+                if level > best:
+                    best = level
+                    (out / "demo.png").write_bytes(encode(picture, ".png"))
+                pixels += np.bincount(images["labels"].ravel(), minlength=256)
+                statuses.append(status)
+    finally:
+        video.close()
+    if not statuses:
+        raise KeyboardInterrupt
+
+    def values(key: str) -> list[float]:
+        return [float(status[key]) for status in statuses if key in status]
+
+    shares = Counter(dict(zip(classes.names, pixels / pixels.sum(), strict=False))).most_common(5)
+    states = Counter(status["state"] for status in statuses) + Counter(skipped=feed.refused)
+    return "\n".join(
+        [
+            f"{len(statuses)} frames of {source.name} went through dbnn_node "
+            f"({info['method']}, {info['backend']} on {info['device']})",
+            f"  frames     {', '.join(f'{count} {state}' for state, count in states.items())}",
+            f"  speed      {median(values('processing_ms')):.0f} ms and "
+            f"{fmean(values('passes')):.2f} passes a frame",
+            f"  classes    {', '.join(f'{name} {share:.0%}' for name, share in shares)}",
+            f"  epistemic  mean {fmean(values('mean_epistemic')):.3f} nats, "
+            f"highest frame {max(values('mean_epistemic')):.3f}",
+            f"  unknown    {fmean(values('unknown_share')):.1%} of pixels in the mask",
+            f"  video      {out / 'demo.mp4'}",
+            f"  picture    {out / 'demo.png'}",
+        ]
+    )

@@ -1,0 +1,44 @@
+"""One frame as a method sees it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dbnn_ros.backends.base import Backend
+from dbnn_ros.images.resize import resize_picture
+from dbnn_ros.networks.graph import Maps
+
+_THUMBNAIL = (30, 22)
+"""A sixteenth of the default input's sides: enough to tell whether the scene has moved on."""
+
+
+@dataclass
+class Instant:
+    """``rgb`` has the network's size. ``behind`` says that frames went by unused since the last step."""
+
+    rgb: np.ndarray
+    backend: Backend
+    behind: bool = False
+    passes: int = 0
+
+    def forward(self, sample: int | None) -> Maps:
+        """Run one pass under a weight sample, or with None, under the trained weights."""
+        self.passes += 1
+        return self.backend.forward(self._prepared, sample)
+
+    @cached_property
+    def _prepared(self) -> Any:
+        return self.backend.prepare(self.rgb)
+
+    @cached_property
+    def thumbnail(self) -> Tensor:
+        """What OCH_Z compares, scaled so that its distances are about those between whole frames."""
+        small = resize_picture(self.rgb, _THUMBNAIL)
+        scale = np.float32((self.rgb.size / small.size) ** 0.5 / 255)
+        return torch.from_numpy(small * scale).to(self.backend.device)

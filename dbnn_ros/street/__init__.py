@@ -1,0 +1,1 @@
+"""The rendered drive that the demo and the tests use."""

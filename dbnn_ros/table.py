@@ -1,0 +1,28 @@
+"""Rows of text for a terminal or a page."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Table = list[list[str]]
+
+
+def tabulate(
+    corner: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[str, tuple[str, int]]
+) -> Table:
+    """``columns`` gives each key's heading and decimal places."""
+    table = [[corner, *(heading for heading, _ in columns.values())]]
+    for name, row in rows.items():
+        cells = (
+            "-" if row.get(key) is None else f"{row[key]:.{places}f}" for key, (_, places) in columns.items()
+        )
+        table.append([name, *cells])
+    return table
+
+
+def as_text(table: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table
+    )

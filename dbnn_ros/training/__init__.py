@@ -1,0 +1,1 @@
+"""Trains a segmentation network: ``dbnn train``."""

@@ -1,1 +1,0 @@
-"""The jobs behind the dbnn commands."""

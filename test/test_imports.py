@@ -1,0 +1,68 @@
+"""Imports run one way, and the core knows neither ROS, files nor terminals."""
+
+import ast
+import re
+
+import pytest
+from support import ROOT
+
+PACKAGE = ROOT / "dbnn_ros"
+CORE = """errors version conventions table classes traits declaration settings processor threads images
+networks posterior backends stream policy prediction""".split()  # noqa: SIM905
+ABOVE = """memory progress files street bundle engine segmenter outputs recordings importers ros evaluation
+training fitting batch bench io commands cli __main__ __init__""".split()  # noqa: SIM905
+ORDER = CORE + ABOVE
+"""Each part imports only those before it."""
+ROS = re.compile(r"rclpy|launch|launch_ros|rcl_interfaces|\w+_(msgs|srvs)")
+FILES_AND_TERMINALS = {"pathlib", "shutil", "tempfile", "safetensors", "argparse", "tqdm", "open", "print"}
+
+
+def used(source, package):
+    """Every module that the source names, anywhere and in any way, and the functions that it calls."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = package[: len(package) + 1 - node.level] if node.level else []
+            yield from (".".join(filter(None, [*start, node.module, alias.name])) for alias in node.names)
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            yield node.func.id
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"dbnn_ros(\.\w+)+", str(node.value)):
+            yield node.value  # For import_module.
+
+
+def offences(path, source):
+    own, package = path.split("/")[0].removesuffix(".py"), ["dbnn_ros", *path.split("/")[:-1]]
+    for name in used(source, package):
+        top, part, *_ = [*name.split("."), "__init__"]
+        upward = top == "dbnn_ros" and ORDER.index(part if part in ORDER else "__init__") > ORDER.index(own)
+        impure = own in CORE and own != "processor" and top in FILES_AND_TERMINALS  # It reads /proc/cpuinfo.
+        if upward or impure or (ROS.fullmatch(top) and own != "ros"):
+            yield name
+
+
+def test_the_package_keeps_to_the_order():
+    files = {file.relative_to(PACKAGE).as_posix(): file.read_text() for file in PACKAGE.rglob("*.py")}
+    assert {path.split("/")[0].removesuffix(".py") for path in files} == set(ORDER)
+    assert [(path, name) for path, source in files.items() for name in offences(path, source)] == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from dbnn_ros.bundle.store import Bundle",
+        "from dbnn_ros import Segmenter",
+        "from dbnn_ros import segmenter",
+        "import dbnn_ros",
+        "from ..bundle import store",
+        "from .. import cli",
+        "if TYPE_CHECKING:\n    from dbnn_ros.prediction import Prediction",
+        "def late():\n    import dbnn_ros.cli",
+        "import_module('dbnn_ros.cli')",
+        "from sensor_msgs.msg import Image",
+        "from pathlib import Path",
+        "print(1)",
+    ],
+)
+def test_the_check_sees_every_form_of_import(source):
+    assert list(offences("stream/new.py", source))
