@@ -63,6 +63,27 @@
     # Pixels. 0 is the bundle's. (0 to 4096)
     network_height: 0
 
+    # Give the network as many pixels in the camera's own shape, in place of stretching each frame.
+    follow_shape: false
+
+    # A picture in the camera's shape: white on the robot's own body, and black elsewhere.
+    self_mask: ""
+
+    # Degrees clockwise that turn the picture upright: 0, 90, 180 or 270. (0 to 270)
+    rotation: 0
+
+    # Camera pixels left out on that side, before any rotation. (0 to 16384)
+    crop_left: 0
+
+    # The same at the top. (0 to 16384)
+    crop_top: 0
+
+    # The same on the right. (0 to 16384)
+    crop_right: 0
+
+    # The same at the bottom. (0 to 16384)
+    crop_bottom: 0
+
     # Passes on a frame that is not skipped. (1 to 32)
     # samples_per_frame: 1
 
@@ -94,10 +115,17 @@
     # 255.0)
     trust_scale: 8.0
 
-    # A burst runs when this share of the picture loses its history. (0.0 to 1.0)
+    # The share of the local contrast that is added to trust_scale. (0.0 to 2.0)
+    trust_contrast: 0.25
+
+    # Start each frame's flow from the last one's.
+    predict_flow: true
+
+    # A burst runs when this share of the picture, beyond the usual, loses its history. (0.0 to 1.0)
     burst_share: 0.15
 
-    # The state resets when this share of the picture loses its history. (0.0 to 1.0)
+    # The state resets when this share of the picture, beyond the usual, loses its history. (0.0 to
+    # 1.0)
     cut_share: 0.25
 
     # Seconds. The state resets after a longer gap between stamps. (0.001 to 3600.0)
@@ -127,6 +155,14 @@
 
     # A pixel with fewer effective samples is unknown. dnn ignores this. (0.0 to 64.0)
     min_support: 1.2
+
+    # A pixel with more novelty is unknown. Below 0 is the bundle's; 1 turns it off. (-1.0 to 1.0)
+    max_novelty: -1.0
+
+    # Whether min_confidence, max_epistemic and min_support mark all pixels past them, or only
+    # patches that are likely wrong. auto is patches, unless you set one of the three or the bundle
+    # is of format 1. (auto, pixels, patches)
+    unknown_rule: "auto"
 
     # Classes that are no hazard. Empty means road, if the model has it.
     safe_classes: [""]

@@ -10,6 +10,7 @@ from dbnn_ros.bundle.model import Model
 from dbnn_ros.bundle.store import Bundle
 from dbnn_ros.images.resize import Size
 from dbnn_ros.memory import release_memory
+from dbnn_ros.networks.input import InputSpec
 from dbnn_ros.posterior.sources import WeightSource, coordinates
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.weights import WeightIndex
@@ -19,13 +20,22 @@ from dbnn_ros.traits import BACKENDS
 
 @dataclass(frozen=True)
 class Engine:
-    """``maps`` names what each pass gives."""
+    """``maps`` names what each pass gives, the logits first."""
 
     bundle: Bundle
     backend: Backend
     weight_index: WeightIndex
-    size: Size
+    input: InputSpec
     maps: tuple[str, ...]
+    follows_shape: bool = False
+
+    @property
+    def size(self) -> Size:
+        return self.input.size
+
+    def size_for(self, view: Size) -> Size:
+        """The size at which the network takes a picture of the size ``view``."""
+        return self.input.shaped_like(view).size if self.follows_shape else self.size
 
     @classmethod
     def start(cls, model: Model, settings: Settings, source: WeightSource | None = None) -> Engine:
@@ -43,9 +53,9 @@ class Engine:
             samples = model.weight_set(settings.samples, settings.seed)
 
         graph = model.graph
-        backend = choose_backend(Workload(graph, spec, samples, ranges), settings)
+        backend = choose_backend(Workload(graph, spec, samples, ranges, settings.follow_shape), settings)
         places = coordinates(samples)
         index = WeightIndex(len(samples), None if places is None else places.to(backend.device))
         del samples
         release_memory()
-        return cls(model.bundle, backend, index, spec.size, tuple(graph.names))
+        return cls(model.bundle, backend, index, spec, tuple(graph.names), settings.follow_shape)

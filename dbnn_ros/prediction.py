@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,10 +13,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dbnn_ros.doubt import doubtful_patches, doubtful_pixels
 from dbnn_ros.images.planes import first_equal, upsample
-from dbnn_ros.images.resize import Size, resize_labels
+from dbnn_ros.images.resize import Size, resize_labels, resize_mask
+from dbnn_ros.mounting import Framing
+from dbnn_ros.novelty.spec import NOVELTY
 from dbnn_ros.policy import Policy
 from dbnn_ros.stream.mixture import Mixture
+
+_CERTAIN = 30.0
+"""A logit whose probability rounds to 1."""
 
 
 class _Softmax(NamedTuple):
@@ -32,9 +39,9 @@ class Prediction:
     The mixture is interpolated up to the network's input size at most. Beyond that there is
     no detail to gain, and pixels are repeated.
 
-    When ``state`` is not ``ok`` (``covered``, ``saturated``, ``nan`` or ``failed``) nothing is
-    known: every label is ``unknown_id``, confidence and support are 0, and entropy, epistemic
-    and hazard are at their largest.
+    When ``state`` is not ``ok`` (``covered``, ``saturated``, ``noise``, ``nan`` or ``failed``) nothing is
+    known: every label is ``unknown_id``, confidence and support are 0, and entropy, epistemic, novelty
+    and hazard are at their largest. The same goes for the pixels of a good frame that are ``blind``.
     """
 
     mixture: Mixture
@@ -47,12 +54,21 @@ class Prediction:
     """What went wrong, in words."""
     repeats: int = 0
     """How many frames before this one were identical to it."""
+    framing: Framing | None = None
+    """Where the mixture lies in the camera's picture. With none, it fills it."""
+    obstructed: np.ndarray | None = None
+    """Where something on the lens hides the scene, as a small map like the mixture."""
+    unfamiliarity: float | None = None
+    """The scene's doubt over the last few frames, as a multiple of the bundle's familiar level."""
 
     @classmethod
-    def fault(cls, state: str, detail: str, classes: int, size: Size, passes: int) -> Prediction:
-        most = torch.full((1, 1), math.log(classes))
-        nothing = Mixture(torch.zeros(classes, 1, 1), most, torch.zeros(1, 1))
-        return cls(nothing, Policy(1.0, 1.0, 0.0, 1.0, ()), size, (1, 1), passes, state, detail)
+    def fault(
+        cls, state: str, detail: str, classes: int, size: Size, passes: int, scores: Sequence[str] = ()
+    ) -> Prediction:
+        """``scores`` names the model's maps beside the logits."""
+        most, certain = torch.full((1, 1), math.log(classes)), torch.full((1, 1), _CERTAIN)
+        nothing = Mixture(torch.zeros(classes, 1, 1), most, torch.zeros(1, 1), dict.fromkeys(scores, certain))
+        return cls(nothing, Policy(1.0, 1.0, 0.0, 1.0, (), 0.0), size, (1, 1), passes, state, detail)
 
     def __repr__(self) -> str:
         return f"Prediction(size={self.size}, state={self.state!r}, passes={self.passes})"
@@ -76,61 +92,106 @@ class Prediction:
     @cached_property
     def labels(self) -> np.ndarray:
         """Class ids, uint8 H×W."""
-        return self._export(self._labels)
+        return self._export(self._labels, self.unknown_id)
 
     @cached_property
     def confidence(self) -> np.ndarray:
         """The calibrated probability of each label, float32 H×W."""
-        return self._export(self._confidence)
+        return self._export(self._confidence, 0)
 
     @cached_property
     def probabilities(self) -> np.ndarray:
         """Calibrated, float32 C×H×W."""
         planes = self._softmax.unscaled / self._softmax.norm
-        if self.size == self.working_size:
+        if self.size == self.working_size and self._is_whole:
             return planes.cpu().numpy()
-        return np.stack([self._export(plane) for plane in planes])
+        return np.stack([self._export(plane, 1 / len(planes)) for plane in planes])
 
     @cached_property
     def entropy(self) -> np.ndarray:
         """Total uncertainty: the entropy of ``probabilities`` in nats, float32 H×W."""
-        return self._export(self._entropy)
+        return self._export(self._entropy, math.log(self.unknown_id))
 
     @cached_property
     def epistemic(self) -> np.ndarray:
         """The part of it that is disagreement between samples, in nats, float32 H×W."""
-        return self._export(self._epistemic)
+        return self._export(self._epistemic, math.log(self.unknown_id))
 
     @cached_property
     def support(self) -> np.ndarray:
         """The effective number of samples behind each pixel, float32 H×W."""
-        return self._export(self._support)
+        return self._export(self._support, 0)
+
+    @cached_property
+    def novelty(self) -> np.ndarray | None:
+        """How surely each pixel belongs to none of the classes, float32 H×W from 0 to 1.
+
+        None if the bundle has no novelty model.
+        """
+        return None if self._novelty is None else self._export(self._novelty, 1)
 
     @cached_property
     def mask(self) -> np.ndarray:
-        """``labels``, with ``unknown_id`` where confidence, epistemic or support fails its limit."""
-        return self._export(self._labels.masked_fill(self._unknown, self.unknown_id))
+        """``labels``, with ``unknown_id`` where a pixel is novel or too doubtful."""
+        return self._export(self._labels.masked_fill(self._unknown, self.unknown_id), self.unknown_id)
 
     @cached_property
     def mask_confidence(self) -> np.ndarray:
         """``confidence``, but 1 where the mask is unknown: that much is certain."""
-        return self._export(self._confidence.masked_fill(self._unknown, 1.0))
+        return self._export(self._confidence.masked_fill(self._unknown, 1.0), 1)
 
     @cached_property
     def hazard(self) -> np.ndarray:
         """The probability of no safe class, and 1 where the mask is unknown, float32 H×W."""
-        return self._export(self._hazard)
+        return self._export(self._hazard, 1)
+
+    @property
+    def outside(self) -> np.ndarray | None:
+        """Where the picture is cropped away or shows the robot, bool H×W; None if nowhere.
+
+        Statistics should leave these pixels out.
+        """
+        return self.framing and self.framing.outside(self.size)
+
+    def mean(self, values: np.ndarray) -> float:
+        """The mean of one of this result's maps, less ``outside``."""
+        return float((values if self.outside is None else values[~self.outside]).mean())
+
+    @cached_property
+    def blind(self) -> np.ndarray | None:
+        """``outside``, and where something on the lens hides the scene."""
+        if self.obstructed is None:
+            return self.outside
+        hidden = self._place(resize_mask(self.obstructed, self._view_size))
+        return hidden if self.outside is None else hidden | self.outside
 
     @cached_property
     def summary(self) -> dict[str, float]:
-        """Means over the frame, taken at the network's output stride, where they cost little."""
+        """Means over the frame less ``outside``. They are taken on the mixture, where they cost little."""
+        mixture = self.mixture
+        hidden = self._coarse(self.obstructed)
+        maps = {"effective_samples": mixture.support * ~hidden, "mean_epistemic": mixture.epistemic}
+        maps |= {"unknown_share": self._coarse_doubt | hidden, "hidden_share": hidden}
+        if NOVELTY in mixture.scores:
+            novel = mixture.scores[NOVELTY].sigmoid() > self.policy.max_novelty
+            maps |= {"unknown_share": maps["unknown_share"] | novel, "novel_share": novel}
+        scene = ~self._coarse(self.framing and self.framing.body)
+        sums = (torch.stack([values.float() for values in maps.values()]) * scene).sum(dim=(1, 2))
+        return dict(zip(maps, (sums / scene.sum().clamp_min(1)).tolist(), strict=True))
+
+    def _coarse(self, mask: np.ndarray | None) -> Tensor:
+        """A boolean map of the view, on the mixture's grid."""
+        like = self.mixture.epistemic
+        if mask is None:
+            return torch.zeros_like(like, dtype=torch.bool)
+        return torch.from_numpy(resize_mask(mask, (like.shape[1], like.shape[0]))).to(like.device)
+
+    @cached_property
+    def _coarse_doubt(self) -> Tensor:
         mixture, policy = self.mixture, self.policy
         confidence = (mixture.logits / policy.temperature).softmax(dim=0).amax(dim=0)
-        unknown = self._fails(confidence, mixture.epistemic, mixture.support)
-        maps = {"effective_samples": mixture.support, "mean_epistemic": mixture.epistemic}
-        maps["unknown_share"] = unknown.float()
-        means = torch.stack([values.mean() for values in maps.values()]).tolist()
-        return dict(zip(maps, means, strict=True))
+        rule = doubtful_patches if policy.patches else doubtful_pixels
+        return rule(policy, confidence, mixture.epistemic, mixture.support)
 
     @cached_property
     def _softmax(self) -> _Softmax:
@@ -167,14 +228,18 @@ class Prediction:
     def _support(self) -> Tensor:
         return upsample(self.mixture.support[None], self.working_size)[0]
 
-    def _fails(self, confidence: Tensor, epistemic: Tensor, support: Tensor) -> Tensor:
-        policy = self.policy
-        doubtful = (confidence < policy.min_confidence) | (epistemic > policy.max_epistemic)
-        return doubtful | (support < policy.min_support - 1e-4)
+    @cached_property
+    def _novelty(self) -> Tensor | None:
+        logits = self.mixture.scores.get(NOVELTY)
+        return None if logits is None else upsample(logits[None], self.working_size)[0].sigmoid_()
 
     @cached_property
     def _unknown(self) -> Tensor:
-        return self._fails(self._confidence, self._epistemic, self._support)
+        if self.policy.patches:
+            doubtful = upsample(self._coarse_doubt[None].float(), self.working_size)[0] > 0.5
+        else:
+            doubtful = doubtful_pixels(self.policy, self._confidence, self._epistemic, self._support)
+        return doubtful if self._novelty is None else doubtful | (self._novelty > self.policy.max_novelty)
 
     @cached_property
     def _hazard(self) -> Tensor:
@@ -187,10 +252,25 @@ class Prediction:
         labels = self._labels.long()
         commonness = torch.bincount(labels.flatten())[labels] / labels.numel()
         rank = self._hazard + self._unknown - 0.01 * commonness
-        return F.adaptive_max_pool2d(rank[None], self.size[::-1], return_indices=True)[1][0]
+        return F.adaptive_max_pool2d(rank[None], self._view_size[::-1], return_indices=True)[1][0]
 
-    def _export(self, values: Tensor) -> np.ndarray:
-        if any(wanted < have for wanted, have in zip(self.size, self.working_size, strict=True)):
+    @property
+    def _is_whole(self) -> bool:
+        return self.blind is None and not (self.framing and self.framing.mounting.turns)
+
+    @property
+    def _view_size(self) -> Size:
+        return self.framing.view_size(self.size) if self.framing else self.size
+
+    def _place(self, view: np.ndarray) -> np.ndarray:
+        return self.framing.place(view, self.size) if self.framing else view
+
+    def _export(self, values: Tensor, where_blind: float) -> np.ndarray:
+        """From the working size to the camera's own pixels."""
+        if any(wanted < have for wanted, have in zip(self._view_size, self.working_size, strict=True)):
             values = values.flatten()[self._worst_pixels]
         # A copy, so that a caller who edits one array does not change those made later.
-        return resize_labels(values.to("cpu", copy=True).numpy(), self.size)
+        whole = self._place(resize_labels(values.to("cpu", copy=True).numpy(), self._view_size))
+        if self.blind is not None:
+            whole[self.blind] = where_blind
+        return whole

@@ -13,18 +13,25 @@ import torch
 
 from dbnn_ros.bundle.model import load_model
 from dbnn_ros.classes import Classes
+from dbnn_ros.doubt import scene_doubt
 from dbnn_ros.engine import Engine
 from dbnn_ros.errors import FrameError, SettingError
+from dbnn_ros.files.self_mask import read_mounting
 from dbnn_ros.images.codec import check_size
 from dbnn_ros.images.resize import Size, resize_picture, size_of
+from dbnn_ros.mounting import Framing
 from dbnn_ros.posterior.sources import WeightSource
 from dbnn_ros.prediction import Prediction
-from dbnn_ros.settings import POLICY_SETTINGS, Settings
+from dbnn_ros.settings import MOUNTING_SETTINGS, POLICY_SETTINGS, Settings
 from dbnn_ros.stream.instant import Instant
 from dbnn_ros.stream.lens import LENS_FAULTS, lens_fault
 from dbnn_ros.stream.methods import Method, make_method
 from dbnn_ros.stream.mixture import Mixture
+from dbnn_ros.stream.obstruction import Obstruction
 from dbnn_ros.traits import DEFAULT_METHOD
+
+_SCENE_RATE = 0.25
+"""The weight of the newest frame in the scene's doubt, so that one odd weight sample raises no warning."""
 
 
 class Segmenter:
@@ -39,6 +46,7 @@ class Segmenter:
             raise SettingError(f"{settings.method} needs a weight set; load the Segmenter with that method")
         self.engine, self.settings = engine, settings
         self.policy = engine.bundle.manifest.policy(settings)
+        self._mounting = read_mounting(settings)
         self.reset()
 
     @classmethod
@@ -62,7 +70,8 @@ class Segmenter:
             settings["backend"] = backend
         chosen = Settings.create(preset, method=method, device=device, seed=seed, **settings)
         model = load_model(bundle)
-        model.bundle.manifest.policy(chosen)  # Refuses a wrong class before the slow part.
+        model.bundle.manifest.policy(chosen)  # These two refuse a wrong class or mask before the slow part.
+        read_mounting(chosen)
         return cls(Engine.start(model, chosen, weight_source), chosen)
 
     @property
@@ -79,9 +88,11 @@ class Segmenter:
     def configure(self, **changes: Any) -> None:
         """Change live settings: all, or on an error none. Those of the stream reset its state."""
         settings = self._changed(changes)
-        self.policy = self.engine.bundle.manifest.policy(settings)
-        before, self.settings = self.settings, settings
-        if any(getattr(before, n) != getattr(settings, n) for n in set(changes) - POLICY_SETTINGS):
+        changed = {name for name in changes if getattr(settings, name) != getattr(self.settings, name)}
+        policy = self.engine.bundle.manifest.policy(settings)
+        mounting = read_mounting(settings) if changed & set(MOUNTING_SETTINGS) else self._mounting
+        self.settings, self.policy, self._mounting = settings, policy, mounting
+        if changed - POLICY_SETTINGS:
             self.reset()
 
     def _changed(self, changes: dict[str, Any], also: str = "") -> Settings:
@@ -96,7 +107,9 @@ class Segmenter:
         """Forget the stream. What follows is what a new Segmenter would give."""
         self._method: Method | None = None
         self._stamp: float | None = None
-        self._size: Size | None = None
+        self._framing: Framing | None = None
+        self._obstruction = Obstruction()
+        self._scene_doubt: float | None = None
         self._last = np.empty(0, np.uint8)
         self._repeats = 0
         self._behind = False
@@ -126,37 +139,63 @@ class Segmenter:
         trusted gives a Prediction that knows nothing, and whose ``state`` says why.
         """
         size = _check_frame(rgb)
-        now = self._admit(rgb, stamp)
-        if state := lens_fault(now.rgb, self.settings.min_contrast):
+        now, framing = self._admit(rgb, stamp)
+        if state := lens_fault(now.rgb, self.settings.min_contrast, now.body):
             return self._fault(state, LENS_FAULTS[state], size)
         try:
             mixture = self._fuse(now)
             if not mixture.is_finite():
                 return self._fault("nan", "the network gave NaN or infinite values", size, now.passes)
+            return self._judge(mixture, now, framing)
         except Exception as error:  # Out of memory, a lost GPU, or anything in the user's model.
             return self.failure(error, size, now.passes)
-        working = (min(size[0], self.engine.size[0]), min(size[1], self.engine.size[1]))
-        return Prediction(mixture, self.policy, size, working, now.passes, repeats=self._repeats)
 
-    def _admit(self, rgb: np.ndarray, stamp: float | None) -> Instant:
-        """Reset if the frame does not follow the last one, and bring it to the network's size."""
-        size = size_of(rgb)
-        if size != self._size:
+    def _admit(self, rgb: np.ndarray, stamp: float | None) -> tuple[Instant, Framing]:
+        """Reset if the frame does not follow the last one, and take the network's view of it."""
+        framing = self._framing
+        if framing is None or framing.camera != size_of(rgb):
+            framing = self._mounting.framing(size_of(rgb))
             self.reset()
         self._advance(stamp)
-        # A frame that needs no resizing is copied, since the caller may fill its buffer again.
-        frame = (
-            np.array(rgb, order="C") if size == self.engine.size else resize_picture(rgb, self.engine.size)
-        )
-        now = Instant(frame, self.engine.backend, self._behind)
+        frame = resize_picture(framing.view(rgb), self.engine.size_for(framing.view_size()))
+        if np.may_share_memory(frame, rgb):  # The caller may fill its buffer again.
+            frame = frame.copy()
+        now = Instant(frame, self.engine.backend, self._behind, framing.body)
         self._repeats = self._repeats + 1 if np.array_equal(frame, self._last) else 0
-        self._size, self._last, self._behind = size, frame, False
-        return now
+        self._framing, self._last, self._behind = framing, frame, False
+        return now, framing
 
     @torch.no_grad()
     def _fuse(self, now: Instant) -> Mixture:
         self._method = self._method or make_method(self.engine.weight_index, self.settings)
         return self._method.step(now)
+
+    def _judge(self, mixture: Mixture, now: Instant, framing: Framing) -> Prediction:
+        """Add what only the stream can tell: what hides the lens, and whether the scene is unfamiliar."""
+        obstructed = None
+        if self.settings.min_contrast:
+            self._obstruction.update(now.small, now.body)
+            obstructed = self._obstruction.hidden(lambda: mixture.is_one_of(self.policy.safe))
+        view, network = framing.view_size(), size_of(now.rgb)
+        working = (min(view[0], network[0]), min(view[1], network[1]))
+        return Prediction(
+            mixture,
+            self.policy,
+            framing.camera,
+            working,
+            now.passes,
+            repeats=self._repeats,
+            framing=framing,
+            obstructed=obstructed,
+            unfamiliarity=self._unfamiliarity(mixture, now),
+        )
+
+    def _unfamiliarity(self, mixture: Mixture, now: Instant) -> float | None:
+        if self.policy.familiar is None:
+            return None
+        doubt, before = scene_doubt(mixture.epistemic, now.body), self._scene_doubt
+        self._scene_doubt = doubt if before is None else before + _SCENE_RATE * (doubt - before)
+        return self._scene_doubt / self.policy.familiar
 
     def failure(self, error: Exception, size: Size, passes: int = 0) -> Prediction:
         """The result for a frame on which ``error`` was raised. The stream starts afresh after it."""
@@ -164,8 +203,10 @@ class Segmenter:
 
     def _fault(self, state: str, detail: str, size: Size, passes: int = 0) -> Prediction:
         self._method = None
-        fault = Prediction.fault(state, detail, len(self.classes), size, passes)
-        return replace(fault, repeats=self._repeats)
+        fault = Prediction.fault(state, detail, len(self.classes), size, passes, self.engine.maps[1:])
+        unfamiliarity = self.policy.familiar and (self._scene_doubt or 0.0) / self.policy.familiar
+        framing = self._framing if self._framing and self._framing.camera == size else None
+        return replace(fault, repeats=self._repeats, framing=framing, unfamiliarity=unfamiliarity)
 
 
 def _check_frame(rgb: object) -> Size:

@@ -10,9 +10,21 @@ from dbnn_ros.errors import SettingError
 from dbnn_ros.traits import BACKENDS, DEFAULT_METHOD, METHODS, Fusion, MethodTraits
 
 POLICY_SETTINGS = frozenset(
-    ("temperature", "min_confidence", "max_epistemic", "min_support", "safe_classes", "min_contrast")
+    (
+        "temperature",
+        "min_confidence",
+        "max_epistemic",
+        "min_support",
+        "safe_classes",
+        "min_contrast",
+        "max_novelty",
+        "unknown_rule",
+    )
 )
 """Live settings that judge a result without shaping the stream, so changing them keeps its state."""
+
+MOUNTING_SETTINGS = ("self_mask", "rotation", "crop_left", "crop_top", "crop_right", "crop_bottom")
+"""Settings that each of a node's cameras may have its own of."""
 
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {"backend": "onnx-int8", "pass_probability": 0.02, "max_skips": 1, "y_size": 3},
@@ -47,6 +59,22 @@ class Settings(Checked):
     samples: int = setting(30, "Size of the weight set (OCH_W).", (2, 256))
     network_width: int = setting(0, "Pixels; frames are resized to this. 0 is the bundle's.", (0, 4096))
     network_height: int = setting(0, "Pixels. 0 is the bundle's.", (0, 4096))
+    follow_shape: bool = setting(
+        False, "Give the network as many pixels in the camera's own shape, in place of stretching each frame."
+    )
+
+    self_mask: str = setting(
+        "", "A picture in the camera's shape: white on the robot's own body, and black elsewhere.", live=True
+    )
+    rotation: int = setting(
+        0, "Degrees clockwise that turn the picture upright: 0, 90, 180 or 270.", (0, 270), live=True
+    )
+    crop_left: int = setting(
+        0, "Camera pixels left out on that side, before any rotation.", (0, 16384), live=True
+    )
+    crop_top: int = setting(0, "The same at the top.", (0, 16384), live=True)
+    crop_right: int = setting(0, "The same on the right.", (0, 16384), live=True)
+    crop_bottom: int = setting(0, "The same at the bottom.", (0, 16384), live=True)
 
     samples_per_frame: int = setting(1, "Passes on a frame that is not skipped.", (1, 32), live=True)
     burst: int = setting(
@@ -70,11 +98,21 @@ class Settings(Checked):
         (1.0, 255.0),
         live=True,
     )
+    trust_contrast: float = setting(
+        0.25, "The share of the local contrast that is added to trust_scale.", (0.0, 2.0), live=True
+    )
+    predict_flow: bool = setting(True, "Start each frame's flow from the last one's.", live=True)
     burst_share: float = setting(
-        0.15, "A burst runs when this share of the picture loses its history.", (0.0, 1.0), live=True
+        0.15,
+        "A burst runs when this share of the picture, beyond the usual, loses its history.",
+        (0.0, 1.0),
+        live=True,
     )
     cut_share: float = setting(
-        0.25, "The state resets when this share of the picture loses its history.", (0.0, 1.0), live=True
+        0.25,
+        "The state resets when this share of the picture, beyond the usual, loses its history.",
+        (0.0, 1.0),
+        live=True,
     )
     max_gap: float = setting(
         0.5, "Seconds. The state resets after a longer gap between stamps.", (0.001, 3600.0), live=True
@@ -101,6 +139,20 @@ class Settings(Checked):
     min_support: float = setting(
         1.2, "A pixel with fewer effective samples is unknown. dnn ignores this.", (0.0, 64.0), live=True
     )
+    max_novelty: float = setting(
+        -1.0,
+        "A pixel with more novelty is unknown. Below 0 is the bundle's; 1 turns it off.",
+        (-1.0, 1.0),
+        live=True,
+    )
+    unknown_rule: str = setting(
+        "auto",
+        "Whether min_confidence, max_epistemic and min_support mark all pixels past them, or only patches "
+        "that are likely wrong. auto is patches, unless you set one of the three or the bundle "
+        "is of format 1.",
+        choices=("auto", "pixels", "patches"),
+        live=True,
+    )
     safe_classes: tuple[str, ...] = setting(
         (), "Classes that are no hazard. Empty means road, if the model has it.", live=True
     )
@@ -110,6 +162,8 @@ class Settings(Checked):
         sides = (self.network_width, self.network_height)
         if sides != (0, 0) and min(sides) < 32:
             raise SettingError(f"network_width and network_height must both be 0 or at least 32, not {sides}")
+        if self.rotation % 90:
+            raise SettingError(f"rotation must be 0, 90, 180 or 270, not {self.rotation}")
         if 0 < self.temperature < 0.01:
             raise SettingError(f"temperature must be 0 or at least 0.01, not {self.temperature}")
 

@@ -35,7 +35,9 @@ COLUMNS = {
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description)
-    options.add_argument("data", type=Path, help="the folder that holds camvid/, clips/ and occupancy/")
+    options.add_argument(
+        "data", type=Path, help="the folder that holds camvid/, clips/ and the other data sets"
+    )
     options.add_argument("--bundle", type=Path, help="by default, the one in the package")
     options.add_argument("--out", type=Path, help="also write the results as JSON")
     return options
@@ -114,7 +116,11 @@ class Results:
         title: str,
         rows: Mapping[str, Mapping[str, Any]],
         columns: Mapping[str, tuple[str, int]] = COLUMNS,
+        places: Mapping[str, int] | None = None,
     ) -> None:
+        """With ``places``, every key of the first row is a column, with that many decimals or else one."""
+        if places is not None:
+            columns = {key: (key, places.get(key, 1)) for key in next(iter(rows.values()))}
         print(f"\n{as_text(tabulate(title, rows, columns))}", flush=True)
         self._tables[title] = rows
         if self._out:

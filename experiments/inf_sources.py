@@ -13,7 +13,8 @@ from common import COLUMNS, Results, load_clip, parser, score
 
 from dbnn_ros import Segmenter
 from dbnn_ros.bundle.model import load_model
-from dbnn_ros.fitting.fit import FitOptions, fit_curvature, spread_frames
+from dbnn_ros.fitting.fit import FitOptions, fit_curvature
+from dbnn_ros.fitting.frames import spread_frames
 from dbnn_ros.posterior.scale import evidence_tau, match_divergence
 from dbnn_ros.posterior.sources import Diagonal, Efb, Ensemble, Inf, Kfac, McDropout, WeightSource
 from dbnn_ros.posterior.sparse import sparsify
@@ -29,7 +30,7 @@ def main() -> None:
     )
     arguments = options.parse_args()
     model, results = load_model(arguments.bundle), Results(arguments.out)
-    frames = spread_frames(model, [open_source(str(arguments.data / "camvid/train"))], 32)
+    frames = spread_frames(model, [open_source(str(arguments.data / "camvid/train"))], 32).every
     held_out, fitted = (
         [model.to_input(frame) for frame in frames[::8]],
         [f for i, f in enumerate(frames) if i % 8],

@@ -15,7 +15,7 @@ from transformers import Dinov2Config, Dinov2Model, MobileNetV2Config, MobileNet
 from dbnn_ros.classes import CAMVID
 from dbnn_ros.images.resize import Size, resize_labels, resize_picture
 from dbnn_ros.training.augment import degrade, random_crop
-from dbnn_ros.training.trainer import segmentation_loss
+from dbnn_ros.training.losses import segmentation_loss
 
 _PATCH, _WIDTH, _BLOCKS = 14, 384, 6
 

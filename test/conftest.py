@@ -5,7 +5,7 @@ import outside_models
 import pytest
 import torch
 from outside_models import briefly_trained
-from support import DATA, SMALL, TINY, write_folder
+from support import DATA, PLAIN, SMALL, TINY, write_folder
 
 from dbnn_ros import Segmenter, import_model
 from dbnn_ros.classes import CAMVID
@@ -32,6 +32,22 @@ def frames(drive):
 def tiny():
     """A Segmenter on the small test bundle. Tests use forks of it."""
     return Segmenter.load(TINY, backend="torch", device="cpu", samples=8)
+
+
+@pytest.fixture(scope="session")
+def novel(tmp_path_factory, drive):
+    """The same with novelty and a familiar level, both from the unlabelled drive."""
+    place = tmp_path_factory.mktemp("novel")
+    path, folder = shutil.copytree(TINY, place / "bundle"), write_folder(place / "drive", drive, labels=False)
+    assert main(["fit", str(path), str(folder), "--novelty-only", "--novelty-steps", "150"]) == 0
+    assert main(["calibrate", str(path), str(folder), *PLAIN]) == 0
+    return Segmenter.load(path, backend="torch", device="cpu", samples=8)
+
+
+@pytest.fixture
+def novel_bundle(novel, tmp_path):
+    """A copy of that bundle that may be changed."""
+    return shutil.copytree(novel.engine.bundle.path, tmp_path / "novel")
 
 
 @pytest.fixture(scope="session")

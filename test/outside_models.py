@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from dbnn_ros.training.trainer import segmentation_loss
+from dbnn_ros.training.losses import segmentation_loss
 
 
 class Net(nn.Module):
@@ -49,6 +49,23 @@ def classifier():
 
 def softmaxed():
     return Net(wrap=lambda logits: logits.softmax(1))
+
+
+class Tokens(nn.Module):
+    """A vision transformer with a class token."""
+
+    def __init__(self):
+        super().__init__()
+        self.patches, self.first = nn.Conv2d(3, 16, 8, 8), nn.Parameter(torch.zeros(1, 1, 16))
+        self.blocks = nn.Sequential(
+            *(nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 16), nn.GELU()) for _ in range(3))
+        )
+        self.head = nn.Linear(16, 11)
+
+    def forward(self, x):
+        grid = self.patches(x)
+        tokens = self.blocks(torch.cat([self.first, grid.flatten(2).transpose(1, 2)], 1))
+        return self.head(tokens[:, 1:]).transpose(1, 2).reshape(1, 11, *grid.shape[2:])
 
 
 class Moody(nn.Module):

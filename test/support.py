@@ -15,7 +15,8 @@ ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("DBNN_TEST_DATA", ROOT.parent / "shared" / "data"))
 TINY = ROOT / "test" / "data" / "bundle_v1"
 SMALL = (128, 96)
-QUICK = ("--bundle", TINY, "--backend", "torch", "--device", "cpu", "--set", "samples=8")
+PLAIN = ("--backend", "torch", "--device", "cpu", "--set", "samples=8")
+QUICK = ("--bundle", TINY, *PLAIN)
 PERIOD = 66_666_667
 
 

@@ -30,12 +30,16 @@ class Backend(Protocol):
 
 @dataclass(frozen=True)
 class Workload:
-    """``ranges``, as ``measure_ranges`` gives them, are needed for int8 only."""
+    """``ranges``, as ``measure_ranges`` gives them, are needed for int8 only.
+
+    With ``any_shape``, frames come in other sizes than the input's, of about the same area.
+    """
 
     graph: Graph
     input: InputSpec
     samples: Sequence[WeightSample] = ()
     ranges: Mapping[str, Tensor] | None = None
+    any_shape: bool = False
 
     @property
     def has_dropout(self) -> bool:

@@ -49,19 +49,29 @@ def choose_backend(work: Workload, settings: Settings) -> Backend:
     """The first candidate that agrees with plain PyTorch. If none of torch's does, plain PyTorch runs."""
     asked = BACKENDS.get(settings.backend)
     device = _device_for(settings)
-    probe = work.input.probe_frame()
+    specs = [work.input, *([work.input.shaped_like((3, 1))] if work.any_shape else [])]
     sample = 0 if work.samples and not work.has_dropout else None
-    try:
-        plain = TorchBackend("torch", replace(work, samples=work.samples[:1]), device, channels_last=False)
-        expected = plain.forward(plain.prepare(probe), sample)
-    except Exception as error:  # The user's model, or a torch with no kernels for this GPU.
-        raise BundleError(
-            "the model cannot run at {}x{} on {}: {}".format(*work.input.size, device, error)
-        ) from error
+    expected = []
+    for spec in specs:
+        try:
+            plain = TorchBackend(
+                "torch", replace(work, samples=work.samples[:1]), device, channels_last=False
+            )
+            expected.append(plain.forward(plain.prepare(spec.probe_frame()), sample))
+        except Exception as error:  # The user's model, or a torch with no kernels for this GPU.
+            cure = "; it takes one size only, so turn follow_shape off" if expected else ""
+            raise BundleError(
+                f"the model cannot run at {spec.width}x{spec.height} on {device}: {error}{cure}"
+            ) from error
     for name in _candidates(settings, device, work.has_dropout):
         try:
             backend = _RUNTIMES[BACKENDS[name].runtime](name, work, device)
-            _check(backend.forward(backend.prepare(probe), sample), expected, BACKENDS[name].tolerance)
+            for spec, maps in zip(specs, expected, strict=True):
+                _check(
+                    backend.forward(backend.prepare(spec.probe_frame()), sample),
+                    maps,
+                    BACKENDS[name].tolerance,
+                )
         except Exception as error:  # Exporters and runtimes raise many types.
             cause = str(error).strip().partition("\n")[0][:300]
             if asked and asked.runtime != "torch":

@@ -34,7 +34,9 @@ def _silence_exporter(*_: object) -> None:
         switch(False)
 
 
-def export(network: Graph, size: tuple[int, int], with_weights: bool = True) -> bytes:
+def export(
+    network: Graph, size: tuple[int, int], with_weights: bool = True, any_shape: bool = False
+) -> bytes:
     """An ONNX model from ``image`` to the graph's maps. Weights that are left out become inputs."""
     stream = io.BytesIO()
     with warnings.catch_warnings(), network.register_forward_pre_hook(_silence_exporter):
@@ -48,6 +50,11 @@ def export(network: Graph, size: tuple[int, int], with_weights: bool = True) -> 
             keep_initializers_as_inputs=not with_weights,
             input_names=["image"],
             output_names=network.names,
+            dynamic_axes={
+                name: {2: f"{name}_rows", 3: f"{name}_columns"} for name in ("image", *network.names)
+            }
+            if any_shape
+            else None,
             opset_version=17,
             **_TRACING,
         )
@@ -92,7 +99,9 @@ class OnnxBackend:
             raise ValueError("MC dropout runs on the torch backend only")
         self.name, self._input, self._names = name, work.input, work.graph.names
         trained = work.graph.state_dict()
-        graph = onnx.load_from_string(export(work.graph, work.input.size, with_weights=False))
+        graph = onnx.load_from_string(
+            export(work.graph, work.input.size, with_weights=False, any_shape=work.any_shape)
+        )
         del graph.graph.input[1:]
         int8 = Int8Graph(graph, work.ranges or {}) if BACKENDS[name].precision == "int8" else None
         _share_arena()

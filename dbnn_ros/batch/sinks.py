@@ -65,7 +65,9 @@ class VideoSink:
     def add(self, frame: Frame, rgb: np.ndarray, prediction: Prediction) -> None:
         p = prediction
         caption = f"frame {frame.index}  {p.state}"
-        self._video.add(panel(rgb, p.labels, p.confidence, p.epistemic, self._classes, caption))
+        self._video.add(
+            panel(rgb, p.labels, p.confidence, p.epistemic, self._classes, caption, p.novelty, p.hazard)
+        )
 
     def close(self) -> None:
         self._video.close()

@@ -9,11 +9,15 @@ from typing import Any
 
 from dbnn_ros.classes import Classes
 from dbnn_ros.networks.input import InputSpec
+from dbnn_ros.novelty.spec import NOVELTY, NoveltySpec
+from dbnn_ros.novelty.taps import FORMS, Tap
 from dbnn_ros.policy import Calibration, Policy, make_policy
 from dbnn_ros.settings import Settings
 
 FORMAT = "dbnn-bundle"
-VERSION = 1
+VERSION = 2
+"""Version 2 adds the novelty model and its levels. A bundle with neither is still written as version 1, so
+that it keeps its hash; the first release refuses any other, since it would drop what it does not know."""
 
 
 def _number(value: Any, name: str, low: float = -math.inf) -> float:
@@ -67,7 +71,29 @@ def _parse_calibration(data: dict[str, Any]) -> Calibration:
         _number(data["min_confidence"], "min_confidence"),
         _number(data["max_epistemic"], "max_epistemic", 0),
         bool(data["labelled"]),
+        _number(data.get("max_novelty", Calibration.max_novelty), "max_novelty", 0),
+        None if data.get("familiar") is None else _number(data["familiar"], "the familiar level", 0),
     )
+
+
+def _parse_novelty(data: dict[str, Any]) -> NoveltySpec:
+    taps = tuple(
+        Tap(
+            str(tap["layer"]),
+            int(_number(tap["channels"], "a tap's channels", 0)),
+            tap["form"],
+            int(_number(tap["stride"], "a tap's stride", 0)),
+        )
+        for tap in data["taps"]
+    )
+    compared = tuple(data["compared"])
+    if (
+        not compared
+        or any(index not in range(len(taps)) for index in compared)
+        or any(tap.form not in FORMS for tap in taps)
+    ):
+        raise ValueError("the novelty entry does not describe feature maps; run 'dbnn fit' again")
+    return NoveltySpec(taps, compared)
 
 
 @dataclass(frozen=True)
@@ -81,17 +107,21 @@ class Manifest:
     calibration: Calibration = field(default_factory=Calibration)
     provenance: dict[str, Any] = field(default_factory=dict)
     files: dict[str, dict[str, str]] = field(default_factory=dict)
+    novelty: NoveltySpec | None = None
 
     @property
     def scorers(self) -> tuple[str, ...]:
         """The names of the maps that a pass gives beside the logits."""
-        return ()
+        return (NOVELTY,) if self.novelty else ()
 
     def policy(self, settings: Settings) -> Policy:
         return make_policy(self.calibration, self.classes, settings)
 
     def to_json(self) -> str:
-        data = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        data: dict[str, Any] = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        if not self.novelty and self.calibration.familiar is None:
+            data["version"] = 1
+            del data["novelty"], data["calibration"]["max_novelty"], data["calibration"]["familiar"]
         data["classes"] = [
             {"name": name, "colour": "#" + bytes(colour).hex()}
             for name, colour in zip(self.classes.names, self.classes.colours, strict=True)
@@ -104,10 +134,10 @@ class Manifest:
         data = json.loads(text)
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise ValueError(f"its format is not '{FORMAT}'")
-        if _number(data.get("version"), "the version") != VERSION:
+        if _number(data.get("version"), "the version") not in range(1, VERSION + 1):
             raise ValueError(
                 f"it has format version {data.get('version')!r}, and this release reads "
-                f"version {VERSION}; upgrade dbnn_ros"
+                f"versions 1 to {VERSION}; upgrade dbnn_ros"
             )
         try:
             colours = [bytes.fromhex(entry["colour"].lstrip("#")) for entry in data["classes"]]
@@ -124,6 +154,7 @@ class Manifest:
                     role: {"name": str(entry["name"]), "sha256": str(entry["sha256"])}
                     for role, entry in data["files"].items()
                 },
+                novelty=_parse_novelty(data["novelty"]) if data.get("novelty") else None,
             )
         except KeyError as error:
             raise ValueError(f"the entry {error} is missing") from error

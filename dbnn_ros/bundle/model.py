@@ -17,6 +17,8 @@ from dbnn_ros.networks.adapter import Logits
 from dbnn_ros.networks.build import build, load_weights
 from dbnn_ros.networks.folding import Fold, find_folds, fold
 from dbnn_ros.networks.graph import Graph, Scorer
+from dbnn_ros.novelty.scorer import NoveltyScorer
+from dbnn_ros.novelty.spec import NOVELTY
 from dbnn_ros.posterior.layers import Layer
 from dbnn_ros.posterior.sources import Inf, McDropout, WeightSample, WeightSource
 from dbnn_ros.posterior.sparse import InformationForm
@@ -131,4 +133,17 @@ def load_model(bundle: Bundle | str | os.PathLike[str] | None = None) -> Model:
         raise BundleError(
             f"the network gives {classes} classes, but the manifest names {len(manifest.classes)}"
         )
-    return Model(bundle, network, folds)
+    return Model(bundle, network, folds, {NOVELTY: _novelty(bundle, network)} if manifest.novelty else {})
+
+
+def _novelty(bundle: Bundle, network: nn.Module) -> NoveltyScorer:
+    spec = bundle.manifest.novelty
+    assert spec is not None
+    if missing := {tap.layer for tap in spec.taps} - dict(network.named_modules()).keys():
+        raise BundleError(
+            f"the novelty model reads {min(missing)}, which the network lacks; run 'dbnn fit' again"
+        )
+    with torch.random.fork_rng(devices=[]):
+        scorer = NoveltyScorer(spec, len(bundle.manifest.classes))
+    load_weights(scorer, bundle.read(NOVELTY), f"the novelty model of {bundle.path}")
+    return scorer.eval().requires_grad_(False)

@@ -53,7 +53,7 @@ class Bundle:
         return hashlib.sha256(self.manifest.to_json().encode()).hexdigest()
 
     def read(self, role: str) -> dict[str, Tensor]:
-        """The tensors of one file (weights, posterior or samples), checked against its hash."""
+        """The tensors of one file (such as weights or posterior), checked against its hash."""
         return {name: value.clone() for name, value in self.view(role).items()}
 
     def view(self, role: str) -> dict[str, Tensor]:

@@ -6,10 +6,16 @@ from pathlib import Path
 
 from dbnn_ros.commands import common
 from dbnn_ros.commands.common import Arguments, Parser, number
-from dbnn_ros.settings import Settings
+from dbnn_ros.errors import SettingError
+from dbnn_ros.settings import MOUNTING_SETTINGS, Settings
 from dbnn_ros.traits import METHODS
 
 _CLASSES_HELP = "one name a line, in the order of the ids; 'name R G B' sets a colour"
+_CUTOUTS_HELP = "pictures of objects of no known class, on a transparent background"
+
+
+def _comma_separated(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",") if name.strip())
 
 
 def add_import(parser: Parser) -> None:
@@ -72,6 +78,30 @@ def add_train(parser: Parser) -> None:
     parser.add_argument(
         "--rendered", type=number(int, 0), default=0, metavar="N", help="add N rendered street frames"
     )
+    parser.add_argument(
+        "--augment",
+        type=str.lower,
+        choices=("light", "strong"),
+        help="strong, the default, adds shadows, worn ground, other cameras and pasted objects",
+    )
+    parser.add_argument("--cutouts", type=Path, metavar="DIR", help=_CUTOUTS_HELP)
+    parser.add_argument(
+        "--teacher",
+        nargs="?",
+        const="facebook/dinov2-small",
+        metavar="MODEL",
+        help="imitate the features of a DINOv2 model, by name or folder (facebook/dinov2-small)",
+    )
+    parser.add_argument(
+        "--unlabelled", nargs="+", default=[], metavar="SOURCE", help="more frames, which the teacher labels"
+    )
+    parser.add_argument("--start-from", type=Path, metavar="BUNDLE", help="go on from this bundle's weights")
+    parser.add_argument(
+        "--precision",
+        type=str.lower,
+        choices=("fp32", "bf16"),
+        help="bf16 is about twice as fast on a processor that has it, and far slower on others",
+    )
     parser.add_argument("--seed", type=number(int, 0))
     parser.add_argument("--device", default="auto", help=Settings.rules()["device"].meaning)
     parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
@@ -81,14 +111,17 @@ def add_train(parser: Parser) -> None:
 def train(arguments: Arguments) -> None:
     """Train a network on labelled frames."""
     from dbnn_ros.backends.choose import choose_device
-    from dbnn_ros.bundle.store import check_new_bundle
+    from dbnn_ros.bundle.store import Bundle, check_new_bundle
     from dbnn_ros.classes import CAMVID
     from dbnn_ros.commands.describe import describe
     from dbnn_ros.files.class_list import read_classes
+    from dbnn_ros.recordings.cutouts import read_cutouts
     from dbnn_ros.recordings.frames import Selection
     from dbnn_ros.recordings.opening import open_source
+    from dbnn_ros.training.recipe import Recipe
     from dbnn_ros.training.split import rendered_frames, split
-    from dbnn_ros.training.trainer import Recipe, Trainer
+    from dbnn_ros.training.trainer import Material
+    from dbnn_ros.training.trainer import train as run
 
     check_new_bundle(arguments.out, arguments.overwrite)
     classes = read_classes(arguments.classes) if arguments.classes else CAMVID
@@ -100,8 +133,20 @@ def train(arguments: Arguments) -> None:
         [open_source(spec, options) for spec in arguments.validate],
         Selection.parse(arguments.holdout) if arguments.holdout else None,
     )
-    trainer = Trainer(classes, recipe, choose_device(Settings(device=arguments.device).device))
-    print(describe(trainer.run(learn + rendered_frames(arguments.rendered, classes), check, arguments.out)))
+    material = Material(
+        learn + rendered_frames(arguments.rendered, classes),
+        check,
+        read_cutouts(arguments.cutouts) if arguments.cutouts else (),
+        arguments.teacher,
+        [
+            frame
+            for spec in arguments.unlabelled
+            for frame in open_source(spec, common.source_options(arguments))
+        ],
+        Bundle.open(arguments.start_from) if arguments.start_from else None,
+    )
+    device = choose_device(Settings(device=arguments.device).device)
+    print(describe(run(classes, recipe, material, arguments.out, device)))
 
 
 def add_fit(parser: Parser) -> None:
@@ -112,7 +157,7 @@ def add_fit(parser: Parser) -> None:
     )
     parser.add_argument(
         "--layers",
-        type=lambda text: tuple(text.split(",")),
+        type=_comma_separated,
         metavar="A,B*",
         help="modules to fit; by default all",
     )
@@ -126,27 +171,63 @@ def add_fit(parser: Parser) -> None:
     parser.add_argument("--shared-prior", action="store_true", help="one prior precision for all layers")
     parser.add_argument("--posterior", type=str.lower, choices=("inf", "dropout"), default="inf")
     parser.add_argument("--seed", type=number(int, 0))
+    group = parser.add_argument_group("novelty")
+    group.add_argument("--cutouts", type=Path, metavar="DIR", help=_CUTOUTS_HELP)
+    group.add_argument(
+        "--novelty-layers",
+        type=_comma_separated,
+        default=(),
+        metavar="A,B",
+        help="modules whose outputs it reads, two of the encoder first; by default they are found",
+    )
+    group.add_argument(
+        "--novelty-steps",
+        type=number(int, 0, 100_000),
+        metavar="N",
+        help="of training (1000); 0 leaves novelty out",
+    )
+    group.add_argument("--novelty-only", action="store_true", help="keep the posterior and the calibration")
+    parser.add_argument(
+        "--set",
+        type=common.pair,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help=f"the camera's mounting: {', '.join(MOUNTING_SETTINGS)}; may repeat",
+    )
     common.add_source_options(parser)
 
 
 def fit(arguments: Arguments) -> None:
-    """Fit the weight posterior. It needs no labels."""
+    """Fit the weight posterior and the novelty model. It needs no labels."""
     from dbnn_ros.bundle.model import load_model
     from dbnn_ros.commands.describe import describe
-    from dbnn_ros.fitting.fit import FitOptions, fit_dropout, fit_inf
+    from dbnn_ros.files.self_mask import read_mounting
+    from dbnn_ros.fitting.fit import FitOptions, fit_dropout, fit_inf, refit_novelty
+    from dbnn_ros.fitting.novelty import NoveltyOptions
+    from dbnn_ros.recordings.cutouts import read_cutouts
     from dbnn_ros.recordings.opening import open_source
 
-    model = load_model(arguments.bundle)
-    sources = [open_source(spec, common.source_options(arguments)) for spec in arguments.sources]
-    given = {name: value for name in vars(FitOptions()) if (value := getattr(arguments, name)) is not None}
-    work = fit_inf if arguments.posterior == "inf" else fit_dropout
-    print(describe(work(model, sources, FitOptions(**given))))
+    a = arguments
+    for name in dict(a.set).keys() - set(MOUNTING_SETTINGS):
+        raise SettingError(f"dbnn fit cannot set '{name}'; it takes {', '.join(MOUNTING_SETTINGS)}")
+    model = load_model(a.bundle)
+    sources = [open_source(spec, common.source_options(a)) for spec in a.sources]
+    given = {name: value for name in vars(FitOptions()) if (value := getattr(a, name, None)) is not None}
+    novelty = NoveltyOptions(
+        NoveltyOptions.steps if a.novelty_steps is None else a.novelty_steps,
+        a.novelty_layers,
+        read_cutouts(a.cutouts) if a.cutouts else (),
+    )
+    options = FitOptions(**given, novelty=novelty, mounting=read_mounting(Settings(**dict(a.set))))
+    work = refit_novelty if a.novelty_only else {"inf": fit_inf, "dropout": fit_dropout}[a.posterior]
+    print(describe(work(model, sources, options)))
 
 
 def add_calibrate(parser: Parser) -> None:
     parser.add_argument("bundle", type=Path, metavar="BUNDLE")
     parser.add_argument(
-        "sources", nargs="+", metavar="SOURCE", help="labelled frames that training never saw"
+        "sources", nargs="+", metavar="SOURCE", help="frames that training never saw, with or without labels"
     )
     parser.add_argument(
         "--methods", type=common.names(METHODS), default=tuple(METHODS), metavar="A,B", help="by default all"
@@ -163,7 +244,7 @@ def add_calibrate(parser: Parser) -> None:
 
 
 def calibrate(arguments: Arguments) -> None:
-    """Refine the posterior's scale, the temperatures and the thresholds with labels."""
+    """Set the thresholds and the familiar level for your camera; with labels, the temperatures too."""
     from dbnn_ros.bundle.model import load_model
     from dbnn_ros.commands.describe import describe
     from dbnn_ros.fitting.calibrate import calibrate as run

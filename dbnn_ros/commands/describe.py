@@ -6,6 +6,7 @@ from collections import defaultdict
 from importlib.util import find_spec
 
 from dbnn_ros.bundle.store import Bundle
+from dbnn_ros.outputs.status import UNFAMILIAR
 
 
 def describe(bundle: Bundle) -> str:
@@ -21,10 +22,18 @@ def describe(bundle: Bundle) -> str:
         "Input": f"{spec.width}x{spec.height} RGB, mean {_rounded(spec.mean)}, std {_rounded(spec.std)}",
         "Classes": ", ".join(f"{index} {name}" for index, name in enumerate(manifest.classes.mask_names)),
         "Posterior": "none yet; run 'dbnn fit'",
-        "Calibration": "uncalibrated; 'dbnn calibrate' needs labels",
+        "Calibration": "uncalibrated; temperatures need 'dbnn calibrate' with labels",
         "Unknown": f"confidence under {calibration.min_confidence}, "
         f"or epistemic over {calibration.max_epistemic} nats",
+        "Novelty": "none; 'dbnn fit' adds it",
     }
+    if manifest.novelty:
+        layers = ", ".join(tap.layer.removeprefix("model.") for tap in manifest.novelty.taps)
+        lines["Novelty"] = f"unknown over {calibration.max_novelty}; from the outputs of {layers}"
+    if calibration.familiar:
+        lines["Familiar"] = (
+            f"a scene doubt of {calibration.familiar} nats; the status warns at {UNFAMILIAR:g} times that"
+        )
     package = str(name).partition(":")[0].partition(".")[0]
     if manifest.network.get("kind") == "factory" and not (package and find_spec(package)):
         lines["Problem"] = f"'{package}' cannot be imported here; install it, or add its folder to PYTHONPATH"

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dbnn_ros.classes import VOID
 from dbnn_ros.errors import SourceError
 from dbnn_ros.evaluation.records import (
     Moment,
@@ -31,7 +32,7 @@ class Moments:
         self.kept: list[Moment] = []
 
     def offer(self, frame: Frame, rgb: np.ndarray, p: Prediction, segmenter: Segmenter) -> None:
-        level = float(p.epistemic.mean())
+        level = p.mean(p.epistemic)
         near = [kept for kept in self.kept if frame.index - kept["frame"] < SPACING]
         rivals = near or self.kept[MOMENTS - 1 :]
         if p.state != "ok" or any(kept["epistemic"] >= level for kept in rivals):
@@ -41,7 +42,18 @@ class Moments:
         self.kept.append(moment)
         self.kept.sort(key=lambda kept: -kept["epistemic"])
         if moment in self.kept[:PICTURED]:
-            picture = encode(panel(rgb, p.labels, p.confidence, p.epistemic, segmenter.classes), ".jpg")
+            picture = encode(
+                panel(
+                    rgb,
+                    p.labels,
+                    p.confidence,
+                    p.epistemic,
+                    segmenter.classes,
+                    novelty=p.novelty,
+                    hazard=p.hazard,
+                ),
+                ".jpg",
+            )
             moment["picture"] = base64.b64encode(picture).decode()
         for kept in self.kept[PICTURED:]:
             kept.pop("picture", None)
@@ -90,7 +102,7 @@ def evaluate_source(segmenters: Mapping[str, Segmenter], source: Source) -> Sour
             ):
                 tally.follow(None)
             _score(tally, p, truth)
-            timeline[name].append(round(float(p.epistemic.mean()), 5) if p.state == "ok" else None)
+            timeline[name].append(round(p.mean(p.epistemic), 5) if p.state == "ok" else None)
             if name == lead:
                 indices.append(frame.index)
                 moments.offer(frame, rgb, p, segmenter)
@@ -109,10 +121,11 @@ def _score(tally: Tally, p: Prediction, truth: np.ndarray | None) -> None:
     """An untrusted frame is scored as it is published, but is kept out of the means of uncertainty."""
     trusted = p.state == "ok"
     tally.add(passes=p.passes, untrusted=not trusted, labelled=truth is not None)
-    tally.add(confidence=float(p.confidence.mean()), unknown=float((p.mask == p.unknown_id).mean()))
-    tally.follow(p.labels if trusted else None)
+    tally.add(confidence=p.mean(p.confidence), unknown=p.mean(p.mask == p.unknown_id))
+    tally.follow((p.labels if p.outside is None else p.labels[~p.outside]) if trusted else None)
     if trusted:
-        tally.add(entropy=float(p.entropy.mean()), epistemic=float(p.epistemic.mean()))
+        tally.add(entropy=p.mean(p.entropy), epistemic=p.mean(p.epistemic))
     if truth is not None:
+        truth = truth if p.outside is None else np.where(p.outside, np.uint8(VOID), truth)
         for form, result in (("calibrated", p), ("raw", p.with_temperature(1.0))):
             tally.scores[form].add(truth, result.labels, result.confidence, result.probabilities)

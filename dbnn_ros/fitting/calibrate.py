@@ -1,4 +1,4 @@
-"""Refines a bundle with labels: the posterior's scale, temperatures and ``unknown`` thresholds."""
+"""Refines a bundle on a recording: its levels from any, and with labels its scale and temperatures."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ from dbnn_ros.bundle.manifest import Manifest
 from dbnn_ros.bundle.model import Model
 from dbnn_ros.bundle.store import Bundle
 from dbnn_ros.classes import VOID
+from dbnn_ros.doubt import familiar_level, scene_doubt
 from dbnn_ros.engine import Engine
 from dbnn_ros.errors import SourceError
 from dbnn_ros.evaluation.compare import check_label_size
+from dbnn_ros.novelty.spec import NOVELTY
 from dbnn_ros.policy import Calibration
 from dbnn_ros.posterior.scale import widened
 from dbnn_ros.posterior.sources import Inf
@@ -30,6 +32,10 @@ from dbnn_ros.settings import Settings
 from dbnn_ros.traits import DEFAULT_METHOD, METHODS, host_method
 
 _PIXELS_A_FRAME = 5000
+_UNLABELLED_PIXELS = 500_000
+"""From a whole unlabelled recording, where every frame counts. Quantiles need no more."""
+_MAX_NOVELTY = (Calibration.max_novelty, 0.9)
+"""A recording may raise the threshold, but never so far that real objects pass."""
 _WIDTHS = (1.0, 0.7, 1.4)
 _NO_SPREAD = 1e-3
 """Nats. A method that gives no more has no spread, and says nothing about a threshold for it."""
@@ -39,33 +45,66 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Sample:
-    """One method's uncalibrated results at random labelled pixels; the same ones for every method."""
+    """One method's uncalibrated results at random pixels; the same ones for every method.
 
-    rows: list[Tensor] = field(default_factory=list)
+    With labels, only labelled pixels are taken. ``doubts`` has each frame's scene doubt.
+    """
+
+    logits: list[Tensor] = field(default_factory=list)
+    epistemic: list[Tensor] = field(default_factory=list)
+    novelty: list[Tensor] = field(default_factory=list)
     truths: list[Tensor] = field(default_factory=list)
+    doubts: list[float] = field(default_factory=list)
 
-    def add(self, p: Prediction, truth: np.ndarray, seed: int) -> None:
-        labelled = np.flatnonzero(truth != VOID)
-        if p.state != "ok" or not len(labelled):
+    def add(self, p: Prediction, truth: np.ndarray | None, seed: int, count: int) -> None:
+        if p.state != "ok":
             return
-        chosen = np.random.default_rng(seed).choice(labelled, _PIXELS_A_FRAME)
-        height, width = truth.shape
+        assert p.framing is not None
+        usable = np.ones(p.size[::-1], bool) if truth is None else truth != VOID
+        usable = p.framing.view(usable if p.blind is None else usable & ~p.blind)
+        if not usable.any():
+            return
+        chosen = np.random.default_rng(seed).choice(np.flatnonzero(usable), count)
+        height, width = usable.shape
         places = np.stack([(chosen % width + 0.5) / width, (chosen // width + 0.5) / height], axis=-1)
-        maps = torch.cat([p.mixture.logits, p.mixture.epistemic[None]]).cpu()
-        grid = torch.tensor(2 * places - 1, dtype=maps.dtype)[None, None]
-        self.rows.append(
-            F.grid_sample(maps[None], grid, padding_mode="border", align_corners=False)[0, :, 0].T
-        )
-        self.truths.append(torch.from_numpy(truth.ravel()[chosen]).long())
+        grid = torch.tensor(2 * places - 1, dtype=torch.float32)[None, None]
+
+        def there(maps: Tensor) -> Tensor:
+            return F.grid_sample(maps[None].cpu(), grid, padding_mode="border", align_corners=False)[
+                0, :, 0
+            ].T
+
+        self.logits.append(there(p.mixture.logits))
+        self.epistemic.append(there(p.mixture.epistemic[None]))
+        self.doubts.append(scene_doubt(p.mixture.epistemic, p.framing.body))
+        if NOVELTY in p.mixture.scores:
+            self.novelty.append(there(p.mixture.scores[NOVELTY][None]).sigmoid())
+        if truth is not None:
+            self.truths.append(torch.from_numpy(p.framing.view(truth).ravel()[chosen]).long())
 
     def fit(self) -> tuple[float, float]:
-        return fit_temperature(torch.cat(self.rows)[:, :-1], torch.cat(self.truths))
+        return fit_temperature(torch.cat(self.logits), torch.cat(self.truths))
 
-    def thresholds(self, temperature: float, share: float) -> tuple[float, float]:
-        """The confidence that ``share`` of the pixels are under, and the epistemic that they are over."""
-        rows = torch.cat(self.rows)
-        confidence = (rows[:, :-1] / temperature).softmax(dim=1).amax(dim=1)
-        return float(np.quantile(confidence, share)), float(np.quantile(rows[:, -1], 1 - share))
+    def levels(self, calibration: Calibration, method: str, share: float) -> Calibration:
+        """With thresholds that ``share`` of these pixels pass, and with these scenes as the familiar ones."""
+        confidence = (
+            (torch.cat(self.logits) / calibration.temperatures.get(method, 1.0)).softmax(dim=1).amax(dim=1)
+        )
+        calibration = replace(calibration, min_confidence=round(float(np.quantile(confidence, share)), 3))
+        if (spread := float(np.quantile(torch.cat(self.epistemic), 1 - share))) > _NO_SPREAD:
+            calibration = replace(calibration, max_epistemic=round(spread, 4))
+        if METHODS[method].bayesian:
+            calibration = replace(calibration, familiar=familiar_level(self.doubts))
+        if self.novelty:
+            level = float(np.quantile(torch.cat(self.novelty), 1 - share))
+            if level > _MAX_NOVELTY[1]:
+                _log.warning(
+                    f"over {share:.0%} of these pixels are clearly novel, and will stay unknown. If they "
+                    "show the "
+                    "robot, set self_mask; if they are ordinary, run 'dbnn fit' on such frames"
+                )
+            calibration = replace(calibration, max_novelty=round(float(np.clip(level, *_MAX_NOVELTY)), 3))
+        return calibration
 
 
 def fit_temperature(logits: Tensor, truth: Tensor) -> tuple[float, float]:
@@ -82,21 +121,27 @@ def fit_temperature(logits: Tensor, truth: Tensor) -> tuple[float, float]:
     return middle, float(F.cross_entropy(logits / middle, truth))
 
 
-def _gather(segmenters: Mapping[str, Segmenter], sources: Sequence[Source]) -> dict[str, Sample]:
+def _gather(
+    segmenters: Mapping[str, Segmenter], sources: Sequence[Source], labelled: bool = True
+) -> dict[str, Sample]:
     samples = {name: Sample() for name in segmenters}
+    frames = sum(source.selected or _UNLABELLED_PIXELS for source in sources)
+    count = _PIXELS_A_FRAME if labelled else min(max(_UNLABELLED_PIXELS // frames, 50), _PIXELS_A_FRAME)
     for source in sources:
         for frame, rgb, restart, selected in Feed(source, "calibrate"):
             truth = frame.labels() if selected and frame.labels else None
+            if truth is not None:
+                check_label_size(frame.name, truth, rgb)
             for name, segmenter in segmenters.items():
                 if restart:
                     segmenter.reset()
-                if truth is not None:
-                    check_label_size(frame.name, truth, rgb)
-                    samples[name].add(segmenter.step(rgb, frame.stamp), truth, frame.index)
+                if truth is not None or (selected and not labelled):
+                    samples[name].add(segmenter.step(rgb, frame.stamp), truth, frame.index, count)
                 elif segmenter.settings.traits.stateful:
                     segmenter.step(rgb, frame.stamp)
-    if not all(sample.rows for sample in samples.values()):
-        raise SourceError("every labelled frame is void, covered or saturated, so none can calibrate")
+    if not all(sample.logits for sample in samples.values()):
+        kind = "labelled frame is void," if labelled else "frame is"
+        raise SourceError(f"every {kind} covered or saturated, so none can calibrate")
     return samples
 
 
@@ -121,7 +166,7 @@ def calibrate(
     """Every method gets its temperature from the same pixels; the thresholds come from dbnn."""
     manifest = model.bundle.manifest
     if not any(frame.labels for source in sources for frame in source):
-        raise SourceError("calibration needs labelled frames; name the labels with --labels or --label-topic")
+        return _set_levels(model, sources, settings, unknown_share)
     if manifest.posterior is None:
         methods = [method for method in methods if not METHODS[method].bayesian] or methods
     settings = settings.changed(method=host_method(methods))
@@ -142,9 +187,9 @@ def calibrate(
     lead = min(methods, key=list(METHODS).index)
     # All methods share the thresholds, so they must suit the one that the node runs by default.
     if lead == DEFAULT_METHOD or manifest.posterior is None:
-        calibration = _with_thresholds(calibration, *samples[lead].thresholds(fits[lead][0], unknown_share))
+        calibration = samples[lead].levels(calibration, lead, unknown_share)
 
-    record = {"frames": len(samples[lead].rows), "widened": width, "unknown_share": unknown_share}
+    record = {"frames": len(samples[lead].logits), "widened": width, "unknown_share": unknown_share}
     losses = {method: round(loss, 4) for method, (_, loss) in fits.items()}
     provenance = manifest.provenance | {"calibrate": record | {"nll": losses}}
     outdated = {"samples": None} if width != 1 else {}
@@ -164,9 +209,15 @@ def _rescaled(manifest: Manifest, posterior: Inf) -> Manifest:
     )
 
 
-def _with_thresholds(calibration: Calibration, min_confidence: float, max_epistemic: float) -> Calibration:
-    if max_epistemic <= _NO_SPREAD:
-        max_epistemic = calibration.max_epistemic
-    return replace(
-        calibration, min_confidence=round(min_confidence, 3), max_epistemic=round(max_epistemic, 4)
-    )
+def _set_levels(model: Model, sources: Sequence[Source], settings: Settings, unknown_share: float) -> Bundle:
+    """What needs no labels: the thresholds and the familiar level. Temperatures stay as they are."""
+    _log.info("the frames have no labels, so only the thresholds and the familiar level are set")
+    settings = settings.changed(method=DEFAULT_METHOD)
+    segmenter = Segmenter(Engine.start(model, settings), settings)
+    sample = _gather({settings.method: segmenter}, sources, labelled=False)[settings.method]
+    manifest = model.bundle.manifest
+    calibration = sample.levels(manifest.calibration, settings.method, unknown_share)
+    provenance = manifest.provenance | {
+        "levels": {"frames": len(sample.doubts), "unknown_share": unknown_share}
+    }
+    return Bundle.write(model.bundle.path, replace(manifest, calibration=calibration, provenance=provenance))

@@ -1,10 +1,10 @@
-"""Fits a bundle's posterior on unlabelled frames."""
+"""Fits a bundle's posterior and novelty model on unlabelled frames."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,13 @@ from dbnn_ros.backends.ranges import measure_ranges
 from dbnn_ros.bundle.manifest import PosteriorSpec
 from dbnn_ros.bundle.model import Model, pack_posterior
 from dbnn_ros.bundle.store import Bundle
-from dbnn_ros.errors import BundleError, SourceError
-from dbnn_ros.images.resize import resize_picture
+from dbnn_ros.doubt import familiar_level, scene_doubt
+from dbnn_ros.errors import BundleError
+from dbnn_ros.fitting.frames import FitFrames, spread_frames
+from dbnn_ros.fitting.novelty import NoveltyFit, NoveltyOptions, plan_novelty
+from dbnn_ros.mounting import Mounting
 from dbnn_ros.networks.graph import LOGITS
+from dbnn_ros.novelty.spec import NOVELTY, NoveltySpec
 from dbnn_ros.policy import Calibration
 from dbnn_ros.posterior.curvature import Curvature, CurvatureFit
 from dbnn_ros.posterior.forward import dropout_layers, run_sample
@@ -27,11 +31,12 @@ from dbnn_ros.posterior.scale import evidence_tau, layer_priors, match_divergenc
 from dbnn_ros.posterior.sources import Inf, McDropout, WeightSource
 from dbnn_ros.posterior.sparse import sparsify
 from dbnn_ros.progress import progress
-from dbnn_ros.recordings.feed import Feed
-from dbnn_ros.recordings.frames import Selection, Source
-from dbnn_ros.settings import Settings
-from dbnn_ros.stream.lens import lens_fault
+from dbnn_ros.recordings.frames import Source
 from dbnn_ros.stream.mixture import Mixer
+
+_LEAST_MAX_EPISTEMIC = 0.05
+"""Nats. A stream adds the flow's errors to what the stills of a fit show."""
+_NOVELTY_SAMPLES = 8
 
 _log = logging.getLogger(__name__)
 
@@ -47,32 +52,8 @@ class FitOptions:
     shared_prior: bool = False
     keep_mean: bool = False
     seed: int = 0
-
-
-def spread_frames(model: Model, sources: Sequence[Source], count: int) -> list[np.ndarray]:
-    """Up to ``count`` frames at the network's size, evenly spaced over the sources.
-
-    Bad, covered and saturated frames are left out: the posterior must not learn them as familiar.
-    """
-    size = model.bundle.manifest.input.size
-    # A camera has no length, so it gives a frame a second.
-    lengths = [source.count or round(count * source.rate) for source in sources]
-    places = [(s, i) for s, length in enumerate(lengths) for i in range(length) if i in sources[s].selection]
-    if not places:
-        raise SourceError("the sources have no frames in the range asked for")
-    chosen = [places[i] for i in np.unique(np.linspace(0, len(places) - 1, count).round().astype(int))]
-    frames = []
-    for number, source in enumerate(sources):
-        if spans := tuple(range(i, i + 1) for s, i in chosen if s == number):
-            for decoded in Feed(replace(source, selection=Selection(spans)), "read", warm=False):
-                frame = resize_picture(decoded.rgb, size)
-                if not lens_fault(frame, Settings().min_contrast):
-                    frames.append(frame)
-    if len(frames) < 2:
-        raise SourceError(
-            f"fitting needs at least 2 frames that are not covered or saturated; found {len(frames)}"
-        )
-    return frames
+    novelty: NoveltyOptions = field(default_factory=NoveltyOptions)
+    mounting: Mounting = field(default_factory=Mounting)
 
 
 def _inputs(model: Model, frames: Sequence[np.ndarray], job: str) -> Iterator[Tensor]:
@@ -101,11 +82,10 @@ def fit_curvature(
 
 
 def fit_inf(model: Model, sources: Sequence[Source], options: FitOptions) -> Bundle:
-    """Store an INF posterior. A tenth of the frames is kept from the fit, to set the scale."""
-    frames = spread_frames(model, sources, options.frames)
-    held = range(min(5, len(frames) - 1), len(frames), 10)
-    held_out = [model.to_input(frames[index]) for index in held[:16]]
-    fitted = [frame for index, frame in enumerate(frames) if index not in held]
+    """Store an INF posterior, and a novelty model that suits it."""
+    plan = _novelty_plan(model, options)
+    frames = spread_frames(model, sources, options.frames, options.mounting)
+    fitted, held_out = frames.fitted, [model.to_input(frame) for frame in frames.held_out]
     patterns = tuple(f"model.{pattern}" if pattern != "*" else pattern for pattern in options.layers)
     layers, curvatures, skipped = fit_curvature(model, fitted, replace(options, layers=patterns))
 
@@ -121,7 +101,7 @@ def fit_inf(model: Model, sources: Sequence[Source], options: FitOptions) -> Bun
         inputs = _inputs(model, [fitted[index] for index in order], "recentre")
         posterior = recentred(posterior, model.network, inputs, options.seed)
     record: dict[str, Any] = {
-        "frames": len(frames),
+        "frames": len(frames.every),
         "layers": len(layers),
         "rank": options.rank,
         "divergence": round(reached, 5),
@@ -129,52 +109,88 @@ def fit_inf(model: Model, sources: Sequence[Source], options: FitOptions) -> Bun
     record |= {"logit_size": list(model.network(held_out[0]).shape[:1:-1])}
     record |= {"deterministic": {name.removeprefix("model."): why for name, why in skipped.items()}}
     spec = PosteriorSpec("inf", posterior.n, posterior.tau, model.folds)
-    return _store(model, spec, posterior, frames, held_out, record, pack_posterior(posterior))
+    model = _with_posterior(model, spec, posterior, frames, record)
+    return _store(model, posterior, frames, plan, options, posterior=pack_posterior(posterior), samples=None)
 
 
 def fit_dropout(model: Model, sources: Sequence[Source], options: FitOptions) -> Bundle:
-    """Make MC dropout the bundle's weight source. The frames only set thresholds and ranges."""
+    """Make MC dropout the bundle's weight source."""
     if not dropout_layers(model.network):
         raise BundleError("the model has no Dropout or Dropout2d layers, so use the INF posterior")
-    frames = spread_frames(model, sources, min(options.frames, 16))
+    plan = _novelty_plan(model, options)
+    frames = spread_frames(model, sources, options.frames, options.mounting)
     spec = PosteriorSpec("dropout", folds=model.folds)
+    model = _with_posterior(model, spec, McDropout(), frames, {"frames": len(frames.every)})
+    return _store(model, McDropout(), frames, plan, options, posterior=None, samples=None)
+
+
+def refit_novelty(model: Model, sources: Sequence[Source], options: FitOptions) -> Bundle:
+    """Keep the posterior and the calibration, and fit only the novelty model."""
+    source, plan = model.weight_source(), _novelty_plan(model, options)
     return _store(
-        model, spec, McDropout(), frames, [*map(model.to_input, frames)], {"frames": len(frames)}, None
+        model, source, spread_frames(model, sources, options.frames, options.mounting), plan, options
     )
 
 
+def _novelty_plan(model: Model, options: FitOptions) -> NoveltySpec | None:
+    """Made before the long work, so that a misspelt layer costs no time."""
+    if not options.novelty.steps:
+        return None
+    try:
+        return plan_novelty(model, options.novelty.layers)
+    except BundleError as error:
+        if options.novelty.layers:
+            raise
+        _log.warning(f"the bundle gets no novelty: {error}")
+        return None
+
+
 @torch.no_grad()
-def _familiar_epistemic(model: Model, source: WeightSource, examples: Sequence[Tensor]) -> float:
-    """The level that 98% of pixels stay under, on frames like the fitted ones."""
-    samples = source.draw(model.network, 6, seed=0)
-    levels = []
-    for example in examples:
-        mixer = Mixer()
-        for sample in samples:
-            mixer.add({LOGITS: run_sample(model.network, sample, example)})
-        levels.append(mixer.result().epistemic.numpy())
-    return float(np.quantile(levels, 0.98))
-
-
-def _store(
-    model: Model,
-    spec: PosteriorSpec,
-    source: WeightSource,
-    frames: Sequence[np.ndarray],
-    held_out: Sequence[Tensor],
-    record: dict[str, Any],
-    tensors: dict[str, Tensor] | None,
-) -> Bundle:
+def _with_posterior(
+    model: Model, spec: PosteriorSpec, source: WeightSource, frames: FitFrames, record: dict[str, Any]
+) -> Model:
     """The old calibration and weight set belonged to the old posterior, and go with it."""
     manifest = model.bundle.manifest
     if manifest.calibration.labelled:
         _log.warning("the old calibration does not hold for a new posterior; run 'dbnn calibrate' again")
-    calibration = Calibration(max_epistemic=max(round(_familiar_epistemic(model, source, held_out), 4), 0.05))
+    samples, levels = source.draw(model.network, 6, seed=0), []
+    for example in map(model.to_input, frames.held_out):
+        mixer = Mixer()
+        for sample in samples:
+            mixer.add({LOGITS: run_sample(model.network, sample, example)})
+        levels.append(mixer.result().epistemic)
+    calibration = Calibration(
+        max_epistemic=max(round(float(np.quantile(torch.stack(levels), 0.98)), 4), _LEAST_MAX_EPISTEMIC),
+        familiar=familiar_level([scene_doubt(epistemic, frames.body) for epistemic in levels]),
+    )
     provenance = {
-        key: value for key, value in manifest.provenance.items() if key not in ("calibrate", "samples")
+        key: value
+        for key, value in manifest.provenance.items()
+        if key not in ("calibrate", "levels", "samples")
     }
     manifest = replace(
         manifest, posterior=spec, calibration=calibration, provenance=provenance | {"fit": record}
     )
-    ranges = measure_ranges(model.network, map(model.to_input, frames[:: max(1, len(frames) // 30)]))
-    return Bundle.write(model.bundle.path, manifest, posterior=tensors, ranges=ranges or None, samples=None)
+    return replace(model, bundle=replace(model.bundle, manifest=manifest))
+
+
+def _store(
+    model: Model,
+    source: WeightSource,
+    frames: FitFrames,
+    plan: NoveltySpec | None,
+    options: FitOptions,
+    **tensors: dict[str, Tensor] | None,
+) -> Bundle:
+    """Fit the novelty model and the int8 ranges, and write them with ``tensors`` in one step."""
+    manifest, scorers, seen = model.bundle.manifest, {}, frames.every[:: max(1, len(frames.every) // 30)]
+    provenance = {key: value for key, value in manifest.provenance.items() if key != NOVELTY}
+    if plan:
+        samples = source.draw(model.network, _NOVELTY_SAMPLES, options.seed + 1)
+        scorers[NOVELTY] = NoveltyFit(model, plan, samples, frames, options.seed).run(options.novelty)
+        provenance[NOVELTY] = {"steps": options.novelty.steps, "cutouts": len(options.novelty.cutouts)}
+    calibration = replace(manifest.calibration, max_novelty=Calibration.max_novelty)
+    manifest = replace(manifest, novelty=plan, calibration=calibration, provenance=provenance)
+    ranges = measure_ranges(model.network, map(model.to_input, seen))
+    novelty = scorers[NOVELTY].state_dict() if plan else None
+    return Bundle.write(model.bundle.path, manifest, ranges=ranges or None, novelty=novelty, **tensors)

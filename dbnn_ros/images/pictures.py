@@ -17,6 +17,7 @@ UNKNOWN_COLOUR = (255, 255, 255)
 _PANEL_WIDTH = 480
 _BAR = 24
 _INK, _PAPER = (235, 235, 235), (24, 24, 28)
+_SAFE_COLOUR, _HAZARD_COLOUR = np.array((0, 220, 110)), np.array((255, 20, 20))
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -73,22 +74,41 @@ def panel(
     epistemic: np.ndarray,
     classes: Classes,
     caption: str = "",
+    novelty: np.ndarray | None = None,
+    hazard: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Camera, labels, confidence (0 to 1) and epistemic (nats) in a square, with legends."""
+    """Camera, labels, confidence (0 to 1) and epistemic (nats) in a square, with legends.
+
+    With ``novelty`` and ``hazard`` (0 to 1), those two make a third column.
+    """
     width, height = size_of(rgb)
     size = (_PANEL_WIDTH, 2 * min(max(round(_PANEL_WIDTH * height / width / 2), 30), 320))
     camera = resize_picture(rgb, size)
-    sure = _heat(resize_labels(confidence, size), cv2.COLORMAP_VIRIDIS)
-    novel = _heat(resize_labels(epistemic, size) / EPISTEMIC_TOP, cv2.COLORMAP_INFERNO)
+
+    def heat(values: np.ndarray, title: str, colour_map: int, top: str = "1") -> np.ndarray:
+        return _titled(_heat(resize_labels(values, size), colour_map), title, (colour_map, top))
+
     top = [
         _titled(camera, f"Camera  {caption}"),
         _titled(overlay(camera, resize_labels(labels, size), classes), "Labels"),
     ]
     bottom = [
-        _titled(sure, "Confidence", (cv2.COLORMAP_VIRIDIS, "1")),
-        _titled(novel, "Epistemic uncertainty", (cv2.COLORMAP_INFERNO, f"{EPISTEMIC_TOP} nats")),
+        heat(confidence, "Confidence", cv2.COLORMAP_VIRIDIS),
+        heat(
+            epistemic / EPISTEMIC_TOP, "Epistemic uncertainty", cv2.COLORMAP_INFERNO, f"{EPISTEMIC_TOP} nats"
+        ),
     ]
-    return np.vstack([np.hstack(top), np.hstack(bottom), _legend(classes, 2 * _PANEL_WIDTH)])
+    if novelty is not None and hazard is not None:
+        share = resize_labels(hazard, size)[..., None]
+        tint = (1 - share) * _SAFE_COLOUR + share * _HAZARD_COLOUR
+        top.append(
+            _titled(
+                cv2.addWeighted(camera, 0.6, tint.astype(np.uint8), 0.4, 0),
+                "Hazard (red) and safe ground (green)",
+            )
+        )
+        bottom.append(heat(novelty, "Novelty", cv2.COLORMAP_INFERNO))
+    return np.vstack([np.hstack(top), np.hstack(bottom), _legend(classes, len(top) * _PANEL_WIDTH)])
 
 
 def encode(picture: np.ndarray, suffix: str) -> bytes:

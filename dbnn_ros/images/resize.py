@@ -29,3 +29,10 @@ def resize_labels(labels: np.ndarray, size: Size) -> np.ndarray:
     if size_of(labels) == size:
         return labels
     return cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def resize_mask(mask: np.ndarray, size: Size) -> np.ndarray:
+    """A boolean map that is true wherever a pixel covers any true one."""
+    if size[0] >= mask.shape[1] and size[1] >= mask.shape[0]:
+        return resize_labels(np.ascontiguousarray(mask).view(np.uint8), size).view(bool)
+    return cv2.resize(mask.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0

@@ -20,7 +20,8 @@ Maps = Mapping[str, Tensor]
 class Scorer(nn.Module):
     """Makes one more map from the network's work. It is part of the graph, so every backend runs it.
 
-    ``forward(features, logits)`` gets the outputs of the modules that ``layers`` names, and returns N×1×h×w.
+    ``forward(outputs, image, logits)`` gets the outputs of the modules that ``layers`` names, and returns
+    N×1×h×w: the logit of a probability.
     """
 
     layers: tuple[str, ...] = ()
@@ -43,7 +44,7 @@ class Graph(nn.Module):
         with watching(self, wanted) as seen:
             logits = as_logits(self.model(image))
         scores = {
-            name: scorer([seen[layer] for layer in scorer.layers], logits)  # type: ignore[union-attr]
+            name: scorer([seen[layer] for layer in scorer.layers], image, logits)  # type: ignore[union-attr]
             for name, scorer in self.scorers.items()
         }
         return {LOGITS: logits, **scores}

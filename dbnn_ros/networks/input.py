@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +13,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dbnn_ros.images.resize import Size, resize_picture
+
+_WIDEST = 5.0
+"""A picture more oblong than this is squeezed to it."""
+_SAME_SHAPE = 0.05
+"""Shapes whose aspect ratios differ by less than this share count as one."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,15 @@ class InputSpec:
 
     def at(self, size: Size) -> InputSpec:
         return replace(self, width=size[0], height=size[1])
+
+    def shaped_like(self, view: Size) -> InputSpec:
+        """About as many pixels, in the shape of ``view``. Sides stay multiples of what ours are, up to 32."""
+        aspect = min(max(view[0] / view[1], 1 / _WIDEST), _WIDEST)
+        if abs(math.log(aspect * self.height / self.width)) < _SAME_SHAPE:
+            return self
+        step = next(n for n in (32, 16, 14, 8, 4, 2, 1) if math.gcd(*self.size) % n == 0)
+        height = max(round((self.width * self.height / aspect) ** 0.5 / step), 1) * step
+        return self.at((max(self.width * self.height // height // step, 1) * step, height))
 
     @cached_property
     def _scale_and_shift(self) -> dict[torch.device, tuple[Tensor, Tensor]]:

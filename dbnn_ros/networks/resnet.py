@@ -70,11 +70,12 @@ class ResNetSegmenter(nn.Module):
 
     imagenet_weights = "timm/resnet18.a1_in1k"
     frozen_when_pretrained = ("encoder.conv1", "encoder.bn1")
+    deepest = "encoder.layer3"
 
     def __init__(self, classes: int, width: int = 64, dropout: float = 0.1) -> None:
         super().__init__()
         wide, middle, narrow = 2 * width, 3 * width // 2, 3 * width // 4
-        self.encoder = _Encoder(width)
+        self.encoder, self.deepest_channels = _Encoder(width), 4 * width
         self.lateral16 = conv_block(4 * width, wide, 1)
         self.context = nn.Sequential(
             conv_block(wide, wide, stride=2), conv_block(wide, wide), conv_block(wide, wide, 3, 1, 2)

@@ -22,10 +22,12 @@ class BayesianUNet(nn.Module):
 
     imagenet_weights = None
     frozen_when_pretrained = ()
+    deepest = "encoder.4"
 
     def __init__(self, classes: int, width: int = 64, dropout: float = 0.5) -> None:
         super().__init__()
         a, b, c, d = width, 2 * width, 4 * width, 8 * width
+        self.deepest_channels = d
         down = [(3, a, a), (a, b, b), (b, c, c, c), (c, d, d, d), (d, d, d, d)]
         up = [(2 * d, d, d, d), (2 * d, d, d, c), (2 * c, c, c, b), (2 * b, b, a), (2 * a, a)]
         self.encoder = nn.ModuleList(_stage(*channels) for channels in down)

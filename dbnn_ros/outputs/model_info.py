@@ -20,6 +20,7 @@ def model_info(segmenter: Segmenter) -> str:
         "bundle_hash": engine.bundle.digest,
         "calibrated": segmenter.settings.method in manifest.calibration.temperatures,
         "posterior": manifest.posterior.kind if manifest.posterior else None,
+        "novelty": manifest.novelty is not None,
         "method": segmenter.settings.method,
         "backend": engine.backend.name,
         "device": str(engine.backend.device),

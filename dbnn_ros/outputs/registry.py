@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import cv2
 import numpy as np
@@ -79,6 +79,12 @@ OUTPUTS: dict[str, Output] = {
     ),
     "overlay": Picture(
         "rgb8", "the mask over the frame", lambda p, view: overlay(view.rgb, p.mask, view.classes)
+    ),
+    "novelty": Picture(
+        "mono8",
+        "how surely the pixel belongs to no class x 255",
+        lambda p, _: _bytes(cast(np.ndarray, p.novelty)),
+        needs="novelty",
     ),
     "camera_info": ScaledCameraInfo(),
 }

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from dbnn_ros.prediction import Prediction
 
 OK, WARN, ERROR = 0, 1, 2
+UNFAMILIAR = 4.0
+"""A scene with this many times the familiar doubt raises a warning."""
 _FROZEN_AFTER = 5
 """Identical frames in a row. A camera that repeats a frame now and then to keep its rate is not frozen."""
 
@@ -25,11 +27,22 @@ class Status:
     @classmethod
     def of(cls, prediction: Prediction) -> Status:
         values = {"passes": prediction.passes, **prediction.summary}
+        if prediction.unfamiliarity is not None:
+            values["unfamiliarity"] = prediction.unfamiliarity
         if prediction.state != "ok":
             return cls(ERROR, prediction.state, prediction.detail, values)
+        warnings = []
+        if hidden := values["hidden_share"]:
+            warnings.append(
+                f"{hidden:.0%} of the view is hidden; clean the lens, or set self_mask if that is the robot"
+            )
         if prediction.repeats >= _FROZEN_AFTER:
-            return cls(WARN, "ok", "frames are identical; is the camera frozen?", values)
-        return cls(OK, "ok", "", values)
+            warnings.append("frames are identical; is the camera frozen?")
+        if values.get("unfamiliarity", 0) > UNFAMILIAR:
+            warnings.append(
+                f"the scene is unfamiliar, with {values['unfamiliarity']:.0f} times the model's usual doubt"
+            )
+        return cls(WARN if warnings else OK, "ok", "; ".join(warnings), values)
 
     @property
     def message(self) -> str:

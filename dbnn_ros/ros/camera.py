@@ -16,7 +16,7 @@ from sensor_msgs.msg import CameraInfo
 from std_msgs.msg import Header
 
 from dbnn_ros.conventions import NANOSECONDS, stamp_ns
-from dbnn_ros.errors import FrameError
+from dbnn_ros.errors import DbnnError, FrameError
 from dbnn_ros.images.compressed import decode_message
 from dbnn_ros.images.intrinsics import Intrinsics
 from dbnn_ros.images.resize import Size, size_of
@@ -43,6 +43,7 @@ class Camera:
         self, node: Node, name: str, segmenter: Segmenter, parameters: Parameters, lock: threading.Condition
     ) -> None:
         self._node, self._segmenter, self._parameters, self._lock = (node, segmenter, parameters, lock)
+        self._name = name
         self._prefix = f"{name}/" if name else ""
         self._intake = Intake(node, f"{self._prefix}image", self._receive)
         self._outlet = Outlet(node, self._prefix, offered(segmenter.engine.maps), parameters.node)
@@ -107,12 +108,13 @@ class Camera:
             if self._newest is None:
                 return
             (message, arrived), self._newest = self._newest, None
-            self._catch_up()
             self._watch.started()
         try:
+            with self._lock:
+                self._catch_up()  # It can fail: a self mask may have gone since it was checked.
             outcome = partial(self._watch.published, *self._serve(message, arrived))
         except Exception as error:  # Beyond bad frames: a huge one can exhaust memory at any stage.
-            cause = str(error) if isinstance(error, FrameError) else repr(error)[:300]
+            cause = str(error) if isinstance(error, DbnnError) else repr(error)[:300]
             outcome = partial(self._watch.refused, cause)
         with self._lock:
             outcome()
@@ -137,8 +139,9 @@ class Camera:
 
     def _catch_up(self) -> None:
         """Tell the Segmenter what happened since its last frame."""
-        if self._parameters.segmenter != self._segmenter.settings:
-            self._segmenter.configure(**asdict(self._parameters.segmenter))
+        settings = self._parameters.for_camera(self._name)
+        if settings != self._segmenter.settings:
+            self._segmenter.configure(**asdict(settings))
         while self._dropped_stamps:
             self._segmenter.skip(self._dropped_stamps.popleft())
         if self._reset_wanted:
@@ -150,6 +153,8 @@ class Camera:
         try:
             prediction = self._segmenter.step(rgb, stamp_ns(message) / NANOSECONDS).resized(size)
             return Status.of(prediction), self._outlet.build(message.header, prediction, view)
+        except FrameError:  # The mounting does not fit this frame.
+            raise
         except Exception as error:  # Outputs are computed on use, and can run out of memory too.
             prediction = self._segmenter.failure(error, size)
             return Status.of(prediction), self._outlet.build(message.header, prediction, view)

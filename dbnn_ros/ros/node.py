@@ -15,16 +15,17 @@ from std_srvs.srv import Trigger
 
 from dbnn_ros.conventions import NANOSECONDS
 from dbnn_ros.errors import DbnnError
+from dbnn_ros.files.self_mask import read_mounting
 from dbnn_ros.memory import release_memory
 from dbnn_ros.outputs.model_info import model_info
 from dbnn_ros.outputs.status import ERROR, WARN, Status
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.camera import HEARTBEAT, Camera
 from dbnn_ros.ros.messages import ROS
-from dbnn_ros.ros.parameters import Parameters
+from dbnn_ros.ros.parameters import Mountings, Parameters
 from dbnn_ros.ros.worker import Worker
 from dbnn_ros.segmenter import Segmenter
-from dbnn_ros.settings import NodeSettings, Settings
+from dbnn_ros.settings import Settings
 
 
 class DbnnNode(LifecycleNode):
@@ -115,7 +116,8 @@ class DbnnNode(LifecycleNode):
             self._latched["labels"] = self.create_publisher(LabelInfo, "~/label_info", messages.LATCHED)
         self._announce(segmenter)
         for name in settings.cameras or ("",):
-            self._cameras.append(Camera(self, name, segmenter.fork(), self.parameters, self._lock))
+            own = segmenter.fork(**self.parameters.mountings.get(name, {}))
+            self._cameras.append(Camera(self, name, own, self.parameters, self._lock))
         self.parameters.apply = self._apply
         if not segmenter.policy.safe:
             self.get_logger().warning("no class is safe, so ~/hazard is 255 everywhere; set safe_classes")
@@ -131,9 +133,11 @@ class DbnnNode(LifecycleNode):
         self._segmenter = None
         release_memory()
 
-    def _apply(self, _: NodeSettings, settings: Settings) -> None:
+    def _apply(self, settings: Settings, mountings: Mountings) -> None:
         """Try a change on the Segmenter that runs no frames; the cameras take it up from there."""
         assert self._segmenter is not None
+        for own in mountings.values():
+            read_mounting(settings.changed(**own))
         self._segmenter.configure(**asdict(settings))
         self._announce(self._segmenter)
 

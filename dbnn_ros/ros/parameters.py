@@ -12,7 +12,10 @@ from rclpy.parameter import Parameter
 
 from dbnn_ros.declaration import Rule
 from dbnn_ros.errors import DbnnError, SettingError, did_you_mean
-from dbnn_ros.settings import NodeSettings, Settings
+from dbnn_ros.settings import MOUNTING_SETTINGS, NodeSettings, Settings
+
+Mountings = dict[str, dict[str, Any]]
+"""For each named camera, the mounting settings that it does not share with the others."""
 
 RULES = NodeSettings.rules() | Settings.rules()
 _READ_ONLY = ("preset", "autostart")
@@ -42,6 +45,16 @@ def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return {k: v for k, v in values.items() if k in node}, {k: v for k, v in values.items() if k in stream}
 
 
+def _mountings(before: Mountings, values: Mapping[str, Any]) -> Mountings:
+    """With those of ``values`` that have names such as ``rear.rotation``."""
+    after = {camera: dict(own) for camera, own in before.items()}
+    for name, value in values.items():
+        camera, _, setting = name.partition(".")
+        if setting in MOUNTING_SETTINGS:
+            after.setdefault(camera, {})[setting] = getattr(Settings(**{setting: value}), setting)
+    return after
+
+
 class Parameters:
     """``node`` and ``segmenter`` are the settings in force. A bad change leaves them as they were.
 
@@ -54,21 +67,34 @@ class Parameters:
         for_node, for_segmenter = _split(given)
         self.node = NodeSettings(**for_node)
         self.segmenter = Settings.create(self.node.preset, **for_segmenter)
-        self.apply: Callable[[NodeSettings, Settings], None] | None = None
+        self.apply: Callable[[Settings, Mountings], None] | None = None
+        own_names = [f"{camera}.{name}" for camera in self.node.cameras for name in MOUNTING_SETTINGS]
+        self.mountings = _mountings({}, {name: given[name] for name in own_names if name in given})
         self.misspelt = [
-            f"the parameter '{name}' is unknown and has no effect{did_you_mean(name, RULES)}"
+            f"the parameter '{name}' is unknown and has no effect{did_you_mean(name, [*RULES, *own_names])}"
             for name in given
-            if name not in RULES and not name.startswith(_NOT_OURS)
+            if name not in RULES and name not in own_names and not name.startswith(_NOT_OURS)
         ]
         for name, value in (asdict(self.node) | asdict(self.segmenter)).items():
             # An empty list has no type in ROS, so it is written as one empty name.
             stored = (list(value) or [""]) if isinstance(value, tuple) else value
             node.declare_parameter(name, stored, _descriptor(name, RULES[name]), ignore_override=True)
+        for name in own_names:
+            camera, _, setting = name.partition(".")
+            value = getattr(self.for_camera(camera), setting)
+            node.declare_parameter(name, value, _descriptor(setting, RULES[setting]), ignore_override=True)
         node.add_on_set_parameters_callback(self._on_set)
 
+    def for_camera(self, name: str) -> Settings:
+        """The Segmenter's settings, under that camera's own mounting."""
+        own = self.mountings.get(name)
+        return self.segmenter.changed(**own) if own else self.segmenter
+
     def _on_set(self, parameters: list[Parameter]) -> SetParametersResult:
-        for_node, for_segmenter = _split({parameter.name: parameter.value for parameter in parameters})
+        given = {parameter.name: parameter.value for parameter in parameters}
+        for_node, for_segmenter = _split(given)
         try:
+            mountings = _mountings(self.mountings, given)
             node = NodeSettings(**asdict(self.node) | for_node)
             segmenter = self.segmenter.changed(**for_segmenter)
             if self.apply:
@@ -76,8 +102,8 @@ class Parameters:
                 for name, value in (asdict(node) | asdict(segmenter)).items():
                     if value != before[name] and not RULES[name].live:
                         raise SettingError(f"{name} can only change while the node is unconfigured")
-                self.apply(node, segmenter)
+                self.apply(segmenter, mountings)
         except DbnnError as error:
             return SetParametersResult(successful=False, reason=str(error))
-        self.node, self.segmenter = node, segmenter
+        self.node, self.segmenter, self.mountings = node, segmenter, mountings
         return SetParametersResult(successful=True)

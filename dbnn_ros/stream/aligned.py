@@ -16,6 +16,9 @@ from dbnn_ros.stream.weights import WeightIndex
 _SHORT_BURST = 2
 """Passes of a burst while frames are being dropped. A camera moves on during a burst, and the motion
 missed during a long one would call for another."""
+_ADAPTATION, _MOST_USUAL_LOSS = 0.3, 0.15
+"""At speed, foliage and the nearest ground lose their history on every frame, and no burst would keep it
+for them. That usual loss is followed at this rate a frame, up to this share of the picture."""
 
 
 class AlignedDbnn:
@@ -23,7 +26,7 @@ class AlignedDbnn:
 
     def __init__(self, weights: WeightIndex, settings: Settings) -> None:
         self._weights, self._settings = weights, settings
-        self._motion = MotionEstimator(settings.trust_scale)
+        self._motion = MotionEstimator(settings)
         self._forget()
 
     def _forget(self) -> None:
@@ -38,23 +41,31 @@ class AlignedDbnn:
         )
         self._och_y = AlignedHistory(settings.y_size, settings.y_decay)
         self._skips = 0
+        self._usual_loss = 0.0
+        self._motion.forget_flow()
 
     def step(self, now: Instant) -> Mixture:
-        motion = self._motion.update(now.rgb)
-        lost = motion.lost_share if motion else 1.0
-        if lost > self._settings.cut_share:
+        motion = self._motion.update(now.small)
+        surprise = self._surprise(motion.lost_share(now.body)) if motion else 1.0
+        if surprise > self._settings.cut_share:
             self._forget()
-        passes = self._passes(now, motion, lost)
+        passes = self._passes(now, motion, surprise)
         predictions = [now.forward(self._take_sample()) for _ in range(passes)]
         self._skips = 0 if passes else self._skips + 1
         # The passes of an ordinary frame share one count, and each pass of a burst brings its own.
         count = 1 / min(self._settings.samples_per_frame, passes or 1)
         return self._och_y.step(motion, predictions, count)
 
-    def _passes(self, now: Instant, motion: Motion | None, lost: float) -> int:
+    def _surprise(self, lost: float) -> float:
+        """The share of the picture that lost its history, beyond what this drive loses on every frame."""
+        surprise = lost - self._usual_loss
+        self._usual_loss = min(self._usual_loss + _ADAPTATION * surprise, _MOST_USUAL_LOSS)
+        return surprise
+
+    def _passes(self, now: Instant, motion: Motion | None, surprise: float) -> int:
         settings = self._settings
         # One sample has no spread, which would read as certainty; a burst gives it some.
-        burst = self._och_y.is_empty or lost > settings.burst_share
+        burst = self._och_y.is_empty or surprise > settings.burst_share
         if self._may_skip(now, motion, burst):
             return 0
         wanted = settings.samples_per_frame

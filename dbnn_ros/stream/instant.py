@@ -13,6 +13,7 @@ from torch import Tensor
 from dbnn_ros.backends.base import Backend
 from dbnn_ros.images.resize import resize_picture
 from dbnn_ros.networks.graph import Maps
+from dbnn_ros.stream.motion import working_picture
 
 _THUMBNAIL = (30, 22)
 """A sixteenth of the default input's sides: enough to tell whether the scene has moved on."""
@@ -20,11 +21,15 @@ _THUMBNAIL = (30, 22)
 
 @dataclass
 class Instant:
-    """``rgb`` has the network's size. ``behind`` says that frames went by unused since the last step."""
+    """``rgb`` has the network's size. ``behind`` says that frames went by unused since the last step.
+
+    ``body``, of any size, is true where the picture shows the robot itself.
+    """
 
     rgb: np.ndarray
     backend: Backend
     behind: bool = False
+    body: np.ndarray | None = None
     passes: int = 0
 
     def forward(self, sample: int | None) -> Maps:
@@ -35,6 +40,10 @@ class Instant:
     @cached_property
     def _prepared(self) -> Any:
         return self.backend.prepare(self.rgb)
+
+    @cached_property
+    def small(self) -> np.ndarray:
+        return working_picture(self.rgb)
 
     @cached_property
     def thumbnail(self) -> Tensor:

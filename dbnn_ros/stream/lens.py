@@ -1,4 +1,4 @@
-"""Tells a covered or dazzled camera from image statistics.
+"""Tells a covered, dazzled or broken camera from image statistics.
 
 The network cannot: it can be confident on a flat grey frame, and its samples can agree there.
 """
@@ -8,9 +8,12 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+from dbnn_ros.images.resize import resize_mask, size_of
+
 LENS_FAULTS = {
     "covered": "the picture has no detail; is the lens covered?",
     "saturated": "the picture is almost all white; is the camera dazzled?",
+    "noise": "the picture is only noise; is the sensor or its cable failing?",
 }
 
 _STRIDE = 8
@@ -31,13 +34,20 @@ _NOISE_MARGIN = 3
 """Detail must stand this many times above what the measured noise leaves in a block."""
 _WHITE = 235
 """A picture with no detail is dazzled above this mean grey level, and covered below it."""
+_LOUD = 18.0
+"""Grey levels of deviation. Fainter noise is what a sensor gives behind a cover."""
+_LEAST_STRUCTURE = 0.06
+"""The share of a picture's variance that lies between its blocks. Scenes have over a half, as their
+power falls with frequency; noise has a 256th, or more if its grain is coarse."""
 
 
-def lens_fault(rgb: np.ndarray, min_contrast: float) -> str | None:
-    """A key of LENS_FAULTS, or None."""
+def lens_fault(rgb: np.ndarray, min_contrast: float, body: np.ndarray | None = None) -> str | None:
+    """A key of LENS_FAULTS, or None. The robot's ``body`` is no detail of the scene."""
     if min_contrast == 0:
         return None
     grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+    if body is not None:
+        grey = _painted_over(grey, resize_mask(body, size_of(grey)))
     sparse = grey[::_STRIDE, ::_STRIDE].copy()
     if np.count_nonzero(sparse >= _CLIPPED) > _MOST_CLIPPED * sparse.size:
         return "saturated"
@@ -47,26 +57,35 @@ def lens_fault(rgb: np.ndarray, min_contrast: float) -> str | None:
     if np.count_nonzero(lit) < _LEAST_LIT * lit.size or len(rows) * len(columns) < _LEAST_SPAN * lit.size:
         return "covered"
     grey = grey[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    if _has_detail(grey, min_contrast):
+    if min(grey.shape) < 3:
+        return "covered"
+    block = max(1, min(_BLOCK, min(grey.shape) // 8))  # At least eight blocks a side.
+    height, width = grey.shape[0] // block, grey.shape[1] // block
+    fine = grey[: height * block, : width * block].astype(np.float32)
+    coarse = cv2.resize(fine, (width, height), interpolation=cv2.INTER_AREA)
+    variance = fine[::3, ::3].var()
+    if variance > _LOUD**2 and coarse.var() < _LEAST_STRUCTURE * variance:
+        return "noise"
+    if _has_detail(fine, coarse, min_contrast):
         return None
     return "saturated" if grey.mean() > _WHITE else "covered"
 
 
-def _has_detail(grey: np.ndarray, min_contrast: float) -> bool:
+def _painted_over(grey: np.ndarray, body: np.ndarray) -> np.ndarray:
+    """With the scene's mean grey in place of the body."""
+    mean = cv2.mean(grey, (~body).view(np.uint8))[0]
+    return np.where(body, np.uint8(round(mean)), grey)
+
+
+def _has_detail(fine: np.ndarray, coarse: np.ndarray, min_contrast: float) -> bool:
     """A covered lens shows noise and smooth shading. Averaging blocks removes the first and
     subtracting the neighbours' mean the second; dusk and fog keep their outlines.
     """
-    if min(grey.shape) < 3:
-        return False
-    block = max(1, min(_BLOCK, min(grey.shape) // 8))  # At least eight blocks a side.
-    height, width = grey.shape[0] // block, grey.shape[1] // block
-    cropped = grey[: height * block, : width * block].astype(np.float32)
-    coarse = cv2.resize(cropped, (width, height), interpolation=cv2.INTER_AREA)
     outlines = np.sort(np.abs(coarse - cv2.blur(coarse, (3, 3)))[1:-1, 1:-1], axis=None)
     excess = outlines[int(_DETAIL_QUANTILE * len(outlines))] - min_contrast
     if excess >= _MOST_NOISE:
         return True
     # In the dark, a camera's gain raises its noise until some survives the averaging.
     half = _STRIDE // 2
-    noise = np.median(np.abs(cropped[::_STRIDE, half::_STRIDE] - cropped[::_STRIDE, :-half:_STRIDE]))
-    return bool(excess >= _NOISE_MARGIN * noise / block)
+    noise = np.median(np.abs(fine[::_STRIDE, half::_STRIDE] - fine[::_STRIDE, :-half:_STRIDE]))
+    return bool(excess >= _NOISE_MARGIN * noise * len(coarse) / len(fine))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,6 +32,10 @@ class Mixture:
         logits = maps[LOGITS]
         scores = {name: values[0] for name, values in maps.items() if name != LOGITS}
         return cls(logits, torch.zeros_like(logits[0]), torch.ones_like(logits[0]), scores)
+
+    def is_one_of(self, classes: Sequence[int]) -> np.ndarray:
+        """Where the most likely class is among these."""
+        return np.isin(self.logits.max(dim=0).indices.cpu().numpy(), classes)
 
     def is_finite(self) -> bool:
         parts = (self.logits, self.epistemic, *self.scores.values())

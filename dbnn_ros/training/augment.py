@@ -9,25 +9,38 @@ from numpy.random import Generator
 from dbnn_ros.classes import VOID
 
 
-def random_crop(
-    rng: Generator, rgb: np.ndarray, labels: np.ndarray, side: int, focus: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """A square crop, scaled and perhaps mirrored, that holds a pixel of class ``focus``."""
+def random_view(rng: Generator, labels: np.ndarray, side: int, focus: int | None, wide: bool) -> np.ndarray:
+    """The 2×3 matrix of a square crop, scaled and perhaps mirrored, that holds a pixel of class ``focus``.
+
+    A ``wide`` range of views also stretches and rolls the picture, as other lenses and mountings do.
+    """
     extent = np.array(labels.shape[::-1], float)
-    scale = np.exp(rng.uniform(np.log(0.75), np.log(1.6)))
+    scale = np.full(2, np.exp(rng.uniform(np.log(0.75), np.log(1.6))))
+    if wide:
+        scale *= np.exp(rng.normal(-0.06, 0.1) + rng.normal(0.04, 0.13) * np.array([-1, 1]))
     span = side / scale
     slack = extent - span
     corner = rng.uniform(size=2) * slack
     if focus is not None and (places := np.argwhere(labels == focus)).size:
         wanted = places[rng.integers(len(places))][::-1] - rng.uniform(0.15, 0.85, 2) * span
         corner = np.clip(wanted, np.minimum(slack, 0), np.maximum(slack, 0))
-    matrix = np.array([[scale, 0, -scale * corner[0]], [0, scale, -scale * corner[1]]])
+    matrix = np.c_[np.diag(scale), -scale * corner]
     if rng.uniform() < 0.5:
-        matrix[0] = [-scale, 0, side - 1 - matrix[0, 2]]
+        matrix[0] = [-scale[0], 0, side - 1 - matrix[0, 2]]
+    if wide:
+        matrix = (
+            cv2.getRotationMatrix2D((side / 2, side / 2), rng.normal(0, 2), 1) @ np.r_[matrix, [[0, 0, 1]]]
+        )
+    return matrix
+
+
+def cropped(
+    rgb: np.ndarray, labels: np.ndarray, view: np.ndarray, side: int
+) -> tuple[np.ndarray, np.ndarray]:
     size = (side, side)
     return (
-        cv2.warpAffine(rgb, matrix, size, flags=cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT),
-        cv2.warpAffine(labels, matrix, size, flags=cv2.INTER_NEAREST, borderValue=(VOID,)),
+        cv2.warpAffine(rgb, view, size, flags=cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT),
+        cv2.warpAffine(labels, view, size, flags=cv2.INTER_NEAREST, borderValue=(VOID,)),
     )
 
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -94,7 +95,8 @@ def test_to_a_video_and_a_folder_and_never_over_anything_unasked(tmp_path, dbnn,
 def test_an_interrupt_leaves_a_whole_bag(tmp_path, drive, number):
     source, out = write_mcap(tmp_path / "in.mcap", bag_messages(drive * 100)), tmp_path / "out.mcap"
     command = [sys.executable, "-m", "dbnn_ros", "segment", source, "--out", out, *QUICK]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore it.
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         while process.poll() is None and not (out.exists() and out.stat().st_size > 100_000):
             time.sleep(0.02)
         process.send_signal(number)

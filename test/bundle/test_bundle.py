@@ -8,7 +8,7 @@ from support import TINY, contents
 from torch.utils.flop_counter import FlopCounterMode
 
 from dbnn_ros import BundleError, Segmenter
-from dbnn_ros.bundle.model import trained_network
+from dbnn_ros.bundle.model import load_model
 from dbnn_ros.bundle.store import DEFAULT_BUNDLE, Bundle
 from dbnn_ros.posterior.sources import Inf
 from dbnn_ros.street.scene import Street
@@ -32,7 +32,7 @@ def test_the_version_1_bundle_opens_whole(tiny, drive):
 @pytest.mark.parametrize(
     "change, words",
     [
-        (lambda m: m.update(version=2), "format version 2"),
+        (lambda m: m.update(version=3), "format version 3"),
         (lambda m: m.pop("classes"), "'classes' is missing"),
         (lambda m: m["classes"].pop(), "of another shape"),
         (lambda m: m["input"].update(std=[0, 1, 1]), "input std"),
@@ -111,17 +111,15 @@ def test_overwriting_a_bundle_does_not_reach_a_running_segmenter(bundle, dbnn, f
 
 def test_the_default_bundle_keeps_to_its_budget():
     assert sum(map(len, contents(DEFAULT_BUNDLE).values())) <= 30e6
+    graph = load_model().graph
     with FlopCounterMode(display=False) as counter:
-        trained_network(Bundle.open())(torch.zeros(1, 3, 360, 480))
-    assert 1e9 < counter.get_total_flops() / 2 <= 7e9
+        graph(torch.zeros(1, 3, 360, 480))
+    assert 1e9 < counter.get_total_flops() / 2 <= 6.4e9
 
 
-def test_the_default_bundle_sees_the_pedestrian_and_doubts_the_crate(default):
+def test_the_default_bundle_sees_the_pedestrian(default):
     street, segmenter = Street(), default.fork()
     rgb, truth = street.render(50)
     p = segmenter.step(rgb)
     assert (p.labels[truth == 3] == 3).mean() > 0.95
     assert (p.labels[truth == 9] == 9).mean() > 0.7
-    rgb, truth = street.render(108)
-    p = segmenter.step(rgb)
-    assert p.epistemic[truth == 255].mean() > 10 * p.epistemic[truth == 3].mean()

@@ -15,6 +15,7 @@ from dbnn_ros.training.trainer import Trainer
 
 RELEASED = ROOT / "test/data/released"
 PUBLIC = json.loads((RELEASED / "public.json").read_text())
+RELEASED_FLOW = {"trust_contrast": 0, "predict_flow": False}
 
 
 @pytest.fixture
@@ -30,8 +31,14 @@ def stored(tmp_path, monkeypatch):
 def test_a_bundle_gives_the_same_results(stage, method):
     expected = np.load(RELEASED / "results.npz")[f"{stage}/{method}"]
     # Another processor's rounding may tip a pixel over a threshold, or move the flow a little.
-    differs = np.abs(surface.results(RELEASED, stage, method) - expected) > 0.01
+    differs = np.abs(surface.results(RELEASED, stage, method, **RELEASED_FLOW) - expected) > 0.01
     assert differs.mean(axis=(0, 2, 3)).max() < 0.01
+
+
+def test_the_default_flow_keeps_an_old_bundles_labels():
+    index = surface.MAPS.index("labels")
+    expected = np.load(RELEASED / "results.npz")["calibrated/dbnn"][:, index]
+    assert (surface.results(RELEASED, "calibrated", "dbnn")[:, index] == expected).mean() > 0.98
 
 
 @pytest.mark.parametrize("stage", surface.STAGES)
@@ -66,8 +73,8 @@ def test_a_half_finished_evaluation_resumes_with_every_key(stored, dbnn):
 
 
 def test_a_training_checkpoint_resumes_as_the_same_run(stored, dbnn, monkeypatch):
-    learn, losses = Trainer._learn, []
-    monkeypatch.setattr(Trainer, "_learn", lambda *given: losses.append(learn(*given)) or losses[-1])
+    learn, losses = Trainer.learn, []
+    monkeypatch.setattr(Trainer, "learn", lambda *given: losses.append(learn(*given)) or losses[-1])
     dbnn(*surface.TRAIN)
     assert losses == pytest.approx(PUBLIC["training_losses"][2:], rel=5e-4)
     assert load_model(stored / "trained").bundle.manifest.provenance["train"]["steps"] == 4

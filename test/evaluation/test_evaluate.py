@@ -16,7 +16,7 @@ def evaluate(dbnn, out, *arguments):
 
 def test_all_six_methods_score_as_they_do_by_hand(tmp_path, dbnn, drive, tiny):
     metrics = evaluate(dbnn, tmp_path / "e", f"{write_folder(tmp_path / 'in', drive)}@8:")
-    assert tuple(metrics["methods"]) == METHODS
+    assert tuple(metrics["methods"]) == tuple(METHODS)
     assert metrics["settings"]["samples"] == 8 and "torch" in metrics["versions"]
     for method, row in metrics["methods"].items():
         segmenter = tiny.fork(method=method)

@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 
-import numpy as np
 import outside_models
 import pytest
 import torch
@@ -27,7 +26,7 @@ X = torch.randn(1, 3, 96, 128, generator=torch.Generator().manual_seed(0))
         ("widest", lambda s, f: torch.save({"model": {f"model._orig_mod.{k}": s[k] for k in s}}, f)),
     ],
 )
-def test_an_imported_model_gives_the_originals_logits(tmp_path, dbnn, factory, save):
+def test_an_imported_model_gives_the_originals_logits(tmp_path, dbnn, frames, factory, save):
     model = getattr(outside_models, factory)()
     model(3 * X)
     save(model.state_dict(), tmp_path / "w")
@@ -35,9 +34,7 @@ def test_an_imported_model_gives_the_originals_logits(tmp_path, dbnn, factory, s
     assert "uncalibrated" in out
     model.wrap = lambda logits: logits
     torch.testing.assert_close(load_model(tmp_path / "b").network(X), model.eval()(X), atol=1e-4, rtol=1e-4)
-    assert (
-        Segmenter.load(tmp_path / "b", method="du").step(np.uint8(X[0].permute(1, 2, 0) * 20)).state == "ok"
-    )
+    assert Segmenter.load(tmp_path / "b", method="du").step(frames[0]).state == "ok"
 
 
 def test_a_binary_model_has_two_classes(tmp_path):
@@ -119,6 +116,6 @@ def test_hugging_face_models(tmp_path, dbnn, drive, folder, family):
     loaded = load_model(tmp_path / "b")
     assert loaded.bundle.manifest.classes == CAMVID
     torch.testing.assert_close(loaded.network(X), model(X).logits, atol=1e-3, rtol=1e-3)
-    dbnn("fit", tmp_path / "b", folder, "--frames", 4, "--rank", 16)
+    dbnn("fit", tmp_path / "b", folder, "--frames", 4, "--rank", 16, "--novelty-steps", 2)
     p = Segmenter.load(tmp_path / "b", samples=4).step(drive[0][0])
-    assert p.state == "ok" and p.epistemic.mean() > 1e-4
+    assert p.state == "ok" and p.epistemic.mean() > 1e-4 and p.novelty.std() > 0

@@ -46,6 +46,9 @@ def test_every_output_equals_the_offline_one_and_keeps_the_header(frames, tiny):
                 assert len(got.data) == got.height * got.step == pixels(got).nbytes
                 assert np.array_equal(pixels(got), output.pixels(expected, View(rgb, tiny.classes)))
         assert {"effective_samples", "latency_ms", "dropped", "unknown_share"} <= set(status)
+        assert r.model_info()["novelty"] is False and not r.node.count_publishers(
+            f"{r.namespace}/dbnn/novelty"
+        )
         assert r.model_info()["bundle_hash"] == tiny.engine.bundle.digest
         r.wait(lambda: diagnostics and values(diagnostics[-1]).get("published") == "5")
 
@@ -316,3 +319,27 @@ def test_signals_exit_cleanly_also_during_start_up(number, marker, monkeypatch):
         node.process.send_signal(number)
         assert node.process.wait(30) == 0, node.log
         assert "Traceback" not in node.log
+
+
+def test_novelty_and_each_cameras_own_mounting(novel, frames):
+    parameters = {"bundle": str(novel.engine.bundle.path), "cameras": ["front", "rear"], "rear.rotation": 180}
+    with rig(crop_top=8, **parameters) as r:
+        outputs = {name: r.listen(f"dbnn/{name}/novelty") for name in ("front", "rear")}
+        cameras = {name: r.camera(f"{name}/image") for name in outputs}
+
+        def check(name, **mounting):
+            seen = len(outputs[name])
+            assert "unfamiliarity" in r.send(cameras[name], r.frame(frames[0]), f"{name}/")
+            r.wait(lambda: len(outputs[name]) > seen)
+            expected = 255 * novel.fork(crop_top=8, **mounting).step(frames[0]).novelty
+            np.testing.assert_allclose(pixels(outputs[name][-1]), expected, atol=0.51)
+
+        check("front")
+        check("rear", rotation=180)
+        assert r.model_info()["novelty"] is True and "is unknown" not in r.process.log
+        assert "/no/mask.png" in r.set("rear.self_mask", "/no/mask.png").reason
+        assert not r.set("rear.rotation", 45).successful and r.set("rear.rotation", 90).successful
+        check("rear", rotation=90)
+        assert r.set("front.crop_bottom", 90).successful
+        refused = r.send(cameras["front"], r.frame(frames[0]), "front/")
+        assert refused["state"] == "refused" and "leaves nothing" in refused["message"]

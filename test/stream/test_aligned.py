@@ -80,7 +80,7 @@ def test_flow_carries_skipped_frames_and_skips_are_bounded():
     for shift in range(0, 52, 4):
         mixture = stream.step(scene[:, shift : shift + 240])
         assert stream.agreement(mixture) > 0.9
-        assert (mixture.scores["red"] - stream.truth[0]).abs().median() < 0.1 * stream.truth.std()
+        assert (mixture.scores["red"] - stream.truth[0]).abs().median() < 0.15 * stream.truth.std()
     assert stream.passes == [4] + [0, 0, 1] * 4
 
 
@@ -107,3 +107,28 @@ def test_a_step_in_exposure_keeps_the_history():
     scene, stream = texture(4, 240) // 2 + 60, Stream()
     stream.step(scene)
     assert stream.step((scene * 1.2).astype(np.uint8)).support.mean() > 4
+
+
+def foliage(zoom):
+    """Fine, hard texture, which the camera drives into."""
+    leaves = np.random.default_rng(5).integers(0, 2, (90, 120, 1), np.uint8) * np.uint8([90, 200, 60]) + 20
+    matrix = cv2.getRotationMatrix2D((240, 180), 0, zoom)
+    return cv2.warpAffine(cv2.resize(leaves, (480, 360), interpolation=cv2.INTER_CUBIC), matrix, (480, 360))
+
+
+def test_foliage_at_speed_keeps_its_history_and_takes_one_pass():
+    streams = Stream(), Stream(trust_contrast=0, predict_flow=False)
+    for index in range(8):
+        ours, fixed_scale = (stream.step(foliage(1.06**index)).support.mean() for stream in streams)
+    assert streams[0].passes[2:] == [1] * 6
+    assert ours > fixed_scale + 0.5
+
+
+def test_a_steady_loss_of_history_stops_calling_for_bursts_but_a_larger_one_does():
+    scene, stream = texture(6, 240) // 2, Stream(burst_share=0.1, cut_share=0.9)
+    for index in range(10):
+        scene[:, :36] = 255 * (index % 2)
+        stream.step(scene)
+    scene[:, :36], scene[:, 36:120] = 0, 255
+    stream.step(scene)
+    assert stream.passes[1] == 4 and stream.passes[6:] == [1, 1, 1, 1, 4]

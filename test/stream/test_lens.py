@@ -37,3 +37,17 @@ def test_one_lit_row_of_a_tiny_frame_is_a_covered_lens():
     frame = np.zeros((32, 32, 3), np.uint8)
     frame[8] = 200
     assert lens_fault(frame, 1.5) == "covered"
+
+
+@pytest.mark.parametrize("grain, channels", [(1, 3), (1, 1), (2, 3), (3, 1)])
+def test_pure_noise_is_a_fault_but_a_noisy_scene_is_not(frames, grain, channels):
+    noise = np.random.default_rng(0).uniform(0, 255, (360 // grain, 480 // grain, channels)) * np.ones(3)
+    noise = cv2.resize(noise, (480, 360), interpolation=cv2.INTER_NEAREST)
+    assert lens_fault(noise.astype(np.uint8), 1.5) == "noise"
+    assert lens_fault(np.uint8(0.7 * cv2.resize(frames[0], (480, 360)) + 0.3 * noise), 1.5) is None
+
+
+def test_the_robots_body_is_no_detail_behind_a_cover(frames):
+    frame, body = cv2.resize(frames[0], (480, 360)), np.zeros((90, 120), bool)
+    frame[180:], body[:45] = 70, True
+    assert (lens_fault(frame, 1.5), lens_fault(frame, 1.5, body)) == (None, "covered")

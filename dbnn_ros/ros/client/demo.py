@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None) -> str:
     """Returns a summary. With no ``parameters``, a node that is already running is used.
 
-    The picture is of the frame with the most epistemic uncertainty.
+    The picture is of the frame with the most novelty, or for a bundle with none, the most uncertainty.
     """
     with ExitStack() as stack:
         check = None
@@ -38,6 +38,11 @@ def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None) -> str
         )
         _log.info("waiting for the node")
         stand_in.wait_for_node()
+        if stand_in.model_info.get("novelty"):
+            stand_in.listen(("novelty", "hazard"))
+            stand_in.wait(
+                lambda: False, 0.5
+            )  # The node sends nothing to a subscriber that it has yet to find.
         out.mkdir(parents=True, exist_ok=True)
         summary = _film(stand_in, source, out)
     (out / "summary.txt").write_text(summary + "\n", encoding="utf-8")
@@ -55,11 +60,26 @@ def _film(stand_in: StandIn, source: Source, out: Path) -> str:
         with suppress(KeyboardInterrupt):  # The way to end a live camera.
             for frame, rgb, _, _ in feed:
                 images, status, _ = stand_in.exchange(frame, rgb)
-                confidence = images["confidence"] / np.float32(255)
+                shares = {
+                    name: images[name] / np.float32(255)
+                    for name in ("confidence", "novelty", "hazard")
+                    if name in images
+                }
                 caption = f"frame {frame.index}  {status['state']}"
-                picture = panel(rgb, images["labels"], confidence, images["epistemic"], classes, caption)
+                picture = panel(
+                    rgb,
+                    images["labels"],
+                    epistemic=images["epistemic"],
+                    classes=classes,
+                    caption=caption,
+                    **shares,
+                )
                 video.add(picture)
-                level = float(status.get("mean_epistemic", 0)) if status["state"] == "ok" else 0
+                level = (
+                    float(status.get("novel_share", status["mean_epistemic"]))
+                    if status["state"] == "ok"
+                    else 0
+                )
                 if level > best:
                     best = level
                     (out / "demo.png").write_bytes(encode(picture, ".png"))
@@ -75,6 +95,7 @@ def _film(stand_in: StandIn, source: Source, out: Path) -> str:
 
     shares = Counter(dict(zip(classes.names, pixels / pixels.sum(), strict=False))).most_common(5)
     states = Counter(status["state"] for status in statuses) + Counter(skipped=feed.refused)
+    novel = values("novel_share")
     return "\n".join(
         [
             f"{len(statuses)} frames of {source.name} went through dbnn_node "
@@ -85,6 +106,9 @@ def _film(stand_in: StandIn, source: Source, out: Path) -> str:
             f"  classes    {', '.join(f'{name} {share:.0%}' for name, share in shares)}",
             f"  epistemic  mean {fmean(values('mean_epistemic')):.3f} nats, "
             f"highest frame {max(values('mean_epistemic')):.3f}",
+            f"  novel      {fmean(novel):.1%} of pixels, highest frame {max(novel):.1%}"
+            if novel
+            else "  novel      not measured: the bundle has no novelty model",
             f"  unknown    {fmean(values('unknown_share')):.1%} of pixels in the mask",
             f"  video      {out / 'demo.mp4'}",
             f"  picture    {out / 'demo.png'}",

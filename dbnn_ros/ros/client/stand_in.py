@@ -39,15 +39,23 @@ class StandIn:
         self.node = rclpy.create_node("dbnn_player")
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self.node)
-        self._outputs, self._check = outputs, check
+        self._name, self._check = node, check
+        self._outputs: list[str] = []
         self._camera = self.node.create_publisher(Image, topic, 5)
         self._images: dict[str, Image] = {}
         self._status: dict[str, str] = {}
         self.model_info: dict[str, Any] = {}
-        for name in outputs:
-            self.node.create_subscription(Image, f"{node}/{name}", partial(self._images.__setitem__, name), 5)
+        self.listen(outputs)
         self.node.create_subscription(DiagnosticArray, f"{node}/status", self._on_status, 50)
         self.node.create_subscription(String, f"{node}/model_info", self._on_info, messages.LATCHED)
+
+    def listen(self, outputs: Sequence[str]) -> None:
+        """From now on, an answer includes these images."""
+        self._outputs += outputs
+        for name in outputs:
+            self.node.create_subscription(
+                Image, f"{self._name}/{name}", partial(self._images.__setitem__, name), 5
+            )
 
     def _on_info(self, message: String) -> None:
         self.model_info = json.loads(message.data)

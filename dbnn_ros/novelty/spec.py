@@ -1,0 +1,20 @@
+"""What a bundle's manifest says about its novelty model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dbnn_ros.novelty.taps import Tap
+
+NOVELTY = "novelty"
+"""The name of the map, and of the bundle's file."""
+
+
+@dataclass(frozen=True)
+class NoveltySpec:
+    """The head reads every one of ``taps``, which go from coarse to fine. The distance reads those at
+    the indices ``compared``, which go from fine to coarse.
+    """
+
+    taps: tuple[Tap, ...]
+    compared: tuple[int, ...]
