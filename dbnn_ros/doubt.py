@@ -29,9 +29,15 @@ def doubtful_pixels(policy: Policy, confidence: Tensor, epistemic: Tensor, suppo
     return unsure | (support < policy.min_support - _ROUNDING)
 
 
-def doubtful_patches(policy: Policy, confidence: Tensor, epistemic: Tensor, support: Tensor) -> Tensor:
-    """Spread counts only where it leaves the label in doubt, and what is thinner than a patch not at all."""
-    doubtful = doubtful_pixels(policy, confidence, epistemic * (confidence < _SURE), support)
+def doubtful_patches(policy: Policy, probabilities: Tensor, epistemic: Tensor, support: Tensor) -> Tensor:
+    """Spread counts only where it leaves the label in doubt, and what is thinner than a patch not at all.
+
+    One pass alone may say that something is in the way. It takes more to say that the ground is safe.
+    """
+    confidence, safe = probabilities.amax(dim=0), probabilities[list(policy.safe)].sum(dim=0) > 0.5
+    doubtful = doubtful_pixels(
+        policy, confidence, epistemic * (confidence < _SURE), support.where(safe, torch.inf)
+    )
     return (_opened(doubtful.float()) > 0) | (support < min(_GUESSED, policy.min_support))
 
 

@@ -189,9 +189,10 @@ class Prediction:
     @cached_property
     def _coarse_doubt(self) -> Tensor:
         mixture, policy = self.mixture, self.policy
-        confidence = (mixture.logits / policy.temperature).softmax(dim=0).amax(dim=0)
-        rule = doubtful_patches if policy.patches else doubtful_pixels
-        return rule(policy, confidence, mixture.epistemic, mixture.support)
+        probabilities = (mixture.logits / policy.temperature).softmax(dim=0)
+        if policy.patches:
+            return doubtful_patches(policy, probabilities, mixture.epistemic, mixture.support)
+        return doubtful_pixels(policy, probabilities.amax(dim=0), mixture.epistemic, mixture.support)
 
     @cached_property
     def _softmax(self) -> _Softmax:

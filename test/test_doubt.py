@@ -21,7 +21,7 @@ def unknown(place, patches, road=0.97, epistemic=0.0, support=4.0):
     """Where a sure road at 120×90 is unknown, when ``place`` has these values."""
     p, spread, samples = torch.full((90, 120), 0.97), torch.zeros(90, 120), torch.full((90, 120), 4.0)
     p[place], spread[place], samples[place] = road, epistemic, support
-    mixture = Mixture(torch.stack([p, (1 - p) / 2, (1 - p) / 2]).log(), spread, samples)
+    mixture = Mixture(torch.stack([p, 0.6 * (1 - p), 0.4 * (1 - p)]).log(), spread, samples)
     result = Prediction(mixture, Policy(1, 0.5, 0.1, 1.2, (0,), patches=patches), (120, 90), (120, 90), 1)
     assert result.summary["unknown_share"] == pytest.approx((result.mask == 3).mean())
     return result.mask == 3
@@ -37,6 +37,10 @@ def test_a_doubtful_patch_is_unknown_and_an_edge_or_a_speck_is_not(doubt):
 
 def test_spread_between_confident_answers_is_no_reason_to_stop():
     assert unknown(PATCH, False, epistemic=0.14).any() and not unknown(PATCH, True, epistemic=0.14).any()
+
+
+def test_one_pass_is_enough_to_say_that_something_is_in_the_way():
+    assert not unknown(PATCH, True, road=1e-3, support=1.0).any()
 
 
 def test_what_no_pass_has_seen_is_unknown_however_thin():
