@@ -166,3 +166,78 @@
 
     # Classes that are no hazard. Empty means road, if the model has it.
     safe_classes: [""]
+
+    # The robot's frame: x ahead, y to the left, z up.
+    base_frame: "base_link"
+
+    # The frame in which the grid remembers. If TF has none, nothing is remembered.
+    odom_frame: "odom"
+
+    # Metres from the ground up to base_frame. (-5.0 to 5.0)
+    base_height: 0.0
+
+    # Metres. The grid is twice this a side. (0.5 to 200.0)
+    max_range: 20.0
+
+    # Metres a cell. A side has at most 1000 cells. (0.01 to 5.0)
+    resolution: 0.2
+
+    # Seconds for which an obstacle out of sight is kept. Free ground is kept a fifth as long. (0.1
+    # to 3600.0)
+    grid_memory: 10.0
+
+    # Classes between free and lethal, each as NAME=COST from 1 to 98, such as grass=40.
+    class_costs: [""]
+
+    # Unsafe classes that lie flat, and hide nothing. Empty means pavement, sidewalk, terrain and
+    # grass.
+    flat_classes: [""]
+
+    # Metres. With depth or lidar, whatever stands higher above the ground is an obstacle. (0.01 to
+    # 5.0)
+    obstacle_height: 0.2
+
+    # Metres. Whatever is higher still passes overhead. (0.05 to 20.0)
+    robot_height: 2.0
+
+    # Metres: the width of the corridor that must be free. (0.05 to 20.0)
+    robot_width: 1.0
+
+    # Metres from base_frame to the front of the robot. (-20.0 to 20.0)
+    robot_front: 0.5
+
+    # Metres that the robot should stop short by. (0.0 to 50.0)
+    stop_margin: 1.0
+
+    # Metres a second squared that the robot can count on. (0.01 to 20.0)
+    deceleration: 2.0
+
+    # Seconds from a speed limit's publication to braking, the wait for the next one included. (0.0
+    # to 10.0)
+    reaction_time: 0.3
+
+    # Metres a second: the lowest limit, since Nav2 reads 0 as none. (0.0001 to 5.0)
+    crawl_speed: 0.01
+
+    # Seconds by which depth, a cloud or the last TF may differ from a frame's stamp. (0.0 to 5.0)
+    max_skew: 0.25
+
+    # raw uses CameraInfo's K and D, and rectified its P. auto is rectified if the topic's name has
+    # rect in it. (auto, raw, rectified)
+    image_model: "auto"
+
+    # Metres above the ground. Above 0, this and the next four place the camera, in place of TF.
+    # (0.0 to 100.0)
+    camera_height: 0.0
+
+    # Degrees that the camera looks down. (-30.0 to 90.0)
+    camera_pitch: 0.0
+
+    # Degrees that it looks to the left. (-180.0 to 180.0)
+    camera_yaw: 0.0
+
+    # Metres that it is ahead of base_frame. (-50.0 to 50.0)
+    camera_x: 0.0
+
+    # Metres that it is to the left. (-50.0 to 50.0)
+    camera_y: 0.0

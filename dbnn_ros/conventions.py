@@ -1,15 +1,18 @@
-"""What ROS does by convention: stamps, and where a camera publishes its calibration."""
+"""What ROS does by convention: types, stamps, and where a camera publishes its calibration."""
 
 from __future__ import annotations
 
 from typing import Any
 
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 NANOSECONDS = 1_000_000_000
 
 
 def stamp_ns(message: Any) -> int:
-    """The stamp in a message's header."""
-    return int(message.header.stamp.sec) * NANOSECONDS + int(message.header.stamp.nanosec)
+    """The stamp in a header, or in a message's header."""
+    stamp = getattr(message, "header", message).stamp
+    return int(stamp.sec) * NANOSECONDS + int(stamp.nanosec)
 
 
 def info_topic_beside(image_topic: str) -> str:

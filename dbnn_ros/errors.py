@@ -26,6 +26,10 @@ class FrameError(DbnnError, ValueError):
     """One frame cannot be used; the stream may go on."""
 
 
+class GeometryError(DbnnError):
+    """One frame cannot be placed on the ground. Its images are still good."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """The end of a message that offers the nearest known name, or nothing if none is near."""
     nearest = get_close_matches(word.lower(), list(known), n=1)

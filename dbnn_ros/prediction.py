@@ -21,6 +21,17 @@ from dbnn_ros.novelty.spec import NOVELTY
 from dbnn_ros.policy import Policy
 from dbnn_ros.stream.mixture import Mixture
 
+_OF_ANY_SIZE = (
+    "_softmax",
+    "_labels",
+    "_confidence",
+    "_novelty",
+    "_coarse_doubt",
+    "_unknown",
+    "_hazard",
+    "summary",
+)
+"""What a resized result need not compute again."""
 _CERTAIN = 30.0
 """A logit whose probability rounds to 1."""
 
@@ -79,7 +90,22 @@ class Prediction:
         When it shrinks, every output takes the most hazardous pixel of each cell, so that a
         thin pole outlives the road around it.
         """
-        return self if size == self.size else replace(self, size=size)
+        if size == self.size:
+            return self
+        other = replace(self, size=size)
+        other.__dict__.update({name: self.__dict__[name] for name in _OF_ANY_SIZE if name in self.__dict__})
+        return other
+
+    def at_full_detail(self) -> Prediction:
+        """At the least size that loses nothing, which is no larger than the camera's."""
+        camera = self.framing.camera if self.framing else self.size
+        view = self.framing.view_size() if self.framing else self.size
+        spare = 0 if view == camera else 2  # A crop is rounded inwards on each side.
+        shares = [(have + spare) / whole for have, whole in zip(self.working_size, view, strict=True)]
+        if self.framing and self.framing.mounting.turns % 2:
+            shares.reverse()
+        width, height = (min(round(share * side), side) for share, side in zip(shares, camera, strict=True))
+        return self.resized((width, height))
 
     def with_temperature(self, temperature: float) -> Prediction:
         return replace(self, policy=replace(self.policy, temperature=temperature))
@@ -151,7 +177,7 @@ class Prediction:
 
         Statistics should leave these pixels out.
         """
-        return self.framing and self.framing.outside(self.size)
+        return self.framing.outside(self.size) if self.framing else None
 
     def mean(self, values: np.ndarray) -> float:
         """The mean of one of this result's maps, less ``outside``."""
@@ -175,7 +201,7 @@ class Prediction:
         if NOVELTY in mixture.scores:
             novel = mixture.scores[NOVELTY].sigmoid() > self.policy.max_novelty
             maps |= {"unknown_share": maps["unknown_share"] | novel, "novel_share": novel}
-        scene = ~self._coarse(self.framing and self.framing.body)
+        scene = ~self._coarse(self.framing.body if self.framing else None)
         sums = (torch.stack([values.float() for values in maps.values()]) * scene).sum(dim=(1, 2))
         return dict(zip(maps, (sums / scene.sum().clamp_min(1)).tolist(), strict=True))
 

@@ -5,6 +5,8 @@ import re
 import textwrap
 from pathlib import Path
 
+from dbnn_ros.declaration import Checked
+from dbnn_ros.geometry.settings import GeometrySettings
 from dbnn_ros.outputs.registry import OUTPUTS, Picture
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
 
@@ -31,6 +33,12 @@ Changing a live one resets the stream's state, except those from `min_contrast` 
 
 {segmenter}
 
+## The geometry
+
+These matter only for the [outputs in metres](planners.md). `dbnn segment` takes them with `--set`.
+
+{geometry}
+
 ## Presets
 
 {presets}
@@ -41,7 +49,7 @@ def _value(value: object) -> str:
     return json.dumps([""] if value == () else value)
 
 
-def _table(group: type[NodeSettings] | type[Settings]) -> str:
+def _table(group: type[Checked]) -> str:
     rows = ["| Name | Default | Allowed | Live | Meaning |", "|---|---|---|---|---|"]
     for name, rule in group.rules().items():
         live = "yes" if rule.live else ""
@@ -56,7 +64,7 @@ def _yaml() -> str:
         "/**:",
         "  ros__parameters:",
     ]
-    for name, rule in (NodeSettings.rules() | Settings.rules()).items():
+    for name, rule in (NodeSettings.rules() | Settings.rules() | GeometrySettings.rules()).items():
         about = f"{rule.meaning} ({rule.allowed})" if rule.allowed else rule.meaning
         lines += textwrap.wrap(about, 100, initial_indent="    # ", subsequent_indent="    # ")
         comment = "# " if any(name in preset for preset in PRESETS.values()) else ""
@@ -78,7 +86,12 @@ def contents() -> dict[Path, str]:
         f"- `{name}`: " + ", ".join(f"`{key}: {value}`" for key, value in values.items())
         for name, values in PRESETS.items()
     )
-    page = _PAGE.format(node=_table(NodeSettings), segmenter=_table(Settings), presets=presets)
+    page = _PAGE.format(
+        node=_table(NodeSettings),
+        segmenter=_table(Settings),
+        geometry=_table(GeometrySettings),
+        presets=presets,
+    )
     return {
         ROOT / "docs/parameters.md": page,
         ROOT / "config/dbnn.yaml": _yaml(),

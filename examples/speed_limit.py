@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Lowers a speed limit as the road ahead grows hazardous or unknown, and stops without results.
 
-    python3 speed_limit.py    # publishes /speed_limit, in m/s
+    python3 speed_limit.py    # publishes /speed_limit/top_speed, a Float32 in m/s
 
-This shows how to read the node; it is no safety function. Uncertainty is not an obstacle
-detector: something that looks like road is road to the network, with full confidence.
+This shows how to read the node's images; it is no safety function, and Nav2 cannot read its topic.
+For Nav2, use the node's own ~/speed_limit.
 """
 
 import time
@@ -28,7 +28,9 @@ class SpeedLimit(Node):
         super().__init__("speed_limit")
         self._bridge = CvBridge()
         self._limit, self._seen_at = 0.0, 0.0
-        self._publisher = self.create_publisher(Float32, "speed_limit", 1)
+        self._publisher = self.create_publisher(
+            Float32, "~/top_speed", 1
+        )  # Not speed_limit, which is Nav2's.
         self.create_subscription(Image, "dbnn/hazard", self._on_hazard, 1)
         self.create_subscription(DiagnosticArray, "dbnn/status", self._on_status, 10)
         self.create_timer(0.1, self._publish)

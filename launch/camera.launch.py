@@ -11,6 +11,7 @@ def _actions(context: LaunchContext) -> list[Node]:
     given = context.launch_configurations
     image = given["image"]
     remappings = [("image", image), ("camera_info", given["camera_info"] or info_topic_beside(image))]
+    remappings += [(name, given[name]) for name in ("depth", "points") if given[name]]
     switches = {name: given[name] for name in ("use_sim_time", "autostart") if given[name]}
     for name, value in switches.items():
         if value.lower() not in ("true", "false"):

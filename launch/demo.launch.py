@@ -4,13 +4,17 @@ from launch import Action, LaunchContext, LaunchDescription
 
 from dbnn_ros.ros.environment import private_network
 from dbnn_ros.ros.launching import describe, with_node
+from dbnn_ros.street import RENDERED_CAMERA_HEIGHT
 
 
 def _actions(context: LaunchContext) -> list[Action]:
     given = context.launch_configurations
     command = ["demo", given["source"], "--attach", "--out", given["out"]]
     command += ["--topic", given["topic"]] if given["topic"] else []
-    return with_node(context, command, private_network())
+    rendered = given["source"].partition("@")[0] == "rendered" and not given["camera_height"]
+    return with_node(
+        context, command, private_network(), {"camera_height": RENDERED_CAMERA_HEIGHT} if rendered else {}
+    )
 
 
 def generate_launch_description() -> LaunchDescription:

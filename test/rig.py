@@ -134,10 +134,12 @@ class Rig:
 
 
 @contextmanager
-def rig(*ros_arguments, base=QUICK, **parameters):
+def rig(*ros_arguments, base=QUICK, private_tf=True, **parameters):
     """Each node has a namespace of its own, so that no test hears another's."""
     namespace = f"/t{os.getpid()}_{next(_numbers)}"
-    remaps = ("-r", f"__ns:={namespace}", "-r", f"/diagnostics:={namespace}/diagnostics")
+    remaps = ["-r", f"__ns:={namespace}"]
+    for topic in ("/diagnostics", "/tf", "/tf_static") if private_tf else ("/diagnostics",):
+        remaps += ["-r", f"{topic}:={namespace}{topic}"]
     with ExitStack() as stack:
         process = stack.enter_context(running_node(base | parameters, *remaps, *ros_arguments))
         rclpy.init(args=[])

@@ -5,11 +5,14 @@ from pathlib import Path
 
 from rosbags.highlevel import AnyReader
 from rosbags.rosbag2 import Writer
+from world import FORWARD, transform
 
+from dbnn_ros.conventions import info_topic_beside, stamp_ns
 from dbnn_ros.images.pictures import encode
 from dbnn_ros.recordings import bag_writer
 from dbnn_ros.recordings.bag_writer import BAG
 from dbnn_ros.recordings.bags import typestore
+from dbnn_ros.street.scene import Street
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("DBNN_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -35,6 +38,26 @@ def bag_messages(drive, labelled=(), topic="/camera"):
         yield topic, BAG.image(header, rgb, "rgb8"), stamp + 5
         if index in labelled:
             yield "/truth", BAG.image(header, truth, "mono8"), stamp + 9
+
+
+def with_geometry(messages, drive_depths=()):
+    """A rendered drive's messages, with CameraInfo and TF, and with depth that is recorded a little later."""
+    street, messages = Street(size=SMALL), list(messages)
+    yield (
+        "/tf_static",
+        transform(BAG, "base_link", "front", (0, 0, street.camera_height), FORWARD),
+        messages[0][2],
+    )
+    for index, (topic, image, when) in enumerate(messages):
+        yield topic, image, when
+        yield info_topic_beside(topic), BAG.camera_info(image.header, street.intrinsics), when + 1
+        yield (
+            "/tf",
+            transform(BAG, "odom", "base_link", (index * 4 / 15, 0, 0), stamp=stamp_ns(image)),
+            when + 2,
+        )
+        if drive_depths:
+            yield "/depth", BAG.image(image.header, drive_depths[index], "32FC1"), when + PERIOD // 2
 
 
 def write_mcap(path, messages):

@@ -8,7 +8,8 @@ from support import ROOT
 
 PACKAGE = ROOT / "dbnn_ros"
 CORE = """errors version conventions table classes traits declaration settings processor threads images
-networks synthetic novelty posterior backends stream mounting policy doubt prediction""".split()  # noqa: SIM905
+networks synthetic novelty posterior backends stream mounting policy doubt prediction
+geometry""".split()  # noqa: SIM905
 ABOVE = """memory progress files street bundle engine segmenter outputs recordings importers ros evaluation
 training fitting batch bench io commands cli __main__ __init__""".split()  # noqa: SIM905
 ORDER = CORE + ABOVE

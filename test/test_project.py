@@ -14,7 +14,8 @@ from support import QUICK, ROOT
 
 import dbnn_ros
 from dbnn_ros.cli import make_parser
-from dbnn_ros.outputs.registry import pictures
+from dbnn_ros.geometry.settings import GeometrySettings
+from dbnn_ros.outputs.registry import OUTPUTS
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -59,13 +60,15 @@ def test_the_shipped_parameter_files_mean_what_they_say():
 
     given = read("dbnn")
     assert NodeSettings(**{name: given.pop(name) for name in NodeSettings.rules()}) == NodeSettings()
+    geometry = {name: given.pop(name) for name in GeometrySettings.rules()}
+    assert GeometrySettings(**geometry) == GeometrySettings()
     assert all(Settings.create(preset, **given) == Settings.create(preset) for preset in (None, *PRESETS))
     assert all(read(preset) == {"preset": preset} for preset in PRESETS)
 
 
 def test_rviz_and_the_package_file_agree_with_the_code():
     displays = yaml.safe_load((ROOT / "config/dbnn.rviz").read_text())["Visualization Manager"]["Displays"]
-    assert {display["Topic"]["Value"] for display in displays} <= {f"/dbnn/{name}" for name in pictures()}
+    assert {display["Topic"]["Value"] for display in displays} <= {f"/dbnn/{name}" for name in OUTPUTS}
     assert ElementTree.parse(ROOT / "package.xml").findtext("version") == dbnn_ros.__version__
 
 

@@ -6,10 +6,10 @@ import logging
 import shutil
 import threading
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from dbnn_ros.batch.keys import key_of
 from dbnn_ros.batch.segment import Counts, segment
@@ -21,6 +21,7 @@ from dbnn_ros.evaluation.recorded import score_recorded
 from dbnn_ros.evaluation.records import (
     SourceResult,
 )
+from dbnn_ros.geometry.settings import GeometrySettings
 from dbnn_ros.recordings.bag_source import node_outputs, other_image_topics
 from dbnn_ros.recordings.bags import Bag, bag_files
 from dbnn_ros.recordings.folders import related_folders
@@ -114,11 +115,12 @@ class EvaluateJob(Job[SourceResult]):
 
 @dataclass(frozen=True)
 class SegmentJob(Job[Counts]):
-    """With ``whole``, the output gets its name only once it is complete."""
+    """With ``whole``, the output gets its name only once it is complete. ``geometry`` has its settings."""
 
     out: Path
     outputs: tuple[str, ...]
     whole: bool = False
+    geometry: dict[str, Any] = field(default_factory=dict)
 
     def is_intact(self) -> bool:
         return super().is_intact() and self.out.exists()
@@ -126,7 +128,8 @@ class SegmentJob(Job[Counts]):
     def _work(self) -> Counts:
         source = open_source(self.source, self.options)
         target = self.out.with_name(f"partial-{self.out.name}") if self.whole else self.out
-        counts = segment(self._segmenter(self.settings.method), source, target, self.outputs)
+        geometry = GeometrySettings().changed(**{**source.settings, **self.geometry})
+        counts = segment(self._segmenter(self.settings.method), source, target, self.outputs, geometry)
         if self.whole:
             if self.out.is_dir():
                 shutil.rmtree(self.out)

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from dbnn_ros.batch.fleet import Failure, run_jobs
 from dbnn_ros.batch.jobs import EvaluateJob, Job, R, SegmentJob
@@ -21,7 +22,7 @@ from dbnn_ros.evaluation.records import FailedSource, Metrics
 from dbnn_ros.evaluation.report import render_report
 from dbnn_ros.evaluation.results import merge
 from dbnn_ros.files.atomic import write_atomically
-from dbnn_ros.outputs.registry import offered, pictures
+from dbnn_ros.outputs.registry import metrics, offered, pictures
 from dbnn_ros.recordings.opening import split_spec
 from dbnn_ros.recordings.options import SourceOptions
 from dbnn_ros.settings import Settings
@@ -91,21 +92,27 @@ class Run:
 
 
 def segment_all(
-    run: Run, outputs: Sequence[str] | None, form: str
+    run: Run, outputs: Sequence[str] | None, form: str, geometry: dict[str, Any]
 ) -> tuple[dict[Path, Counts], list[FailedSource]]:
     """The counts by destination. ``form`` is mcap, mp4 or folder, and is for several sources only."""
     many = len(run.sources) > 1
     if many and run.out.suffix.lower() in (".mcap", ".mp4"):
         raise DbnnError("several sources need a folder as --out; choose the kind of result with --format")
     available = tuple(pictures(offered(run.bundle.manifest.scorers)))
-    if missing := [name for name in outputs or () if name not in available]:
+    if missing := [name for name in outputs or () if name not in offered(run.bundle.manifest.scorers)]:
         raise DbnnError(
             f"{run.bundle.path} has no {missing[0]}; 'dbnn fit' adds it, or leave it out of --outputs"
         )
     places = [run.out / name for name in _result_names(run.sources, form)] if many else [run.out]
+    messages = [name for name in outputs or () if name not in pictures()]
+    if messages and places[0].suffix.lower() != ".mcap":
+        raise DbnnError(
+            f"{messages[0]} is a ROS message and no picture, so it can only be written to a .mcap bag"
+        )
+    options = replace(run.options, geometry=bool(metrics().keys() & messages))
     jobs = [
         SegmentJob(
-            spec, run.options, run.bundle, run.settings, place, tuple(outputs or available), whole=many
+            spec, options, run.bundle, run.settings, place, tuple(outputs or available), many, geometry
         )
         for spec, place in zip(run.sources, places, strict=True)
     ]
@@ -150,9 +157,9 @@ def evaluate_all(run: Run, methods: Sequence[str] | None) -> tuple[Metrics | Non
     done, failed = run.execute(jobs, out / _STORE)
     if not done:
         return None, failed
-    metrics = merge(list(done.values()), failed, run.bundle, run.settings, methods)
-    write_atomically(out / REPORT, render_report(metrics).encode())
-    for moment in metrics["moments"]:
+    merged = merge(list(done.values()), failed, run.bundle, run.settings, methods)
+    write_atomically(out / REPORT, render_report(merged).encode())
+    for moment in merged["moments"]:
         moment.pop("picture", None)
-    write_atomically(out / METRICS, json.dumps(metrics, indent=1).encode())
-    return metrics, failed
+    write_atomically(out / METRICS, json.dumps(merged, indent=1).encode())
+    return merged, failed

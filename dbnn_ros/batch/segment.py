@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
 from dbnn_ros.batch.sinks import open_sink
-from dbnn_ros.errors import DbnnError
+from dbnn_ros.errors import DbnnError, SourceError
 from dbnn_ros.files.interrupt import uninterrupted
+from dbnn_ros.geometry.costs import CostTable
+from dbnn_ros.geometry.settings import GeometrySettings
+from dbnn_ros.geometry.surroundings import Surroundings
+from dbnn_ros.geometry.survey import Surveyor
+from dbnn_ros.outputs.registry import View, metrics
 from dbnn_ros.recordings.feed import Feed
 from dbnn_ros.recordings.frames import Source
 from dbnn_ros.recordings.opening import split_spec
@@ -32,11 +39,19 @@ def check_apart(spec: str, out: Path) -> None:
         raise DbnnError(f"writing to {out} would damage the source {spec}; choose another --out")
 
 
-def segment(segmenter: Segmenter, source: Source, out: Path, outputs: Sequence[str]) -> Counts:
+def segment(
+    segmenter: Segmenter, source: Source, out: Path, outputs: Sequence[str], geometry: GeometrySettings
+) -> Counts:
     """After an interrupt or an error, the output so far is whole."""
     if "hazard" in outputs and not segmenter.policy.safe:
         _log.warning("no class is safe, so hazard is 255 everywhere; pass --set safe_classes=A,B")
-    feed = Feed(source, "segment", warm=segmenter.settings.traits.stateful)
+    surroundings = Surroundings(source.topic)
+    surveyor = Surveyor(geometry) if set(outputs) & metrics().keys() else None
+    table = CostTable.of(segmenter.classes, segmenter.policy.safe, geometry)
+    problems: Counter[str] = Counter()
+    feed = Feed(
+        replace(source, listener=surroundings.add), "segment", warm=segmenter.settings.traits.stateful
+    )
     frames = untrusted = 0
     sink = None
     try:
@@ -44,16 +59,28 @@ def segment(segmenter: Segmenter, source: Source, out: Path, outputs: Sequence[s
             if restart:
                 segmenter.reset()
             prediction = feed.step(segmenter, frame, rgb)
+            survey = None
+            if surveyor:
+                survey = surveyor.update(
+                    0, prediction, frame.stamp_ns, frame.frame_id, surroundings, table, geometry
+                )
             if selected:
+                if survey and survey.problem and prediction.state == "ok":
+                    if not problems:
+                        _log.warning(f"frame {frame.index} has no geometry: {survey.problem}")
+                    problems[survey.problem] += 1
                 with uninterrupted():
                     sink = sink or open_sink(out, segmenter, outputs, source.rate)
-                    sink.add(frame, rgb, prediction)
+                    sink.add(frame, View(rgb, segmenter.classes, surroundings.intrinsics, survey), prediction)
                 frames += 1
                 untrusted += prediction.state != "ok"
     finally:
         if sink:
             with uninterrupted():
                 sink.close()
+    if problems.total() == frames - untrusted > 0:
+        raise SourceError(f"{out} is written, but no frame has geometry: {problems.most_common(1)[0][0]}")
+    untrusted += problems.total()
     return Counts(
         frames=frames, untrusted=untrusted, refused=feed.refused, failed_passes=feed.faults["failed"]
     )

@@ -26,7 +26,7 @@ _NOT_OFFERED = (".bag", ".db3", ".avi", ".mkv", ".mov", ".webm", ".png", ".jpg")
 
 
 class Sink(Protocol):
-    def add(self, frame: Frame, rgb: np.ndarray, prediction: Prediction) -> None: ...
+    def add(self, frame: Frame, view: View, prediction: Prediction) -> None: ...
 
     def close(self) -> None: ...
 
@@ -39,7 +39,7 @@ class BagSink:
         self._outputs = {name: OUTPUTS[name] for name in (*outputs, "camera_info")}
         self._started = False
 
-    def add(self, frame: Frame, rgb: np.ndarray, prediction: Prediction) -> None:
+    def add(self, frame: Frame, view: View, prediction: Prediction) -> None:
         segmenter, write = self._segmenter, self._writer.write
         header = BAG.header(frame.stamp_ns, frame.frame_id)
         when = frame.stamp_ns if frame.recorded_ns is None else frame.recorded_ns
@@ -48,11 +48,12 @@ class BagSink:
             labels = BAG.label_info(header, segmenter.classes.mask_names, segmenter.policy.min_confidence)
             write("/dbnn/label_info", labels, when, latched=True)
             write("/dbnn/model_info", BAG.text(model_info(segmenter)), when, latched=True)
-        view = View(rgb, segmenter.classes, frame.camera and frame.camera())
         for name, output in self._outputs.items():
             if (message := output.message(BAG, header, prediction, view)) is not None:
-                write(f"/dbnn/{name}", message, when)
-        write("/dbnn/status", BAG.status(header, "dbnn", Status.of(prediction)), when)
+                write(f"/dbnn/{name}", message, when, output.latched)
+        write(
+            "/dbnn/status", BAG.status(header, "dbnn", Status.of(prediction).with_survey(view.survey)), when
+        )
 
     def close(self) -> None:
         self._writer.close()
@@ -62,11 +63,11 @@ class VideoSink:
     def __init__(self, path: Path, segmenter: Segmenter, rate: float) -> None:
         self._video, self._classes = VideoFile(path, rate), segmenter.classes
 
-    def add(self, frame: Frame, rgb: np.ndarray, prediction: Prediction) -> None:
+    def add(self, frame: Frame, view: View, prediction: Prediction) -> None:
         p = prediction
         caption = f"frame {frame.index}  {p.state}"
         self._video.add(
-            panel(rgb, p.labels, p.confidence, p.epistemic, self._classes, caption, p.novelty, p.hazard)
+            panel(view.rgb, p.labels, p.confidence, p.epistemic, self._classes, caption, p.novelty, p.hazard)
         )
 
     def close(self) -> None:
@@ -77,7 +78,7 @@ class FolderSink:
     """A folder for each output (PNG, or NumPy files for nats), and a table of the frames."""
 
     def __init__(self, path: Path, segmenter: Segmenter, outputs: Sequence[str]) -> None:
-        self._path, self._classes, self._outputs = path, segmenter.classes, outputs
+        self._path, self._outputs = path, outputs
         for name in pictures():
             if (path / name).is_dir():
                 shutil.rmtree(path / name)
@@ -87,12 +88,12 @@ class FolderSink:
         self._file = (path / _TABLE).open("w", newline="", encoding="utf-8")
         self._table = csv.writer(self._file)
 
-    def add(self, frame: Frame, rgb: np.ndarray, prediction: Prediction) -> None:
+    def add(self, frame: Frame, view: View, prediction: Prediction) -> None:
         stem = frame.name
         if any((self._path / self._outputs[0] / f"{stem}{end}").exists() for end in (".png", ".npy")):
             stem = f"{stem}_{frame.index}"  # From a.jpg beside a.png.
         for name in self._outputs:
-            pixels = pictures()[name].pixels(prediction, View(rgb, self._classes))
+            pixels = pictures()[name].pixels(prediction, view)
             if pixels.dtype == np.uint8:
                 (self._path / name / f"{stem}.png").write_bytes(encode(pixels, ".png"))
             else:

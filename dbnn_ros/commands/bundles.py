@@ -7,6 +7,7 @@ from pathlib import Path
 from dbnn_ros.commands import common
 from dbnn_ros.commands.common import Arguments, Parser, number
 from dbnn_ros.errors import SettingError
+from dbnn_ros.geometry.settings import GeometrySettings
 from dbnn_ros.settings import MOUNTING_SETTINGS, Settings
 from dbnn_ros.traits import METHODS
 
@@ -287,7 +288,19 @@ def add_info(parser: Parser) -> None:
     parser.add_argument(
         "bundle", type=Path, nargs="?", metavar="BUNDLE", help="by default, the one in the package"
     )
-    parser.add_argument("--nav2", action="store_true", help="print only the YAML for Nav2's layer")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--stock-nav2", action="store_true", help="print only the YAML for stock Nav2")
+    only.add_argument(
+        "--nav2", action="store_true", help="print only the YAML for the third-party semantic layer"
+    )
+    parser.add_argument(
+        "--set",
+        type=common.pair,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="the node's max_range or base_height",
+    )
     parser.add_argument("--safe-classes", default="", metavar="A,B", help="classes that cost nothing there")
 
 
@@ -295,10 +308,16 @@ def info(arguments: Arguments) -> None:
     """Describe and check a bundle, and print Nav2's configuration for it."""
     from dbnn_ros.bundle.store import Bundle
     from dbnn_ros.commands.describe import describe
-    from dbnn_ros.outputs.nav2 import nav2_layer
+    from dbnn_ros.outputs.nav2 import nav2_layer, stock_nav2
 
     bundle = Bundle.open(arguments.bundle)
+    GeometrySettings.check_names(dict(arguments.set))
+    stock = stock_nav2(GeometrySettings(**common.geometry(arguments)))
+    if arguments.stock_nav2:
+        print(stock, end="")
+        return
     layer = nav2_layer(bundle, Settings(safe_classes=arguments.safe_classes))
     if not arguments.nav2:
-        print(f"{describe(bundle)}\n\n# For Nav2's costmap; set pointcloud_topic to your depth camera's.")
+        print(f"{describe(bundle)}\n\n{stock}")
+        print("# Or for the third-party layer; set pointcloud_topic to your depth camera's.")
     print(layer, end="")

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dbnn_ros.errors import did_you_mean
+from dbnn_ros.errors import SettingError, did_you_mean
+from dbnn_ros.geometry.settings import GeometrySettings
 from dbnn_ros.settings import PRESETS, Settings
 
 if TYPE_CHECKING:
@@ -89,8 +90,27 @@ def add_settings(parser: Parser, *, bundle: bool = True, method: bool = True) ->
 
 def settings(arguments: Arguments) -> Settings:
     flags = {name: value for name in _OWN_FLAGS if (value := getattr(arguments, name, None)) is not None}
-    Settings.check_names(dict(arguments.set))
-    return Settings.create(arguments.preset, **dict(arguments.set) | flags)
+    own = {name: value for name, value in arguments.set if name not in GeometrySettings.rules()}
+    for name in own.keys() - Settings.rules().keys():
+        raise SettingError(
+            f"there is no setting '{name}'{did_you_mean(name, Settings.rules() | GeometrySettings.rules())}"
+        )
+    return Settings.create(arguments.preset, **own | flags)
+
+
+def geometry(arguments: Arguments) -> dict[str, Any]:
+    """The geometry's settings that were given, checked."""
+    given: dict[str, Any] = {name: value for name, value in arguments.set if name in GeometrySettings.rules()}
+    checked = GeometrySettings(**given)
+    return {name: getattr(checked, name) for name in given}
+
+
+def add_ranging_option(parser: Parser) -> None:
+    parser.add_argument(
+        "--ranging-topic",
+        metavar="TOPIC",
+        help="a bag's registered depth or point cloud, or none; by default, the only one that it has",
+    )
 
 
 def add_source_options(parser: Parser, *, labels: bool = False) -> None:
@@ -125,7 +145,7 @@ def source_options(arguments: Arguments, classes: Classes | None = None) -> Sour
 
     a = arguments
     if classes is None:
-        return SourceOptions(a.topic, a.rate, a.bit_depth)
+        return SourceOptions(a.topic, a.rate, a.bit_depth, ranging_topic=getattr(a, "ranging_topic", None))
     return SourceOptions(
         a.topic, a.rate, a.bit_depth, classes, a.labels, a.label_topic, a.label_classes, dict(a.map)
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from dbnn_ros.commands import common
 from dbnn_ros.commands.common import Arguments, Parser
 from dbnn_ros.errors import DbnnError
 from dbnn_ros.ros.availability import require_ros
+from dbnn_ros.settings import NodeSettings
 
 _TIMES = {"median_ms": ("Median ms", 1), "p99_ms": ("99% ms", 1)}
 _COLUMNS = {
@@ -35,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 def _node_parameters(arguments: Arguments) -> dict[str, Any]:
     bundle = {"bundle": str(arguments.bundle)} if arguments.bundle else {}
-    return bundle | asdict(common.settings(arguments))
+    return bundle | asdict(common.settings(arguments)) | common.geometry(arguments)
 
 
 def add_demo(parser: Parser) -> None:
@@ -44,6 +45,7 @@ def add_demo(parser: Parser) -> None:
         "--out", type=Path, default=Path("dbnn_demo"), metavar="DIR", help="by default dbnn_demo"
     )
     parser.add_argument("--attach", action="store_true", help="use a running /dbnn node that reads /image")
+    common.add_ranging_option(parser)
     common.add_source_options(parser)
     common.add_settings(parser)
 
@@ -53,7 +55,7 @@ def demo(arguments: Arguments) -> None:
     from dbnn_ros.recordings.opening import open_source
 
     parameters = None if arguments.attach else _node_parameters(arguments)
-    source = open_source(arguments.source, common.source_options(arguments))
+    source = open_source(arguments.source, replace(common.source_options(arguments), geometry=True))
     require_ros()
     from dbnn_ros.ros.client.demo import demo as run
 
@@ -71,6 +73,15 @@ def add_play(parser: Parser) -> None:
     )
     parser.add_argument("--node", default="/dbnn", help="the node's name (/dbnn)")
     parser.add_argument("--loop", action="store_true", help="start again at the end")
+    parser.add_argument(
+        "--camera",
+        type=common.pair,
+        action="append",
+        default=[],
+        metavar="NAME=TOPIC",
+        help="play a bag's TOPIC as the node's camera NAME, on /NAME/image; may repeat",
+    )
+    common.add_ranging_option(parser)
     common.add_source_options(parser)
 
 
@@ -78,11 +89,16 @@ def play(arguments: Arguments) -> None:
     """Publish a source as a camera topic."""
     from dbnn_ros.recordings.opening import open_source
 
-    source = open_source(arguments.source, common.source_options(arguments))
+    options = replace(common.source_options(arguments), geometry=True)
+    topics = dict(arguments.camera) or {"": options.topic}
+    NodeSettings(cameras=tuple(topics))  # Refuses a name that the node would.
+    sources = {
+        name: open_source(arguments.source, replace(options, topic=topic)) for name, topic in topics.items()
+    }
     require_ros()
     from dbnn_ros.ros.client.replay import play as run
 
-    run(source, arguments.to, arguments.node, arguments.speed, arguments.loop)
+    run(sources, arguments.to, arguments.node, arguments.speed, arguments.loop)
 
 
 def add_bench(parser: Parser) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from dbnn_ros.commands import common
 from dbnn_ros.commands.common import Arguments, Parser
-from dbnn_ros.outputs.registry import pictures
+from dbnn_ros.outputs.registry import OUTPUTS
 from dbnn_ros.table import as_text
 from dbnn_ros.traits import METHODS
 
@@ -48,12 +48,13 @@ def add_segment(parser: Parser) -> None:
     )
     parser.add_argument(
         "--outputs",
-        type=common.names(pictures()),
+        type=common.names(OUTPUTS),
         metavar="A,B",
-        help=f"of {', '.join(pictures())}; by default, all that the bundle has",
+        help=f"of {', '.join(OUTPUTS)}; by default, the pictures that the bundle has",
     )
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
     common.add_source_options(parser)
+    common.add_ranging_option(parser)
     common.add_settings(parser)
     _add_fleet(parser)
 
@@ -63,7 +64,7 @@ def segment(arguments: Arguments) -> None:
     from dbnn_ros.batch.runs import segment_all
 
     run = _run(arguments, labelled=False)
-    done, failed = segment_all(run, arguments.outputs, arguments.format)
+    done, failed = segment_all(run, arguments.outputs, arguments.format, common.geometry(arguments))
     for place, counts in done.items():
         print("{}: {frames} frames, {untrusted} untrusted, {refused} refused".format(place, **counts))
     run.raise_for(failed)

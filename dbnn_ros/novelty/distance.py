@@ -29,6 +29,7 @@ class Distance(nn.Module):
 
     def __init__(self, channels: Sequence[int], classes: int) -> None:
         super().__init__()
+        self._channels = list(channels)
         dimensions = min(sum(channels), _MOST_DIMENSIONS)
         self.whiten = nn.ModuleList(nn.Conv2d(count, dimensions, 1) for count in channels)
         self.classes = nn.Conv2d(dimensions, classes, 1)
@@ -44,12 +45,16 @@ class Distance(nn.Module):
     @torch.no_grad()
     def fit(self, passes: Iterable[tuple[Sequence[Tensor], Tensor]]) -> None:
         """From the features and the logits of familiar frames. The classes are those predicted."""
-        classes, width = self.classes.out_channels, sum(w.in_channels for w in self.whiten)  # type: ignore[misc]
+        classes, width = self.classes.out_channels, sum(self._channels)
         counts, sums = torch.zeros(classes).double(), torch.zeros(classes, width).double()
         products = torch.zeros(width, width).double()
         for features, logits in passes:
             rows = torch.cat([upsample_like(part, features[0]) for part in features], dim=1)[0].flatten(1).T
-            labels = F.adaptive_avg_pool2d(logits, features[0].shape[2:]).argmax(dim=1).flatten()
+            labels = (
+                F.adaptive_avg_pool2d(logits, (features[0].size(2), features[0].size(3)))
+                .argmax(dim=1)
+                .flatten()
+            )
             counts += torch.bincount(labels, minlength=classes)
             sums.index_add_(0, labels, rows.double())
             products += rows.T @ rows
@@ -59,12 +64,13 @@ class Distance(nn.Module):
         # Dividing by the dimensions keeps the squares near 1, well inside half precision.
         scales = (dimensions * (variances.clamp_min(0) + _RIDGE * variances.mean() + 1e-12)).rsqrt()
         whitening = (directions * scales).T[-dimensions:]
-        start = 0
-        for part in self.whiten:
-            own = slice(start, start := start + part.in_channels)  # type: ignore[operator]
-            set_linear(part, whitening[:, own], -whitening[:, own] @ centre[own])
+        parts = zip(
+            self.whiten, whitening.split(self._channels, dim=1), centre.split(self._channels), strict=True
+        )
+        for layer, weight, mean in parts:
+            set_linear(layer, weight, -weight @ mean)
         centres = (means - centre) @ whitening.T
-        rare = counts < min(_LEAST_CELLS, counts.max())
+        rare = counts < counts.max().clamp_max(_LEAST_CELLS)
         centres[rare] = 0
         set_linear(self.classes, -2 * centres, centres.square().sum(dim=1) + _NEVER * rare)
         set_linear(self.standardise, torch.ones(1, 1), torch.zeros(1))

@@ -48,7 +48,7 @@ def strangeness_loss(scores: Tensor, labels: Tensor) -> Tensor:
 
     Strange pixels count for more where few lie together, or large objects would drown small ones.
     """
-    size = scores.shape[2:]
+    size = scores.size(2), scores.size(3)
     target = F.adaptive_avg_pool2d((labels == STRANGE).float()[:, None], size)
     known = F.adaptive_avg_pool2d((labels != VOID).float()[:, None], size)
     crowding = F.avg_pool2d(target, 9, 1, 4)

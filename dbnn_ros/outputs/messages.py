@@ -15,6 +15,9 @@ from dbnn_ros.conventions import NANOSECONDS
 from dbnn_ros.images.intrinsics import Intrinsics
 from dbnn_ros.outputs.status import Status
 
+_POINT_FIELDS = {"B": 2, "f": 7}
+"""PointField's numbers for uint8 and float32."""
+
 
 class Messages(ABC):
     """rclpy and the bag writer each subclass this with their own message classes and containers."""
@@ -25,7 +28,7 @@ class Messages(ABC):
 
     @abstractmethod
     def sequence(self, values: np.ndarray) -> Any:
-        """A flat uint8 or float64 array as the value of an array field."""
+        """A flat uint8, int8 or float64 array as the value of an array field."""
 
     @abstractmethod
     def byte(self, value: int) -> Any:
@@ -61,6 +64,53 @@ class Messages(ABC):
             roi=self.make("sensor_msgs/msg/RegionOfInterest", **whole),
             **{name: self.sequence(getattr(camera, name).ravel()) for name in "dkrp"},
         )
+
+    def cloud(self, header: Any, points: np.ndarray) -> Any:
+        """From a structured array, or from 3×N coordinates. An empty one still has its fields."""
+        if not points.dtype.names:
+            points = np.ascontiguousarray(points.T, np.float32).view([(name, "f4") for name in "xyz"])[:, 0]
+        fields = [
+            self.make(
+                "sensor_msgs/msg/PointField",
+                name=name,
+                offset=offset,
+                datatype=_POINT_FIELDS[kind.char],
+                count=1,
+            )
+            for name, (kind, offset, *_) in (points.dtype.fields or {}).items()
+        ]
+        return self.make(
+            "sensor_msgs/msg/PointCloud2",
+            header=header,
+            height=1,
+            width=len(points),
+            fields=fields,
+            is_bigendian=False,
+            point_step=points.itemsize,
+            row_step=points.nbytes,
+            data=self.sequence(points.view(np.uint8)),
+            is_dense=True,
+        )
+
+    def grid(self, header: Any, origin: tuple[float, float], resolution: float, costs: np.ndarray) -> Any:
+        pose = self.make(
+            "geometry_msgs/msg/Pose",
+            position=self.make("geometry_msgs/msg/Point", x=float(origin[0]), y=float(origin[1]), z=0.0),
+            orientation=self.make("geometry_msgs/msg/Quaternion", x=0.0, y=0.0, z=0.0, w=1.0),
+        )
+        layout = {"resolution": float(resolution), "width": costs.shape[1], "height": costs.shape[0]}
+        info = self.make("nav_msgs/msg/MapMetaData", map_load_time=header.stamp, origin=pose, **layout)
+        return self.make(
+            "nav_msgs/msg/OccupancyGrid", header=header, info=info, data=self.sequence(costs.ravel())
+        )
+
+    def speed_limit(self, header: Any, speed: float) -> Any:
+        return self.make(
+            "nav2_msgs/msg/SpeedLimit", header=header, percentage=False, speed_limit=float(speed)
+        )
+
+    def in_frame(self, header: Any, frame_id: str) -> Any:
+        return self.make("std_msgs/msg/Header", stamp=header.stamp, frame_id=frame_id)
 
     def label_info(self, header: Any, names: Sequence[str], threshold: float) -> Any:
         classes = [

@@ -1,4 +1,4 @@
-"""Configuration for Nav2's costmap."""
+"""Configuration for stock Nav2, and for the third-party semantic segmentation layer."""
 
 from __future__ import annotations
 
@@ -7,15 +7,79 @@ import logging
 import yaml
 
 from dbnn_ros.bundle.store import Bundle
+from dbnn_ros.geometry.settings import GeometrySettings
+from dbnn_ros.geometry.survey import MARK_HEIGHT
 from dbnn_ros.settings import Settings
 
+_TIMEOUT = 0.5
+"""Seconds without a cloud after which Nav2 stops the robot. The node sends none while it has a fault."""
+_CAMERA_OFFSET = 5.0
+"""Metres allowed for the way from the robot's frame to the camera, from which the range counts."""
+
 _log = logging.getLogger(__name__)
+
+
+def stock_nav2(settings: GeometrySettings, node: str = "/dbnn") -> str:
+    """YAML to merge into Nav2's parameters. Every value here differs from a default that would lose marks."""
+    reach, heights = float(settings.max_range), {"min_obstacle_height": -1.0, "max_obstacle_height": 2.0}
+
+    def source(topic: str, marks: bool) -> dict[str, object]:
+        return {
+            "topic": f"{node}/{topic}",
+            "data_type": "PointCloud2",
+            "marking": marks,
+            "clearing": not marks,
+            **heights,
+            "obstacle_max_range" if marks else "raytrace_max_range": reach + _CAMERA_OFFSET,
+            "expected_update_rate": _TIMEOUT,
+        }
+
+    costmap = {
+        "trinary_costmap": False,
+        "track_unknown_space": True,
+        "use_maximum": False,
+        "dbnn_grid": {
+            "plugin": "nav2_costmap_2d::StaticLayer",
+            "map_topic": f"{node}/costmap",
+            "map_subscribe_transient_local": True,
+        },
+        "dbnn_obstacles": {
+            "plugin": "nav2_costmap_2d::ObstacleLayer",
+            "combination_method": 1,
+            **heights,
+            "observation_sources": "dbnn_marks dbnn_clearing",
+            "dbnn_marks": source("obstacles", marks=True),
+            "dbnn_clearing": source("clearing", marks=False),
+        },
+    }
+    marks = MARK_HEIGHT - settings.base_height
+    monitor = {
+        "source_timeout": _TIMEOUT,
+        "dbnn": {
+            "type": "pointcloud",
+            "topic": f"{node}/obstacles",
+            "min_height": round(marks - 0.2, 3),
+            "max_height": round(marks + 0.2, 3),
+            "enabled": True,
+        },
+    }
+    parts = {
+        "Add dbnn_obstacles to the costmap's plugins, before its inflation layer. For graded costs and\n"
+        "# ground that was not seen, also add dbnn_grid to a rolling costmap. It overwrites, so it must be\n"
+        "# the first plugin.": {"local_costmap": {"local_costmap": {"ros__parameters": costmap}}},
+        "Add dbnn to the monitor's observation_sources.": {"collision_monitor": {"ros__parameters": monitor}},
+        "The controller takes one limit, so this replaces a speed filter's.": {
+            "controller_server": {"ros__parameters": {"speed_limit_topic": f"{node}/speed_limit"}}
+        },
+    }
+    return "\n".join(f"# {note}\n{yaml.safe_dump(part, sort_keys=False)}" for note, part in parts.items())
 
 
 def nav2_layer(bundle: Bundle, settings: Settings) -> str:
     """YAML for Nav2's semantic segmentation layer: safe classes are free, and the rest lethal.
 
-    ``unknown`` is costly at once, and lethal only when it persists.
+    ``unknown`` takes a tile over at once, or the road seen before would outvote it for a second. Its cost
+    stays one under lethal: on a tie the layer keeps the first pixel, so an unknown edge could hide a hazard.
     """
     *names, unknown = bundle.manifest.classes.mask_names
     safe = [names[index] for index in bundle.manifest.policy(settings).safe]
@@ -29,7 +93,7 @@ def nav2_layer(bundle: Bundle, settings: Settings) -> str:
     groups = {
         "safe": group(safe, 0, 0, 0, False),
         "hazard": group([name for name in names if name not in safe], 254, 254, 0, True),
-        "doubt": group([unknown], 200, 254, 10, False),
+        "doubt": group([unknown], 200, 253, 10, True),
     }
     groups = {name: entry for name, entry in groups.items() if entry["classes"]}
     camera = {

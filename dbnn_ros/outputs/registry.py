@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import cv2
 import numpy as np
@@ -16,24 +16,27 @@ from dbnn_ros.images.pictures import overlay
 from dbnn_ros.outputs.messages import Messages
 
 if TYPE_CHECKING:  # It would load torch, which asking for help must not.
+    from dbnn_ros.geometry.survey import Survey
     from dbnn_ros.prediction import Prediction
 
 
 @dataclass(frozen=True)
 class View:
-    """What is known of a frame beside its Prediction."""
+    """What is known of a frame beside its Prediction. ``survey`` is there if metres are wanted."""
 
     rgb: np.ndarray
     classes: Classes
     camera: Intrinsics | None = None
+    survey: Survey | None = None
 
 
 class Output(ABC):
     """``kind`` is the message's type. An output exists only where a pass gives the map that it ``needs``."""
 
-    kind: ClassVar[str]
+    kind: str
     meaning: str
     needs: str | None = None
+    shared = latched = False
 
     @abstractmethod
     def message(self, messages: Messages, header: Any, prediction: Prediction, view: View) -> Any:
@@ -59,6 +62,30 @@ class ScaledCameraInfo(Output):
 
     def message(self, messages: Messages, header: Any, prediction: Prediction, view: View) -> Any:
         return view.camera and messages.camera_info(header, view.camera.at(prediction.size))
+
+
+@dataclass(frozen=True)
+class Metric(Output):
+    """An output in metres. All of a node's cameras feed one that is ``shared``."""
+
+    kind: str
+    meaning: str
+    build: Callable[[Messages, Any, Survey], Any]
+    shared: bool = False
+    latched: bool = False
+
+    def message(self, messages: Messages, header: Any, prediction: Prediction, view: View) -> Any:
+        return view.survey and self.build(messages, header, view.survey)
+
+
+def _cloud(meaning: str, points: Callable[[Survey], np.ndarray | None], from_camera: bool = False) -> Metric:
+    def build(messages: Messages, header: Any, survey: Survey) -> Any:
+        if not from_camera or survey.settings.camera_height:
+            header = messages.in_frame(header, survey.settings.base_frame)
+        found = points(survey)
+        return None if found is None else messages.cloud(header, found)
+
+    return Metric("sensor_msgs/msg/PointCloud2", meaning, build)
 
 
 def _bytes(probabilities: np.ndarray) -> np.ndarray:
@@ -87,6 +114,22 @@ OUTPUTS: dict[str, Output] = {
         needs="novelty",
     ),
     "camera_info": ScaledCameraInfo(),
+    "costmap": Metric(
+        "nav_msgs/msg/OccupancyGrid",
+        "the ground from above: 0 is free, 100 lethal and -1 not seen",
+        lambda m, header, s: m.grid(m.in_frame(header, s.costmap.frame), *s.costmap[1:]),
+        shared=True,
+        latched=True,
+    ),
+    "obstacles": _cloud("points that mark what is lethal", lambda s: s.obstacles()),
+    "clearing": _cloud("points up to which the ground is clear", lambda s: s.clearing(), from_camera=True),
+    "points": _cloud("x, y, z, label, confidence, hazard and novelty", lambda s: s.points()),
+    "speed_limit": Metric(
+        "nav2_msgs/msg/SpeedLimit",
+        "the speed in m/s from which the robot can stop on ground that is seen to be free",
+        lambda m, header, s: m.speed_limit(m.in_frame(header, s.settings.base_frame), s.speed_limit),
+        shared=True,
+    ),
 }
 
 
@@ -97,3 +140,7 @@ def offered(maps: Collection[str]) -> dict[str, Output]:
 
 def pictures(outputs: dict[str, Output] = OUTPUTS) -> dict[str, Picture]:
     return {name: output for name, output in outputs.items() if isinstance(output, Picture)}
+
+
+def metrics(outputs: dict[str, Output] = OUTPUTS) -> dict[str, Metric]:
+    return {name: output for name, output in outputs.items() if isinstance(output, Metric)}

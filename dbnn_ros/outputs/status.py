@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from dbnn_ros.geometry.survey import Survey
     from dbnn_ros.prediction import Prediction
 
 OK, WARN, ERROR = 0, 1, 2
@@ -43,6 +44,15 @@ class Status:
                 f"the scene is unfamiliar, with {values['unfamiliarity']:.0f} times the model's usual doubt"
             )
         return cls(WARN if warnings else OK, "ok", "; ".join(warnings), values)
+
+    def with_survey(self, survey: Survey | None) -> Status:
+        """A frame that cannot be placed on the ground is an error to whoever asked for metres."""
+        if survey is None:
+            return self
+        values = self.values | {"free_distance": survey.free_distance, "speed_limit": survey.speed_limit}
+        if survey.problem and self.level != ERROR:
+            return Status(ERROR, "no_geometry", survey.problem, values)
+        return replace(self, values=values)
 
     @property
     def message(self) -> str:

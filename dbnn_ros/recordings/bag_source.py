@@ -5,23 +5,24 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice, pairwise
+from itertools import islice, pairwise
 
 import cv2
 import numpy as np
 
-from dbnn_ros.conventions import NANOSECONDS, info_topic_beside, stamp_ns
+from dbnn_ros.conventions import NANOSECONDS, stamp_ns
 from dbnn_ros.errors import FrameError, SourceError
 from dbnn_ros.images.codec import read_pixels
-from dbnn_ros.images.compressed import decode_message, decode_pixels, is_depth
-from dbnn_ros.images.intrinsics import Intrinsics
+from dbnn_ros.images.compressed import decode_message, decode_pixels
 from dbnn_ros.outputs.registry import OUTPUTS
 from dbnn_ros.recordings.bags import Bag, ByStamp
+from dbnn_ros.recordings.companions import accompanied, find_companions, holds_depth
 from dbnn_ros.recordings.folders import DEFAULT_RATE
-from dbnn_ros.recordings.frames import Frame, Source
+from dbnn_ros.recordings.frames import Frame, Listener, Source
 from dbnn_ros.recordings.options import SourceOptions
-from dbnn_ros.recordings.storage import Raw
 
+_RATE_FRAMES = 10
+"""The first frames, from which a camera's rate is taken."""
 _ID_TYPES = {"mono8": "u1", "8uc1": "u1", "mono16": "u2", "16uc1": "u2", "32sc1": "i4"}
 
 _log = logging.getLogger(__name__)
@@ -42,13 +43,6 @@ def other_image_topics(bag: Bag, options: SourceOptions) -> list[str]:
     return [topic for topic in bag.image_topics if topic != labels and topic not in outputs]
 
 
-def _holds_depth(bag: Bag, topic: str) -> bool:
-    try:
-        return any(is_depth(bag.parse(topic, raw)) for raw in islice(bag.read(topic), 1))
-    except FrameError:
-        return False
-
-
 def camera_topic(bag: Bag, options: SourceOptions) -> str:
     if not any(topic.messages for topic in bag.topics.values()):
         raise SourceError(f"{bag.path} is empty: it holds no messages")
@@ -56,7 +50,7 @@ def camera_topic(bag: Bag, options: SourceOptions) -> str:
     if not topics:
         kind = "camera" if bag.image_topics else "image"
         raise SourceError(f"{bag.path} has no {kind} topic. {bag.describe()}")
-    cameras = [topic for topic in topics if not _holds_depth(bag, topic)]
+    cameras = [topic for topic in topics if not holds_depth(bag, topic)]
     if not cameras:
         raise SourceError(
             f"{', '.join(topics)}: a depth image cannot be segmented; use a colour or mono camera"
@@ -94,48 +88,36 @@ class BagLabels:
         return self._reader.convert(picture, name)
 
 
-class _Calibrations:
-    """The CameraInfo topic beside an image topic. It is read only if, and as far as, it is asked for."""
-
-    def __init__(self, bag: Bag, image_topic: str) -> None:
-        self._bag, self._topic = bag, info_topic_beside(image_topic)
-        found = self._topic in bag.topics and bag.topics[self._topic].kind == "sensor_msgs/msg/CameraInfo"
-        self._pairs = pairwise(chain(bag.read(self._topic), [None])) if found else iter(())
-        self._pair: tuple[Raw | None, Raw | None] | None = None
-
-    def at(self, recorded_ns: int) -> Intrinsics | None:
-        """The last one recorded by then, or else the first. Times must not go back."""
-        latest, following = self._pair or next(self._pairs, (None, None))
-        while following and following.recorded_ns <= recorded_ns:
-            latest, following = next(self._pairs)
-        self._pair = latest, following
-        try:
-            return Intrinsics.of(self._bag.parse(self._topic, latest)) if latest else None
-        except FrameError as error:
-            _log.warning(str(error))
-            return None
-
-
 def open_bag(bag: Bag, options: SourceOptions) -> Source:
     if options.labels:
         raise SourceError(f"{bag.path} is a bag, whose labels come from --label-topic, not --labels")
     topic = camera_topic(bag, options)
     labels = BagLabels(bag, options) if options.label_topic and options.classes else None
-    times = [raw.recorded_ns for raw in islice(bag.read(topic), 10)]
+    times = [raw.recorded_ns for raw in islice(bag.read(topic), _RATE_FRAMES)]
     steps = [later - earlier for earlier, later in pairwise(times) if later > earlier]
     rate = NANOSECONDS / float(np.median(steps)) if steps else DEFAULT_RATE
-    read = partial(_frames, bag, topic, labels, options.bit_depth)
-    return Source(str(bag.path), read, bag.topics[topic].messages, options.rate or rate)
+    roles = find_companions(bag, topic, options, other_image_topics(bag, options))
+    read = partial(_frames, bag, topic, roles, labels, options.bit_depth)
+    return Source(
+        str(bag.path),
+        read,
+        bag.topics[topic].messages,
+        options.rate or rate,
+        topic=topic,
+        roles=tuple(roles.values()),
+    )
 
 
 def _refuse(error: FrameError) -> np.ndarray:
     raise error
 
 
-def _frames(bag: Bag, topic: str, labels: BagLabels | None, bit_depth: int) -> Iterator[Frame]:
+def _frames(
+    bag: Bag, topic: str, roles: dict[str, str], labels: BagLabels | None, bit_depth: int, listener: Listener
+) -> Iterator[Frame]:
     unmatched = set(labels.messages.stamps if labels else ())
-    last, calibrations = None, _Calibrations(bag, topic)
-    for index, raw in enumerate(bag.read(topic)):
+    last = None
+    for index, raw in enumerate(accompanied(bag, topic, roles, listener)):
         name = f"{index:06d}"
         try:
             message = bag.parse(topic, raw)
@@ -150,8 +132,7 @@ def _frames(bag: Bag, topic: str, labels: BagLabels | None, bit_depth: int) -> I
             truth = partial(labels.read, stamp)
         unmatched.discard(last := stamp)
         rgb = partial(decode_message, message, bit_depth)
-        camera = partial(calibrations.at, raw.recorded_ns)
-        yield Frame(index, name, stamp, message.header.frame_id, rgb, truth, raw.recorded_ns, camera)
+        yield Frame(index, name, stamp, message.header.frame_id, rgb, truth, raw.recorded_ns)
     if labels and unmatched:
         if len(unmatched) == len(labels.messages.stamps):
             raise SourceError(f"no label on {labels.topic} has the header stamp of a frame on {topic}")

@@ -13,7 +13,8 @@ from rosbags.typesys import get_types_from_msg
 from dbnn_ros.outputs.messages import Messages
 from dbnn_ros.recordings.bags import typestore
 
-_LABEL_TYPES = {
+_OTHER_TYPES = {
+    "nav2_msgs/msg/SpeedLimit": "std_msgs/Header header\nbool percentage\nfloat64 speed_limit",
     "vision_msgs/msg/VisionClass": "uint16 class_id\nstring class_name",
     "vision_msgs/msg/LabelInfo": (
         "std_msgs/Header header\nvision_msgs/VisionClass[] class_map\nfloat32 threshold"
@@ -35,10 +36,20 @@ _LATCHED_QOS = yaml.safe_dump(
 class BagMessages(Messages):
     def make(self, kind: str, **fields: Any) -> Any:
         store = typestore()
-        if kind in _LABEL_TYPES and kind not in store.types:
-            for name, definition in _LABEL_TYPES.items():
+        if kind in _OTHER_TYPES and kind not in store.types:
+            for name, definition in _OTHER_TYPES.items():
                 store.register(get_types_from_msg(definition, name))
         return store.types[kind](**fields)
+
+    def as_ros2(self, value: Any) -> Any:
+        """A message of either ROS as one of ROS 2, with no ``seq`` in its headers and no capitals."""
+        if isinstance(value, list):
+            return [self.as_ros2(item) for item in value]
+        if not hasattr(value, "__msgtype__"):
+            return value
+        names = [name for name, _ in typestore().fielddefs[value.__msgtype__][1]]
+        found = {name: getattr(value, name if hasattr(value, name) else name.upper()) for name in names}
+        return self.make(value.__msgtype__, **{name: self.as_ros2(part) for name, part in found.items()})
 
     def sequence(self, values: np.ndarray) -> np.ndarray:
         return values

@@ -12,15 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import zstandard
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from dbnn_ros.conventions import NANOSECONDS, stamp_ns
+from dbnn_ros.conventions import IMAGE_TYPES, NANOSECONDS, TF_MESSAGE, stamp_ns
 from dbnn_ros.errors import FrameError, SourceError, did_you_mean
 from dbnn_ros.recordings.folders import natural_order
 from dbnn_ros.recordings.storage import IndexedStorage, McapStorage, Raw, Storage, Topic
 
-IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 _ROS2_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 _ZSTD = b"\x28\xb5\x2f\xfd"
 
@@ -30,7 +29,10 @@ _log = logging.getLogger(__name__)
 @cache
 def typestore(ros1: bool = False) -> Typestore:
     """The standard types. A bag's own definitions are never parsed, so odd ones do no harm."""
-    return get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
+    store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
+    if TF_MESSAGE not in store.types:
+        store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TF_MESSAGE))
+    return store
 
 
 def bag_files(path: Path) -> list[Path]:
@@ -77,7 +79,7 @@ class Bag:
 
     @property
     def image_topics(self) -> list[str]:
-        return sorted(name for name, t in self.topics.items() if t.kind in IMAGE_TYPES and t.messages)
+        return self.of_kind(*IMAGE_TYPES)
 
     def image_topic(self, name: str) -> str:
         """The bag's spelling of an image topic, with or without the leading slash."""
@@ -92,10 +94,13 @@ class Bag:
             return f"Its image topics: {', '.join(self.image_topics)}"
         return f"Its topics: {', '.join(f'{name} ({t.kind})' for name, t in sorted(self.topics.items()))}"
 
-    def read(self, topic: str) -> Iterator[Raw]:
+    def of_kind(self, *kinds: str) -> list[str]:
+        return sorted(name for name, topic in self.topics.items() if topic.kind in kinds and topic.messages)
+
+    def read(self, *topics: str) -> Iterator[Raw]:
         for storage in self._storages:
-            if topic in storage.topics:
-                yield from storage.read(topic)
+            if any(topic in storage.topics for topic in topics):
+                yield from storage.read(topics)
 
     def parse(self, topic: str, raw: Raw) -> Any:
         kind, data = self.topics[topic].kind, raw.data

@@ -68,7 +68,7 @@ def open_images(path: Path, options: SourceOptions) -> Source:
         frames.append(Frame(index, image.stem, round(seconds * NANOSECONDS), sequence, rgb, labels))
     steps = [step for step in np.diff([frame.stamp for frame in frames]) if step > 0]
     rate = 1 / float(np.median(steps)) if steps else DEFAULT_RATE
-    return Source(str(path), partial(iter, frames), len(frames), rate)
+    return Source(str(path), lambda _: iter(frames), len(frames), rate)
 
 
 def _read_image(path: Path, bit_depth: int) -> np.ndarray:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from dbnn_ros.conventions import NANOSECONDS
 from dbnn_ros.errors import SourceError
-from dbnn_ros.images.intrinsics import Intrinsics
 
+Listener = Callable[[str, Any], None]
+"""Takes the role of a topic beside the camera, and a message from it."""
 Loader = Callable[[], np.ndarray]
 
 
@@ -21,7 +23,6 @@ class Frame:
 
     ``labels()`` gives class ids of the bundle in use, and 255 where there are none.
     ``frame_id`` names the camera or sequence. ``recorded_ns`` is a bag's own time for it.
-    ``camera()`` gives the calibration that a bag recorded beside it.
     """
 
     index: int
@@ -31,7 +32,6 @@ class Frame:
     rgb: Loader
     labels: Loader | None = None
     recorded_ns: int | None = None
-    camera: Callable[[], Intrinsics | None] | None = None
 
     @property
     def stamp(self) -> float:
@@ -67,18 +67,28 @@ class Selection:
 
 @dataclass(frozen=True)
 class Source:
-    """Frames that can be read any number of times. ``count`` is None where it is unknown."""
+    """Frames that can be read any number of times. ``count`` is None where it is unknown.
+
+    Before each frame, ``listener`` hears what the source has to say about that
+    frame on other topics: camera_info, depth, points, tf and tf_static. ``topic`` is the camera's own,
+    ``roles`` names the others that it has, and
+    ``settings`` are those of the geometry that a source knows about itself.
+    """
 
     name: str
-    read: Callable[[], Iterator[Frame]]
+    read: Callable[[Listener], Iterator[Frame]]
     count: int | None
     rate: float
     selection: Selection = Selection()
+    topic: str = ""
+    roles: tuple[str, ...] = ()
+    listener: Listener = lambda role, message: None
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def with_lead_in(self) -> Iterator[Frame]:
         """Every frame up to the last selected one: those between warm a stream's state."""
         found = False
-        for frame in self.read():
+        for frame in self.read(self.listener):
             if frame.index >= self.selection.stop:
                 break
             found = found or frame.index in self.selection

@@ -14,9 +14,10 @@ import numpy as np
 from dbnn_ros.conventions import NANOSECONDS
 from dbnn_ros.errors import SourceError
 from dbnn_ros.recordings.bag_source import open_bag
+from dbnn_ros.recordings.bag_writer import BAG
 from dbnn_ros.recordings.bags import Bag, bag_files
 from dbnn_ros.recordings.folders import IMAGE_SUFFIXES, open_images
-from dbnn_ros.recordings.frames import Frame, Selection, Source
+from dbnn_ros.recordings.frames import Frame, Listener, Selection, Source
 from dbnn_ros.recordings.labels import CAMVID_SCHEME
 from dbnn_ros.recordings.options import SourceOptions
 from dbnn_ros.recordings.video import open_video
@@ -49,7 +50,14 @@ def _open(name: str, options: SourceOptions) -> Source:
         return open_video(int(camera[1]), options.rate)
     if not name or not path.exists():
         if name == RENDERED:
-            return Source(name, partial(_rendered, options), Street.frames, Street.rate)
+            return Source(
+                name,
+                partial(_rendered, options),
+                Street.frames,
+                Street.rate,
+                roles=("camera_info",),
+                settings={"camera_height": Street.camera_height},
+            )
         raise SourceError(f"the source '{name}' does not exist")
     if bag_files(path):
         return open_bag(Bag(path), options)
@@ -62,8 +70,9 @@ def _open(name: str, options: SourceOptions) -> Source:
     return open_video(path, options.rate)
 
 
-def _rendered(options: SourceOptions) -> Iterator[Frame]:
-    render = lru_cache(maxsize=1)(Street().render)
+def _rendered(options: SourceOptions, listener: Listener) -> Iterator[Frame]:
+    street = Street()
+    render = lru_cache(maxsize=1)(street.render)
 
     def picture(index: int) -> np.ndarray:
         return render(index)[0]
@@ -74,4 +83,5 @@ def _rendered(options: SourceOptions) -> Iterator[Frame]:
     for index in range(Street.frames):
         stamp = round(index / Street.rate * NANOSECONDS)
         truth = partial(labels, index) if options.classes else None
+        listener("camera_info", BAG.camera_info(BAG.header(stamp, "camera"), street.intrinsics))
         yield Frame(index, f"{index:06d}", stamp, "camera", partial(picture, index), truth)

@@ -13,7 +13,10 @@ from dbnn_ros.recordings.labels import LabelReader, Scheme
 
 @dataclass(frozen=True)
 class SourceOptions:
-    """Labels are looked for only when ``classes``, the ids to give them in, is set."""
+    """Labels are looked for only when ``classes``, the ids to give them in, is set.
+
+    TF and ``ranging_topic`` (depth or a cloud; by default the bag's only one) are read with ``geometry``.
+    """
 
     topic: str | None = None
     rate: float | None = None
@@ -23,6 +26,8 @@ class SourceOptions:
     label_topic: str | None = None
     label_classes: Path | None = None
     renames: Mapping[str, str] = field(default_factory=dict)
+    geometry: bool = False
+    ranging_topic: str | None = None
 
     def label_reader(self, layout: Scheme | None = None) -> LabelReader:
         """The user's class file comes before the scheme that the ``layout`` implies."""

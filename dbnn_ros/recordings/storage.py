@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -27,12 +27,13 @@ class Raw(NamedTuple):
     recorded_ns: int
     data: bytes
     ros1: bool
+    topic: str = ""
 
 
 class Storage(Protocol):
     topics: dict[str, Topic]
 
-    def read(self, topic: str) -> Iterator[Raw]: ...
+    def read(self, topics: Collection[str]) -> Iterator[Raw]: ...
 
 
 def _ros2_name(kind: str) -> str:
@@ -93,10 +94,10 @@ class McapStorage:
                     "'mcap recover' repairs it"
                 )
 
-    def read(self, topic: str) -> Iterator[Raw]:
+    def read(self, topics: Collection[str]) -> Iterator[Raw]:
         for channel, _, message in self._scan():
-            if channel.topic == topic:
-                yield Raw(message.log_time, message.data, channel.message_encoding == "ros1")
+            if channel.topic in topics:
+                yield Raw(message.log_time, message.data, channel.message_encoding == "ros1", channel.topic)
 
 
 class IndexedStorage:
@@ -120,11 +121,11 @@ class IndexedStorage:
         repair = "'rosbag reindex'" if self._ros1 else "sqlite3's '.recover' and then 'ros2 bag reindex'"
         return SourceError(f"cannot read {self._path} ({error}); if it was cut off, repair it with {repair}")
 
-    def read(self, topic: str) -> Iterator[Raw]:
+    def read(self, topics: Collection[str]) -> Iterator[Raw]:
         try:
             with self._reader() as reader:
-                wanted = [connection for connection in reader.connections if connection.topic == topic]
-                for _, recorded_ns, data in reader.messages(wanted) if wanted else ():
-                    yield Raw(recorded_ns, bytes(data), self._ros1)
+                wanted = [connection for connection in reader.connections if connection.topic in topics]
+                for connection, recorded_ns, data in reader.messages(wanted) if wanted else ():
+                    yield Raw(recorded_ns, bytes(data), self._ros1, connection.topic)
         except Exception as error:
             raise self._unreadable(error) from error

@@ -30,7 +30,7 @@ def open_video(place: Path | int, rate: float | None = None) -> Source:
     rate = rate or (native if 0 < native < 1000 else DEFAULT_RATE)
     known = length if length > 0 and not live else None
     return Source(
-        f"camera {place}" if live else str(place), partial(_frames, place, rate, known), known, rate
+        f"camera {place}" if live else str(place), lambda _: _frames(place, rate, known), known, rate
     )
 
 

@@ -18,5 +18,5 @@ def require_ros() -> None:
         raise DbnnError(
             f"this needs ROS 2, which {sys.executable} cannot import ({cause}). Source ROS 2 Humble or "
             "later, or on x86-64 Linux with Python 3.10 to 3.13: pip install 'ros-rclpy[fastrtps]' "
-            "ros-sensor-msgs ros-diagnostic-msgs ros-std-srvs"
+            "ros-sensor-msgs ros-diagnostic-msgs ros-std-srvs ros-nav-msgs"
         ) from error

@@ -17,21 +17,25 @@ from std_msgs.msg import Header
 
 from dbnn_ros.conventions import NANOSECONDS, stamp_ns
 from dbnn_ros.errors import DbnnError, FrameError
+from dbnn_ros.geometry.surroundings import Surroundings
 from dbnn_ros.images.compressed import decode_message
-from dbnn_ros.images.intrinsics import Intrinsics
 from dbnn_ros.images.resize import Size, size_of
 from dbnn_ros.outputs.registry import View, offered
 from dbnn_ros.outputs.status import ERROR, OK, Status
+from dbnn_ros.prediction import Prediction
 from dbnn_ros.ros import messages
+from dbnn_ros.ros.ground import Ground
 from dbnn_ros.ros.intake import Intake
 from dbnn_ros.ros.messages import ROS
 from dbnn_ros.ros.outlet import Outlet
 from dbnn_ros.ros.parameters import Parameters
+from dbnn_ros.ros.ranging import RangingInputs
 from dbnn_ros.ros.watch import Watch
 from dbnn_ros.segmenter import Segmenter
 
 HEARTBEAT = 0.2
 _LOG_PAUSE = 10.0
+_NO_RESULT = ("waiting", "refused", "stale", "stalled", "inactive")
 
 
 class Camera:
@@ -40,17 +44,25 @@ class Camera:
     """
 
     def __init__(
-        self, node: Node, name: str, segmenter: Segmenter, parameters: Parameters, lock: threading.Condition
+        self,
+        node: Node,
+        name: str,
+        segmenter: Segmenter,
+        parameters: Parameters,
+        lock: threading.Condition,
+        ground: Ground,
     ) -> None:
         self._node, self._segmenter, self._parameters, self._lock = (node, segmenter, parameters, lock)
         self._name = name
         self._prefix = f"{name}/" if name else ""
         self._intake = Intake(node, f"{self._prefix}image", self._receive)
         self._outlet = Outlet(node, self._prefix, offered(segmenter.engine.maps), parameters.node)
+        self._ground, self._number = ground, (parameters.node.cameras or ("",)).index(name)
+        self._surroundings = Surroundings(self._intake.topic, ground.tf.transforms)
+        self.ranging = RangingInputs(node, self._prefix, self._surroundings)
         self._watch = Watch()
         self._newest: tuple[Any, float] | None = None
         self._dropped_stamps: deque[float] = deque(maxlen=1000)
-        self._calibration: Intrinsics | None = None
         self._info_subscription: Any = None
         self._frame_id = ""
         self._reset_wanted = self._active = False
@@ -63,7 +75,10 @@ class Camera:
         self.reset()
         self._intake.follow(self._parameters.node.input_reliability)
         self._info_subscription = self._node.create_subscription(
-            CameraInfo, f"{self._prefix}camera_info", self._receive_info, messages.qos("best_effort", 1)
+            CameraInfo,
+            f"{self._prefix}camera_info",
+            partial(self._surroundings.add, "camera_info"),
+            messages.qos("best_effort", 1),
         )
 
     def stop(self) -> None:
@@ -82,8 +97,9 @@ class Camera:
         with self._lock:
             self._reset_wanted = True
 
-    def _receive_info(self, info: CameraInfo) -> None:
-        self._calibration = Intrinsics.of(info)
+    @property
+    def wants_geometry(self) -> bool:
+        return self._ground.wanted or self._outlet.wants_geometry
 
     def _receive(self, message: Any) -> None:
         with self._lock:
@@ -128,7 +144,7 @@ class Camera:
             self._frame_id = message.header.frame_id
             self._segmenter.reset()
         size, decoded = self._output_size(size_of(rgb)), time.monotonic()
-        status, outputs = self._segment(message, rgb, size)
+        status, outputs = self._segment(message, rgb, size, arrived)
         step = time.monotonic() - decoded
         if not self._active:
             raise FrameError("the node was deactivated during this frame")
@@ -148,16 +164,28 @@ class Camera:
             self._reset_wanted = False
             self._segmenter.reset()
 
-    def _segment(self, message: Any, rgb: np.ndarray, size: Size) -> tuple[Status, dict[str, Any]]:
-        view = View(rgb, self._segmenter.classes, self._calibration)
+    def _segment(
+        self, message: Any, rgb: np.ndarray, size: Size, arrived: float
+    ) -> tuple[Status, dict[str, Any]]:
+        def outputs(prediction: Prediction) -> tuple[Status, dict[str, Any]]:
+            survey = None
+            if self.wants_geometry and self._active:
+                place = (self._name, self._surroundings)
+                survey = self._ground.survey(
+                    self._number, prediction, message.header, arrived, place, self._segmenter
+                )
+            view = View(rgb, self._segmenter.classes, self._surroundings.intrinsics, survey)
+            prediction = prediction.resized(size)
+            return Status.of(prediction).with_survey(survey), self._outlet.build(
+                message.header, prediction, view
+            )
+
         try:
-            prediction = self._segmenter.step(rgb, stamp_ns(message) / NANOSECONDS).resized(size)
-            return Status.of(prediction), self._outlet.build(message.header, prediction, view)
+            return outputs(self._segmenter.step(rgb, stamp_ns(message) / NANOSECONDS))
         except FrameError:  # The mounting does not fit this frame.
             raise
         except Exception as error:  # Outputs are computed on use, and can run out of memory too.
-            prediction = self._segmenter.failure(error, size)
-            return Status.of(prediction), self._outlet.build(message.header, prediction, view)
+            return outputs(self._segmenter.failure(error, size_of(rgb)))
 
     def _output_size(self, camera: Size) -> Size:
         settings = self._parameters.node
@@ -190,6 +218,8 @@ class Camera:
     def _say(self, header: Header) -> None:
         """Publish the status. An error reaches /diagnostics at once; the log is throttled."""
         status, now = self._watch.report(), time.monotonic()
+        if status.state in _NO_RESULT:
+            self._ground.fault(self._number, status.message, header, (self._name, self._surroundings))
         self._outlet.publish_status(header, status)
         kind, before = (status.level, status.state), self._said
         self._said, self._said_at = kind, now

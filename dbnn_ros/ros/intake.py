@@ -1,4 +1,4 @@
-"""An image subscription that takes its type and reliability from whoever publishes."""
+"""A subscription that takes its type and reliability from whoever publishes."""
 
 from __future__ import annotations
 
@@ -7,17 +7,15 @@ from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import ReliabilityPolicy
-from sensor_msgs.msg import CompressedImage, Image
 
+from dbnn_ros.conventions import IMAGE_TYPES
 from dbnn_ros.ros.environment import PROFILE
-from dbnn_ros.ros.messages import qos
+from dbnn_ros.ros.messages import message_class, qos
 
 try:
     from rclpy.event_handler import SubscriptionEventCallbacks
 except ImportError:  # Humble
     from rclpy.qos_event import SubscriptionEventCallbacks
-
-_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
 
 
 class Intake:
@@ -25,21 +23,23 @@ class Intake:
     large images that a reliable camera would send again. So it follows the camera.
     """
 
-    def __init__(self, node: Node, topic: str, callback: Callable[[Any], None]) -> None:
-        self._node, self._name, self._callback = node, topic, callback
+    def __init__(
+        self, node: Node, topic: str, callback: Callable[[Any], None], kinds: tuple[str, ...] = IMAGE_TYPES
+    ) -> None:
+        self._node, self._name, self._callback, self._kinds = node, topic, callback, kinds
         self.topic: str = node.resolve_topic_name(topic)
-        self._form = (CompressedImage if self.topic.endswith("/compressed") else Image, "reliable")
+        self._form = (kinds[-1 if self.topic.endswith("/compressed") else 0], "reliable")
         self._subscription: Any = None
         self._publishers: list[Any] = []
 
     def follow(self, reliability: str) -> None:
         """Subscribe, or subscribe anew if the publishers have changed."""
         self._publishers = self._node.get_publishers_info_by_topic(self.topic)
-        cameras = [publisher for publisher in self._publishers if publisher.topic_type in _TYPES]
+        cameras = [publisher for publisher in self._publishers if publisher.topic_type in self._kinds]
         kind, matched = self._form
         if cameras:
-            if kind not in [_TYPES[camera.topic_type] for camera in cameras]:
-                kind = _TYPES[cameras[0].topic_type]
+            if kind not in [camera.topic_type for camera in cameras]:
+                kind = cameras[0].topic_type
             matched = "best_effort" if any(map(_is_best_effort, cameras)) else "reliable"
         form = (kind, matched if reliability == "auto" else reliability)
         if self._subscription is None or form != self._form:
@@ -47,8 +47,12 @@ class Intake:
             self._form = form
             quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
             self._subscription = self._node.create_subscription(
-                kind, self._name, self._callback, qos(form[1], 5), event_callbacks=quiet
+                message_class(kind), self._name, self._callback, qos(form[1], 5), event_callbacks=quiet
             )
+
+    @property
+    def has_publisher(self) -> bool:
+        return any(publisher.topic_type in self._kinds for publisher in self._publishers)
 
     def close(self) -> None:
         if self._subscription is not None:
@@ -62,13 +66,13 @@ class Intake:
             others = [
                 name
                 for name, types in self._node.get_topic_names_and_types()
-                if set(types) & set(_TYPES)
+                if set(types) & set(self._kinds)
                 and not name.startswith(f"{self._node.get_fully_qualified_name()}/")
                 and self._node.count_publishers(name)
             ]
             offer = f", perhaps to {', '.join(others[:4])}" if others else ""
             return f"nothing publishes {self.topic}; start the camera, or remap '{self._name}'{offer}"
-        if not kinds & set(_TYPES):
+        if not kinds & set(self._kinds):
             return f"{self.topic} carries {', '.join(kinds)}; remap '{self._name}' to an image topic"
         if self._form[1] == "reliable" and all(map(_is_best_effort, self._publishers)):
             return f"{self.topic} is best effort, and we ask for reliable; set input_reliability to auto"

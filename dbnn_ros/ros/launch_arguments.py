@@ -7,6 +7,11 @@ PARAMETERS = {
     "preset": "fast or accurate.",
     "method": "dbnn, dbnn-paper, du, ema, mu or dnn.",
     "device": "auto, cpu, cuda or cuda:N.",
+    "base_frame": "The robot's frame; by default base_link.",
+    "odom_frame": "The frame in which the costmap remembers; by default odom.",
+    "max_range": "Metres that the costmap reaches; by default 20.",
+    "camera_height": "Metres above the ground, for a robot whose TF does not have the camera.",
+    "camera_pitch": "Degrees that such a camera looks down.",
 }
 """Arguments of every launch file that set the parameter of the same name."""
 
@@ -14,6 +19,8 @@ _OWN: dict[str, dict[str, tuple[str | None, str]]] = {
     "camera": {
         "image": ("/camera/image_raw", "The camera's Image or CompressedImage topic."),
         "camera_info": ("", "Its CameraInfo topic; by default, the one beside the image."),
+        "depth": ("", "A depth image that is registered to the camera, if there is one."),
+        "points": ("", "A lidar's or depth camera's PointCloud2, if there is one."),
         "namespace": ("", "The node's namespace."),
         "use_sim_time": ("", "true to follow /clock."),
         "autostart": ("", "false to leave the transitions to a lifecycle manager."),
@@ -26,6 +33,11 @@ _OWN: dict[str, dict[str, tuple[str | None, str]]] = {
     "replay": {
         "bag": (None, "A bag, or any other source: a video or a folder of images."),
         "topic": ("", "The camera's topic, if the bag has several."),
+        "cameras": ("", "Several cameras of a bag, as front=/cam0/image,rear=/cam1/image."),
+        "ranging_topic": (
+            "",
+            "The bag's depth or point cloud, or none; by default, the only one that it has.",
+        ),
         "speed": ("1", "A multiple of real time; 0 waits for each result and drops nothing."),
         "loop": ("false", "true to start again at the end."),
     },

@@ -51,11 +51,14 @@ def dbnn_node(
 
 
 def with_node(
-    context: LaunchContext, command: Sequence[str], environment: Mapping[str, str] | None = None
+    context: LaunchContext,
+    command: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+    parameters: Mapping[str, Any] | None = None,
 ) -> list[Any]:
     """The node beside a ``dbnn`` command. When either ends, so does the launch."""
     return [
-        dbnn_node(context, environment=environment, on_exit=Shutdown()),
+        dbnn_node(context, parameters=parameters, environment=environment, on_exit=Shutdown()),
         ExecuteProcess(
             cmd=[ExecutableInPackage("dbnn", "dbnn_ros"), *command],
             output="screen",

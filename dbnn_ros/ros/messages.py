@@ -25,14 +25,24 @@ def message_class(kind: str) -> Any:
     return getattr(import_module(package.replace("/", ".")), name)
 
 
+def is_installed(kind: str) -> bool:
+    try:
+        message_class(kind)
+    except (ImportError, AttributeError):
+        return False
+    return True
+
+
 class RosMessages(Messages):
     def make(self, kind: str, **fields: Any) -> Any:
         return message_class(kind)(**fields)
 
     def sequence(self, values: np.ndarray) -> Any:
-        if values.dtype != np.uint8:
+        if values.itemsize > 1:
             return values.tolist()
-        data = array.array("B")  # Any other container is checked byte by byte, 500 times slower.
+        data = array.array(
+            values.dtype.char
+        )  # Any other container is checked byte by byte, 500 times slower.
         data.frombytes(values.data)
         return data
 

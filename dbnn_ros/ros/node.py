@@ -16,13 +16,17 @@ from std_srvs.srv import Trigger
 from dbnn_ros.conventions import NANOSECONDS
 from dbnn_ros.errors import DbnnError
 from dbnn_ros.files.self_mask import read_mounting
+from dbnn_ros.geometry.costs import CostTable
+from dbnn_ros.geometry.settings import GeometrySettings
 from dbnn_ros.memory import release_memory
 from dbnn_ros.outputs.model_info import model_info
 from dbnn_ros.outputs.status import ERROR, WARN, Status
-from dbnn_ros.ros import messages
+from dbnn_ros.ros import managed, messages
 from dbnn_ros.ros.camera import HEARTBEAT, Camera
+from dbnn_ros.ros.ground import Ground
+from dbnn_ros.ros.managed import Bond, guard_transitions
 from dbnn_ros.ros.messages import ROS
-from dbnn_ros.ros.parameters import Mountings, Parameters
+from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.worker import Worker
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
@@ -37,6 +41,9 @@ class DbnnNode(LifecycleNode):
         self._lock = threading.Condition()
         self._segmenter: Segmenter | None = None
         self._cameras: list[Camera] = []
+        self._ground: Ground | None = None
+        self._bond = Bond(self)
+        guard_transitions(self)
         self._latched: dict[str, Any] = {}
         self._worker: Worker | None = None
         self._last_worker: Worker | None = None
@@ -48,6 +55,7 @@ class DbnnNode(LifecycleNode):
         # On the steady clock, so that they run while a simulation's stands still.
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         self.create_timer(HEARTBEAT / 2, self._tick, clock=steady)
+        self.create_timer(managed.HEARTBEAT, self._bond.beat, clock=steady)
         self.create_timer(1.0, self._diagnose, clock=steady)
 
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
@@ -68,6 +76,7 @@ class DbnnNode(LifecycleNode):
         for camera in self._cameras:
             camera.start()
         self._worker = Worker(self._cameras, self._lock)
+        self._bond.form()
         return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
@@ -76,6 +85,8 @@ class DbnnNode(LifecycleNode):
             self._worker, self._last_worker = None, self._worker
             for camera in self._cameras:
                 camera.stop()
+            self._listen(False)
+            self._bond.dissolve()
         return TransitionCallbackReturn.SUCCESS
 
     def on_cleanup(self, state: Any) -> TransitionCallbackReturn:
@@ -115,9 +126,14 @@ class DbnnNode(LifecycleNode):
         else:
             self._latched["labels"] = self.create_publisher(LabelInfo, "~/label_info", messages.LATCHED)
         self._announce(segmenter)
-        for name in settings.cameras or ("",):
-            own = segmenter.fork(**self.parameters.mountings.get(name, {}))
-            self._cameras.append(Camera(self, name, own, self.parameters, self._lock))
+        CostTable.of(
+            segmenter.classes, segmenter.policy.safe, self.parameters.geometry
+        )  # Refuses a wrong class.
+        names = settings.cameras or ("",)
+        self._ground = Ground(self, self.parameters, len(names))
+        for name in names:
+            own = segmenter.fork(**asdict(self.parameters.for_camera(name)))
+            self._cameras.append(Camera(self, name, own, self.parameters, self._lock, self._ground))
         self.parameters.apply = self._apply
         if not segmenter.policy.safe:
             self.get_logger().warning("no class is safe, so ~/hazard is 255 everywhere; set safe_classes")
@@ -128,16 +144,20 @@ class DbnnNode(LifecycleNode):
         self.parameters.apply = None
         while self._cameras:
             self._cameras.pop().close()
+        if self._ground:
+            self._ground.close()
+            self._ground = None
         while self._latched:
             self.destroy_publisher(self._latched.popitem()[1])
         self._segmenter = None
         release_memory()
 
-    def _apply(self, settings: Settings, mountings: Mountings) -> None:
+    def _apply(self, settings: Settings, cameras: list[Settings], geometry: GeometrySettings) -> None:
         """Try a change on the Segmenter that runs no frames; the cameras take it up from there."""
         assert self._segmenter is not None
-        for own in mountings.values():
-            read_mounting(settings.changed(**own))
+        CostTable.of(self._segmenter.classes, (), geometry)
+        for own in cameras:
+            read_mounting(own)
         self._segmenter.configure(**asdict(settings))
         self._announce(self._segmenter)
 
@@ -151,6 +171,8 @@ class DbnnNode(LifecycleNode):
     def _on_reset(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
         for camera in self._cameras:
             camera.reset()
+        if self._ground:
+            self._ground.reset()
         response.success = bool(self._cameras)
         response.message = "the stream state is reset" if self._cameras else "the node is not configured"
         return response
@@ -168,8 +190,19 @@ class DbnnNode(LifecycleNode):
         )
         wall = min(self._ticked[1] - wall_before, 2 * HEARTBEAT)
         passed = (self._ticked[0] - ros_before) / NANOSECONDS
+        seconds = min(max(passed, 0.0), wall)
+        assert self._ground is not None
+        self._listen(any(camera.wants_geometry for camera in self._cameras))
+        self._ground.tick(seconds)
         for camera in self._cameras:
-            camera.tick(min(max(passed, 0.0), wall))
+            camera.tick(seconds)
+
+    def _listen(self, wanted: bool) -> None:
+        """TF, depth and clouds cost time to receive, so they are taken only while geometry is wanted."""
+        assert self._ground is not None
+        self._ground.tf.listen(wanted)
+        for camera in self._cameras:
+            camera.ranging.listen(wanted and camera.wants_geometry)
 
     def _diagnose(self) -> None:
         entries = [camera.health() for camera in self._cameras if self._worker]

@@ -8,7 +8,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.node import Node
 from std_msgs.msg import Header
 
-from dbnn_ros.outputs.registry import Output, View
+from dbnn_ros.outputs.registry import Output, View, metrics
 from dbnn_ros.outputs.status import Status
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.ros.messages import ROS, message_class, qos
@@ -17,15 +17,22 @@ from dbnn_ros.settings import NodeSettings
 
 class Outlet:
     def __init__(self, node: Node, prefix: str, outputs: dict[str, Output], settings: NodeSettings) -> None:
-        self._node, self._outputs = node, outputs
+        self._node, self._outputs = (
+            node,
+            {name: output for name, output in outputs.items() if not output.shared},
+        )
         self.name = f"{node.get_name()}/{prefix}".rstrip("/")
         profile = qos(settings.output_reliability, settings.output_depth)
         self._publishers = {
             name: node.create_publisher(message_class(output.kind), f"~/{prefix}{name}", profile)
-            for name, output in outputs.items()
+            for name, output in self._outputs.items()
         }
         self._status = node.create_publisher(DiagnosticArray, f"~/{prefix}status", 50)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
+
+    @property
+    def wants_geometry(self) -> bool:
+        return any(self._publishers[name].get_subscription_count() for name in metrics(self._outputs))
 
     def build(self, header: Header, prediction: Prediction, view: View) -> dict[str, Any]:
         """The messages that have a subscriber, and no others."""

@@ -10,14 +10,16 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from dbnn_ros.declaration import Rule
+from dbnn_ros.declaration import Checked, Rule
 from dbnn_ros.errors import DbnnError, SettingError, did_you_mean
+from dbnn_ros.geometry.settings import PLACEMENT_SETTINGS, GeometrySettings
 from dbnn_ros.settings import MOUNTING_SETTINGS, NodeSettings, Settings
 
 Mountings = dict[str, dict[str, Any]]
-"""For each named camera, the mounting settings that it does not share with the others."""
+"""For each named camera, the settings that it does not share with the others."""
 
-RULES = NodeSettings.rules() | Settings.rules()
+RULES = NodeSettings.rules() | Settings.rules() | GeometrySettings.rules()
+_PER_CAMERA = (*MOUNTING_SETTINGS, *PLACEMENT_SETTINGS)
 _READ_ONLY = ("preset", "autostart")
 _NOT_OURS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 
@@ -40,9 +42,8 @@ def _descriptor(name: str, rule: Rule) -> ParameterDescriptor:
     return descriptor
 
 
-def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    node, stream = NodeSettings.rules(), Settings.rules()
-    return {k: v for k, v in values.items() if k in node}, {k: v for k, v in values.items() if k in stream}
+def _of(group: type[Checked], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name in group.rules()}
 
 
 def _mountings(before: Mountings, values: Mapping[str, Any]) -> Mountings:
@@ -50,13 +51,13 @@ def _mountings(before: Mountings, values: Mapping[str, Any]) -> Mountings:
     after = {camera: dict(own) for camera, own in before.items()}
     for name, value in values.items():
         camera, _, setting = name.partition(".")
-        if setting in MOUNTING_SETTINGS:
-            after.setdefault(camera, {})[setting] = getattr(Settings(**{setting: value}), setting)
+        if setting in _PER_CAMERA:
+            after.setdefault(camera, {})[setting] = RULES[setting].check(name, value)
     return after
 
 
 class Parameters:
-    """``node`` and ``segmenter`` are the settings in force. A bad change leaves them as they were.
+    """``node``, ``segmenter`` and ``geometry`` are the settings in force. A bad change leaves them alone.
 
     While the node is configured, ``apply`` is set: it puts a change into effect or raises.
     """
@@ -64,46 +65,54 @@ class Parameters:
     def __init__(self, node: Node) -> None:
         # rclpy has no public way to see overrides that were never declared.
         given = {name: parameter.value for name, parameter in node._parameter_overrides.items()}
-        for_node, for_segmenter = _split(given)
-        self.node = NodeSettings(**for_node)
-        self.segmenter = Settings.create(self.node.preset, **for_segmenter)
-        self.apply: Callable[[Settings, Mountings], None] | None = None
-        own_names = [f"{camera}.{name}" for camera in self.node.cameras for name in MOUNTING_SETTINGS]
+        self.node = NodeSettings(**_of(NodeSettings, given))
+        self.segmenter = Settings.create(self.node.preset, **_of(Settings, given))
+        self.geometry = GeometrySettings(**_of(GeometrySettings, given))
+        self.apply: Callable[[Settings, list[Settings], GeometrySettings], None] | None = None
+        own_names = [f"{camera}.{name}" for camera in self.node.cameras for name in _PER_CAMERA]
         self.mountings = _mountings({}, {name: given[name] for name in own_names if name in given})
         self.misspelt = [
             f"the parameter '{name}' is unknown and has no effect{did_you_mean(name, [*RULES, *own_names])}"
             for name in given
             if name not in RULES and name not in own_names and not name.startswith(_NOT_OURS)
         ]
-        for name, value in (asdict(self.node) | asdict(self.segmenter)).items():
+        for name, value in _flat(self.node, self.segmenter, self.geometry).items():
             # An empty list has no type in ROS, so it is written as one empty name.
             stored = (list(value) or [""]) if isinstance(value, tuple) else value
             node.declare_parameter(name, stored, _descriptor(name, RULES[name]), ignore_override=True)
         for name in own_names:
             camera, _, setting = name.partition(".")
-            value = getattr(self.for_camera(camera), setting)
+            value = _flat(self.for_camera(camera), self.geometry_for(camera))[setting]
             node.declare_parameter(name, value, _descriptor(setting, RULES[setting]), ignore_override=True)
         node.add_on_set_parameters_callback(self._on_set)
 
     def for_camera(self, name: str) -> Settings:
         """The Segmenter's settings, under that camera's own mounting."""
-        own = self.mountings.get(name)
+        own = _of(Settings, self.mountings.get(name, {}))
         return self.segmenter.changed(**own) if own else self.segmenter
+
+    def geometry_for(self, name: str) -> GeometrySettings:
+        return self.geometry.changed(**_of(GeometrySettings, self.mountings.get(name, {})))
 
     def _on_set(self, parameters: list[Parameter]) -> SetParametersResult:
         given = {parameter.name: parameter.value for parameter in parameters}
-        for_node, for_segmenter = _split(given)
         try:
             mountings = _mountings(self.mountings, given)
-            node = NodeSettings(**asdict(self.node) | for_node)
-            segmenter = self.segmenter.changed(**for_segmenter)
+            node = NodeSettings(**asdict(self.node) | _of(NodeSettings, given))
+            segmenter = self.segmenter.changed(**_of(Settings, given))
+            geometry = self.geometry.changed(**_of(GeometrySettings, given))
+            cameras = [segmenter.changed(**_of(Settings, own)) for own in mountings.values()]
             if self.apply:
-                before = asdict(self.node) | asdict(self.segmenter)
-                for name, value in (asdict(node) | asdict(segmenter)).items():
+                before = _flat(self.node, self.segmenter, self.geometry)
+                for name, value in _flat(node, segmenter, geometry).items():
                     if value != before[name] and not RULES[name].live:
                         raise SettingError(f"{name} can only change while the node is unconfigured")
-                self.apply(segmenter, mountings)
+                self.apply(segmenter, cameras, geometry)
         except DbnnError as error:
             return SetParametersResult(successful=False, reason=str(error))
-        self.node, self.segmenter, self.mountings = node, segmenter, mountings
+        self.node, self.segmenter, self.geometry, self.mountings = node, segmenter, geometry, mountings
         return SetParametersResult(successful=True)
+
+
+def _flat(*groups: Any) -> dict[str, Any]:
+    return {name: value for group in groups for name, value in asdict(group).items()}

@@ -33,6 +33,12 @@ class Quad:
         return levels
 
 
+def projection(width: int, height: int) -> np.ndarray:
+    """From the world's axes to pixels, whose rows run down."""
+    focal = 0.95 * width
+    return np.array([[focal, 0, width / 2], [0, -focal, height / 2], [0, 0, 1]])
+
+
 class Canvas:
     """What a level pinhole camera at ``eye`` sees of the quads drawn so far."""
 
@@ -41,8 +47,7 @@ class Canvas:
         height, width = backdrop.shape[:2]
         self.labels = np.full((height, width), label, np.uint8)
         self.depth = np.full((height, width), np.inf, np.float32)
-        focal = 0.95 * width
-        self._project = np.array([[focal, 0, width / 2], [0, -focal, height / 2], [0, 0, 1]])
+        self._project = projection(width, height)
         self._eye = np.array(eye)
 
     def draw(self, quad: Quad) -> None:

@@ -12,8 +12,10 @@ import numpy as np
 from numpy.random import Generator
 
 from dbnn_ros.classes import CAMVID, VOID
-from dbnn_ros.street import textures
-from dbnn_ros.street.raster import Canvas, Quad
+from dbnn_ros.images.intrinsics import Intrinsics
+from dbnn_ros.images.resize import size_of
+from dbnn_ros.street import RENDERED_CAMERA_HEIGHT, textures
+from dbnn_ros.street.raster import Canvas, Quad, projection
 
 _ID = {name: index for index, name in enumerate(CAMVID.names)}
 _KERB, _WALL, _LENGTH = 4.5, 7.5, 150
@@ -28,6 +30,7 @@ class Street:
 
     rate = 15.0
     frames = 120
+    camera_height = RENDERED_CAMERA_HEIGHT
     pedestrian_in_lane = range(44, 56)
     """Frames in which the pedestrian is straight ahead and under 9 m away."""
 
@@ -39,17 +42,33 @@ class Street:
         if crate:
             self._quads += _box(-0.2, 35.0, 1.1, 0.7, textures.striped_crate(rng))
 
+    @property
+    def intrinsics(self) -> Intrinsics:
+        k = np.abs(projection(*size_of(self._sky)))
+        return Intrinsics(
+            (0, 0, *size_of(self._sky)), "plumb_bob", np.zeros(5), k, np.eye(3), np.c_[k, np.zeros(3)]
+        )
+
+    def position(self, frame: int) -> tuple[float, float]:
+        """Metres to the right of the middle of the road, and along it."""
+        seconds = frame / self.rate
+        return 0.15 * np.sin(0.7 * seconds), 4.0 * seconds
+
     def render(self, frame: int) -> tuple[np.ndarray, np.ndarray]:
         """The RGB picture and the labels of one frame."""
+        return self.view(self.position(frame), frame)[:2]
+
+    def view(self, position: tuple[float, float], frame: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The picture, labels and depth from any place, with the pedestrian where that frame has them."""
         seconds = frame / self.rate
-        canvas = Canvas(self._sky, _ID["sky"], (0.15 * np.sin(0.7 * seconds), 1.4, 4.0 * seconds))
+        canvas = Canvas(self._sky, _ID["sky"], (position[0], self.camera_height, position[1]))
         person = textures.pedestrian(np.random.default_rng(self._seed), np.sin(7 * seconds))
         x = max(5.2 - 1.6 * seconds, -6.0)
         for quad in [*self._quads, _upright(x, 20.0, 0.85, 1.8, person, "pedestrian")]:
             canvas.draw(quad)
         grain = np.random.default_rng([self._seed, frame]).standard_normal(canvas.labels.shape)
         picture = cv2.GaussianBlur(canvas.rgb, (3, 3), 0.6) + 1.5 * grain[..., None]
-        return picture.clip(0, 255).astype(np.uint8), canvas.labels
+        return picture.clip(0, 255).astype(np.uint8), canvas.labels, canvas.depth
 
 
 def _upright(

@@ -84,7 +84,7 @@ def cast_shadows(rng: Generator, rgb: np.ndarray, ground: np.ndarray) -> np.ndar
         for _ in range(rng.integers(1, 4)):
             radii = log_uniform(rng, 40, 260) * np.array([1, log_uniform(rng, 0.03, 0.6)])
             shade[polygon(rng, size, rng.uniform((0, 0.3), 1) * size, radii) > 0] = 1
-    shade = cv2.GaussianBlur(shade, (0, 0), log_uniform(rng, 0.5, 3))
+    cv2.GaussianBlur(shade, (0, 0), log_uniform(rng, 0.5, 3), shade)
     # Shade lies on the ground and on what stands there, and fades out above the ground's far end.
     far_end = int(ground.any(axis=1).argmax()) if ground.any() else size[1]
     shade *= ((np.arange(size[1], dtype=np.float32) - far_end) / rng.uniform(10, 90) + 1).clip(0, 1)[:, None]

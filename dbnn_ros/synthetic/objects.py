@@ -29,7 +29,9 @@ def _surface(rng: Generator, size: Size, donor: np.ndarray) -> np.ndarray:
         span = np.minimum(np.array(size) * log_uniform(rng, 0.5, 3) + 2, size_of(donor)).astype(int)
         left, top = rng.integers(np.array(size_of(donor)) - span + 1)
         piece = donor[top : top + span[1], left : left + span[0]]
-        piece = cv2.resize(np.ascontiguousarray(np.rot90(piece, rng.integers(4))), size).astype(np.float32)
+        piece = cv2.resize(np.ascontiguousarray(np.rot90(piece, int(rng.integers(4)))), size).astype(
+            np.float32
+        )
         return (piece - piece.mean(axis=(0, 1))) * rng.uniform(0.6, 2) + random_colour(rng)
     blend = smooth_noise(rng, size, log_uniform(rng, 2, 40), log_uniform(rng, 0.1, 10))
     blend = (0.5 + blend * log_uniform(rng, 0.05, 4)).clip(0, 1)[..., None]
@@ -58,7 +60,7 @@ def generated_object(rng: Generator, side: float, donor: np.ndarray) -> np.ndarr
 def _varied(rng: Generator, cutout: np.ndarray, side: float) -> np.ndarray:
     """The cut-out mirrored, turned, stretched and recoloured, so that a few hundred stand for many."""
     if rng.uniform() < 0.25:
-        cutout = np.rot90(cutout, rng.integers(1, 4))
+        cutout = np.rot90(cutout, int(rng.integers(1, 4)))
     cutout = np.ascontiguousarray(cutout[:, :: rng.choice([1, -1])])
     scales = side / max(size_of(cutout)) * np.exp(rng.normal(0, 0.15, 2))
     width, height = (max(3, round(length)) for length in scales * size_of(cutout))
@@ -74,7 +76,7 @@ def _paste(
 ) -> None:
     """Blend an object in, in place, with its top left at ``corner`` and perhaps a shadow at its foot."""
     margin = 3 + len(rgba) // 8
-    rgba = cv2.copyMakeBorder(rgba, *[margin] * 4, cv2.BORDER_CONSTANT)
+    rgba = cv2.copyMakeBorder(rgba, margin, margin, margin, margin, cv2.BORDER_CONSTANT)
     corner = corner.astype(int) - margin
     (left, top), (right, bottom) = np.maximum(corner, 0), np.minimum(corner + size_of(rgba), size_of(rgb))
     if right <= left or bottom <= top:
@@ -110,7 +112,7 @@ def paste_strange(
     for _ in range(count):
         side = min(log_uniform(rng, *_SIDES), 0.7 * min(size_of(rgb)))
         if cutouts and rng.uniform() < 0.65:
-            rgba = _varied(rng, cutouts[rng.integers(len(cutouts))], side)
+            rgba = _varied(rng, cutouts[int(rng.integers(len(cutouts)))], side)
         else:
             rgba = generated_object(rng, side, rgb)
         rgba[..., :3] = rgba[..., :3] * light

@@ -95,7 +95,7 @@ class Examples:
     def _choose(self, rng: Generator) -> tuple[Example, int | None]:
         """An example, and the class that its crop must hold, if any."""
         if self._unlabelled and rng.uniform() < _UNLABELLED:
-            return self._unlabelled[rng.integers(len(self._unlabelled))], None
+            return self._unlabelled[int(rng.integers(len(self._unlabelled)))], None
         focus, index = None, int(rng.integers(len(self)))
         if rng.uniform() < _AIMED:
             totals = self._pixels.sum(axis=0)

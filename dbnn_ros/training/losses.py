@@ -37,6 +37,6 @@ def segmentation_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 def feature_loss(student: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
     """One less the cosine between feature maps, except where something was pasted or padded."""
-    real = F.adaptive_avg_pool2d((labels < STRANGE).float(), teacher.shape[2:]) > 0.8
+    real = F.adaptive_avg_pool2d((labels < STRANGE).float(), (teacher.size(2), teacher.size(3))) > 0.8
     student = F.interpolate(student, teacher.shape[2:], mode="bilinear")
     return ((1 - F.cosine_similarity(student, teacher)) * real).sum() / real.sum().clamp_min(1)

@@ -58,7 +58,7 @@ def test_a_bags_camera_info_comes_along_and_follows_a_change(tmp_path, dbnn, dri
     dbnn("segment", write_mcap(tmp_path / "in.mcap", messages), "--out", tmp_path / "o.mcap", *QUICK)
     infos = read_bag(tmp_path / "o.mcap")["/dbnn/camera_info"]
     assert [(info.width, info.k[0], info.k[2]) for info in infos] == [
-        (128, f, 63.5) for f in (100, 100, 100, 200)
+        (128, f, 63.5) for f in (100, 100, 200, 200)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Generates vision_msgs with ROS's own generators, into an environment of ROS wheels."""
+"""Generates the message packages beside it with ROS's own generators, into an environment of ROS wheels."""
 
 import os
 import re
@@ -32,15 +32,16 @@ def main():
         f"-DPython3_EXECUTABLE={sys.executable}",
         "-DBUILD_TESTING=OFF",
     ]
-    with tempfile.TemporaryDirectory() as build:
-        for step in (
-            ["-S", Path(__file__).with_name("vision_msgs"), "-B", build, *options],
-            ["--build", build, "--parallel", "2"],
-            ["--install", build],
-        ):
-            done = subprocess.run(["cmake", *step], env=environment, capture_output=True, text=True)
-            if done.returncode:
-                sys.exit(done.stderr[-2000:])
+    for package in Path(__file__).parent.glob("*/package.xml"):
+        with tempfile.TemporaryDirectory() as build:
+            for step in (
+                ["-S", package.parent, "-B", build, *options],
+                ["--build", build, "--parallel", "2"],
+                ["--install", build],
+            ):
+                done = subprocess.run(["cmake", *step], env=environment, capture_output=True, text=True)
+                if done.returncode:
+                    sys.exit(done.stderr[-2000:])
 
 
 if __name__ == "__main__":

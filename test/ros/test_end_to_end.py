@@ -33,7 +33,7 @@ def test_the_demo_leaves_a_video_a_picture_and_a_summary(tmp_path):
     done = dbnn_process("demo", "rendered@54:60", "--out", tmp_path, *QUICK)
     assert "6 frames of rendered@54:60 went through dbnn_node" in done.stdout, done.stderr
     assert len(list(open_source(str(tmp_path / "demo.mp4")))) == 6
-    assert Image.open(tmp_path / "demo.png").width == 960
+    assert Image.open(tmp_path / "demo.png").width == 3 * 480, "the third column is the view from above"
     failed = dbnn_process("demo", "--bundle", tmp_path, "--out", tmp_path)
     assert failed.returncode == 1 and "is not a bundle" in failed.stderr
 
@@ -59,7 +59,7 @@ def test_the_example_keeps_speed_on_a_clear_road_and_slows_for_trouble():
         ]
         example = subprocess.Popen(arguments)
         try:
-            limits, camera = r.listen("speed_limit", Float32), r.camera()
+            limits, camera = r.listen("speed_limit/top_speed", Float32), r.camera()
             r.wait(lambda: limits)
             assert limits[-1].data == 0, "no result yet"
 

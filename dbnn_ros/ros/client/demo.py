@@ -6,6 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -13,12 +14,15 @@ from typing import Any
 import numpy as np
 
 from dbnn_ros.classes import Classes
-from dbnn_ros.images.pictures import encode, panel
+from dbnn_ros.conventions import TF_MESSAGE
+from dbnn_ros.images.pictures import encode, from_above, panel
+from dbnn_ros.outputs.registry import OUTPUTS
 from dbnn_ros.recordings.feed import Feed
 from dbnn_ros.recordings.frames import Source
 from dbnn_ros.recordings.video import VideoFile
 from dbnn_ros.ros.client.process import go_private, running_node
 from dbnn_ros.ros.client.stand_in import StandIn, open_stand_in
+from dbnn_ros.ros.messages import is_installed
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +36,7 @@ def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None) -> str
         check = None
         if parameters is not None:
             go_private()
-            check = stack.enter_context(running_node(parameters)).check
+            check = stack.enter_context(running_node({**source.settings, **parameters})).check
         stand_in = stack.enter_context(
             open_stand_in(outputs=("labels", "confidence", "epistemic"), check=check)
         )
@@ -40,9 +44,14 @@ def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None) -> str
         stand_in.wait_for_node()
         if stand_in.model_info.get("novelty"):
             stand_in.listen(("novelty", "hazard"))
-            stand_in.wait(
-                lambda: False, 0.5
-            )  # The node sends nothing to a subscriber that it has yet to find.
+        placed = (
+            (parameters or {}).get("camera_height")
+            or source.settings
+            or ("tf_static" in source.roles and is_installed(TF_MESSAGE))
+        )
+        if placed and "camera_info" in source.roles and is_installed(OUTPUTS["costmap"].kind):
+            stand_in.listen(("costmap",))
+        stand_in.wait(lambda: False, 0.5)  # The node sends nothing to a subscriber that it has yet to find.
         out.mkdir(parents=True, exist_ok=True)
         summary = _film(stand_in, source, out)
     (out / "summary.txt").write_text(summary + "\n", encoding="utf-8")
@@ -52,7 +61,10 @@ def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None) -> str
 def _film(stand_in: StandIn, source: Source, out: Path) -> str:
     info = stand_in.model_info
     classes = Classes.named(info["classes"], [tuple(colour) for colour in info["colours"]])
-    video, feed = VideoFile(out / "demo.mp4", source.rate), Feed(source, "demo", warm=False)
+    video, feed = (
+        VideoFile(out / "demo.mp4", source.rate),
+        Feed(replace(source, listener=stand_in.relay), "demo", warm=False),
+    )
     statuses: list[dict[str, str]] = []
     pixels = np.zeros(256)
     best = -1.0
@@ -74,6 +86,14 @@ def _film(stand_in: StandIn, source: Source, out: Path) -> str:
                     caption=caption,
                     **shares,
                 )
+                if "costmap" in images:
+                    note = f"{float(status['speed_limit']):.1f} m/s" if "speed_limit" in status else ""
+                    picture = np.hstack(
+                        [
+                            picture,
+                            from_above(images["costmap"], len(picture), f"From above; speed limit {note}"),
+                        ]
+                    )
                 video.add(picture)
                 level = (
                     float(status.get("novel_share", status["mean_epistemic"]))
@@ -93,7 +113,7 @@ def _film(stand_in: StandIn, source: Source, out: Path) -> str:
     def values(key: str) -> list[float]:
         return [float(status[key]) for status in statuses if key in status]
 
-    shares = Counter(dict(zip(classes.names, pixels / pixels.sum(), strict=False))).most_common(5)
+    commonest = Counter(dict(zip(classes.names, pixels / pixels.sum(), strict=False))).most_common(5)
     states = Counter(status["state"] for status in statuses) + Counter(skipped=feed.refused)
     novel = values("novel_share")
     return "\n".join(
@@ -103,7 +123,7 @@ def _film(stand_in: StandIn, source: Source, out: Path) -> str:
             f"  frames     {', '.join(f'{count} {state}' for state, count in states.items())}",
             f"  speed      {median(values('processing_ms')):.0f} ms and "
             f"{fmean(values('passes')):.2f} passes a frame",
-            f"  classes    {', '.join(f'{name} {share:.0%}' for name, share in shares)}",
+            f"  classes    {', '.join(f'{name} {share:.0%}' for name, share in commonest)}",
             f"  epistemic  mean {fmean(values('mean_epistemic')):.3f} nats, "
             f"highest frame {max(values('mean_epistemic')):.3f}",
             f"  novel      {fmean(novel):.1%} of pixels, highest frame {max(novel):.1%}"

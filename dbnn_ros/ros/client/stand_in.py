@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,12 +20,18 @@ from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 from std_msgs.msg import String
 
+from dbnn_ros.conventions import TF_MESSAGE
 from dbnn_ros.errors import DbnnError
 from dbnn_ros.images.codec import read_output
+from dbnn_ros.outputs.registry import OUTPUTS
+from dbnn_ros.recordings.bag_writer import BAG
+from dbnn_ros.recordings.bags import typestore
 from dbnn_ros.recordings.frames import Frame
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.environment import large_image_profile
-from dbnn_ros.ros.messages import ROS
+from dbnn_ros.ros.messages import ROS, is_installed, message_class
+
+_log = logging.getLogger(__name__)
 
 
 class Answer(NamedTuple):
@@ -33,28 +41,33 @@ class Answer(NamedTuple):
 
 
 class StandIn:
-    """``check`` is called while waiting, and may raise."""
+    """``check`` is called while waiting, and may raise. ``camera`` is its name in the node, if it has one."""
 
-    def __init__(self, topic: str, node: str, outputs: Sequence[str], check: Callable[[], None]) -> None:
-        self.node = rclpy.create_node("dbnn_player")
+    def __init__(
+        self, topic: str, node: str, outputs: Sequence[str], check: Callable[[], None], camera: str = ""
+    ) -> None:
+        self.node = rclpy.create_node(f"dbnn_player_{camera}".rstrip("_"))
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self.node)
-        self._name, self._check = node, check
+        self._name, self._check = f"{node}/{camera}".rstrip("/"), check
+        self._companions: dict[str, Any] = {}
+        self._static: dict[str, Any] = {}
         self._outputs: list[str] = []
         self._camera = self.node.create_publisher(Image, topic, 5)
         self._images: dict[str, Image] = {}
         self._status: dict[str, str] = {}
         self.model_info: dict[str, Any] = {}
         self.listen(outputs)
-        self.node.create_subscription(DiagnosticArray, f"{node}/status", self._on_status, 50)
+        self.node.create_subscription(DiagnosticArray, f"{self._name}/status", self._on_status, 50)
         self.node.create_subscription(String, f"{node}/model_info", self._on_info, messages.LATCHED)
 
     def listen(self, outputs: Sequence[str]) -> None:
         """From now on, an answer includes these images."""
         self._outputs += outputs
         for name in outputs:
+            kind = message_class(OUTPUTS[name].kind)
             self.node.create_subscription(
-                Image, f"{self._name}/{name}", partial(self._images.__setitem__, name), 5
+                kind, f"{self._name}/{name}", partial(self._images.__setitem__, name), 5
             )
 
     def _on_info(self, message: String) -> None:
@@ -83,6 +96,30 @@ class StandIn:
         self.wait(self._camera.get_subscription_count, float("inf"))
         self.wait(lambda: False, 0.3)  # The other side may match a moment later.
 
+    def relay(self, role: str, message: Any) -> None:
+        """Publish a source's CameraInfo, depth, cloud or TF, beside the camera's topic or on TF's own."""
+        kind = message.__msgtype__
+        if role not in self._companions:
+            self._companions[role] = self._open_companion(role, kind)
+        if self._companions[role] is None:
+            return
+        if role == "tf_static":  # Only the last message is latched, so it must hold them all.
+            self._static |= {item.child_frame_id: item for item in message.transforms}
+            message = replace(message, transforms=list(self._static.values()))
+        self._companions[role].publish(bytes(typestore().serialize_cdr(BAG.as_ros2(message), kind)))
+
+    def _open_companion(self, role: str, kind: str) -> Any:
+        if not is_installed(kind):
+            _log.warning(f"{kind.partition('/')[0]} is not installed, so the source's {role} is not played")
+            return None
+        topic = f"/{role}" if kind == TF_MESSAGE else f"{self._camera.topic_name.rpartition('/')[0]}/{role}"
+        publisher = self.node.create_publisher(
+            message_class(kind), topic, messages.LATCHED if role == "tf_static" else 100
+        )
+        self.wait(publisher.get_subscription_count, 1.0)  # The node may not want it.
+        self.wait(lambda: False, 0.1)
+        return publisher
+
     def send(self, frame: Frame, rgb: np.ndarray) -> Image:
         message = ROS.image(ROS.header(frame.stamp_ns, frame.frame_id), rgb, "rgb8")
         self._camera.publish(message)
@@ -97,12 +134,20 @@ class StandIn:
             published = self.wait(lambda: int(self._status.get("published", 0)) > before, 60)  # noqa: B023
             if published and self.wait(lambda: self._has_all(header), 5):  # noqa: B023
                 seconds = time.perf_counter() - start
-                images = {name: read_output(image) for name, image in self._images.items()}
+                images = {name: _as_array(image) for name, image in self._images.items()}
                 return Answer(images, self._status, seconds)
         raise DbnnError(f"the node gave no result for frame {frame.index}")
 
     def _has_all(self, header: Any) -> bool:
-        return all(name in self._images and self._images[name].header == header for name in self._outputs)
+        return all(
+            name in self._images and self._images[name].header.stamp == header.stamp for name in self._outputs
+        )
+
+
+def _as_array(message: Any) -> np.ndarray:
+    if hasattr(message, "encoding"):
+        return read_output(message)
+    return np.frombuffer(message.data, np.int8).reshape(message.info.height, message.info.width)
 
 
 @contextmanager
@@ -111,14 +156,13 @@ def open_stand_in(
     node: str = "/dbnn",
     outputs: Sequence[str] = (),
     check: Callable[[], None] | None = None,
+    camera: str = "",
 ) -> Iterator[StandIn]:
     os.environ.update(large_image_profile(os.environ))
-    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
-    try:
-        stand_in = StandIn(topic, node, outputs, check or (lambda: None))
-        try:
-            yield stand_in
-        finally:
-            stand_in.node.destroy_node()
-    finally:
-        rclpy.try_shutdown()
+    with ExitStack() as stack:
+        if not rclpy.ok():  # Or another camera's stand-in has done so.
+            rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+            stack.callback(rclpy.try_shutdown)
+        stand_in = StandIn(topic, node, outputs, check or (lambda: None), camera)
+        stack.callback(stand_in.node.destroy_node)
+        yield stand_in

@@ -1,0 +1,1 @@
+"""From pixels to metres: free ground, obstacles and a speed limit. Arrays only, with no ROS."""

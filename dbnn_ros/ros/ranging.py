@@ -1,0 +1,63 @@
+"""Subscriptions that only geometry needs. They exist only while an output in metres has a subscriber."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+
+from dbnn_ros.conventions import TF_MESSAGE
+from dbnn_ros.geometry.surroundings import Surroundings
+from dbnn_ros.geometry.transforms import Transforms
+from dbnn_ros.ros.intake import Intake
+from dbnn_ros.ros.messages import is_installed, message_class, qos
+
+
+class TfListener:
+    def __init__(self, node: Node) -> None:
+        self._node, self.transforms = node, Transforms()
+        self._subscriptions: list[Any] = []
+
+    def listen(self, wanted: bool) -> None:
+        if wanted and not self._subscriptions and is_installed(TF_MESSAGE):
+            latched = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+            self._subscriptions = [
+                self._node.create_subscription(
+                    message_class(TF_MESSAGE),
+                    topic,
+                    partial(self.transforms.add_message, static=static),
+                    profile,
+                )
+                for topic, static, profile in (
+                    ("/tf", False, qos("reliable", 100)),
+                    ("/tf_static", True, latched),
+                )
+            ]
+        while not wanted and self._subscriptions:
+            self._node.destroy_subscription(self._subscriptions.pop())
+
+
+class RangingInputs:
+    """One camera's depth and points."""
+
+    def __init__(self, node: Node, prefix: str, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self._intakes = {
+            "depth": Intake(node, f"{prefix}depth", partial(surroundings.add, "depth")),
+            "points": Intake(
+                node, f"{prefix}points", partial(surroundings.add, "points"), ("sensor_msgs/msg/PointCloud2",)
+            ),
+        }
+
+    def listen(self, wanted: bool) -> None:
+        if not wanted:
+            self._surroundings.forget_readings()
+        for role, intake in self._intakes.items():
+            if not wanted:
+                intake.close()
+                continue
+            intake.follow("auto")
+            if intake.has_publisher:
+                self._surroundings.expected.add(role)
