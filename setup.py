@@ -2,7 +2,7 @@ import re
 from glob import glob
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
 
 NAME = "dbnn_ros"
 HERE = Path(__file__).resolve().parent
@@ -16,6 +16,15 @@ setup(
     maintainer="dbnn_ros maintainers",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
     package_data={NAME: ["py.typed", "default_bundle/*"], f"{NAME}.ros": ["*.xml"]},
+    # A plain C library, loaded with ctypes. Where it cannot be built, PyTorch does its work.
+    ext_modules=[
+        Extension(
+            f"{NAME}.kernels._kernels",
+            [f"{NAME}/kernels/kernels.c"],
+            extra_compile_args=["-O3", "-fopenmp-simd", "-fno-trapping-math"],
+            optional=True,
+        )
+    ],
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),

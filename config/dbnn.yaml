@@ -32,21 +32,28 @@
     # Pixels. 0 is the camera's. (0 to 8192)
     output_height: 0
 
+    # The most frames a second for each camera; one with a burst counts as two. 0 is no limit. (0.0
+    # to 1000.0)
+    max_rate: 0.0
+
     # Seconds of ROS time with no usable frame before the status is an error. (0.05 to 3600.0)
     stale_after: 1.0
 
     # How weight samples and frames are combined. (dbnn, dbnn-paper, du, ema, mu, dnn)
     method: "dbnn"
 
-    # What runs the network. auto is ONNX Runtime fp32 on a CPU where it is installed and can run
-    # the model, else torch. (auto, onnx, onnx-int8, torch)
+    # What runs the network. auto takes the fastest that agrees with float32 here, but never int8.
+    # (auto, torch-bf16, onnx, onnx-int8, torch)
     # backend: "auto"
 
     # auto, cpu, cuda or cuda:N. auto takes CUDA when it is present.
     device: "auto"
 
-    # On CUDA, run in float16 if that agrees with float32.
+    # Allow float16 on CUDA, and under the backend auto, bfloat16 on a CPU.
     half_precision: true
+
+    # Where device finds a GPU, use it even if backend names one for a CPU.
+    # prefer_gpu: false
 
     # CPU threads for inference, for the whole process. 0 is one for each core. (0 to 256)
     threads: 0
@@ -89,6 +96,9 @@
 
     # Passes on a frame with little history, as after a reset or a cut. (1 to 32)
     burst: 4
+
+    # Whole passes in a burst. Its other passes redraw only the last fifth of the network. (1 to 32)
+    burst_trunks: 2
 
     # sigma(phi) of OCH_Z. Below 1, frames are skipped and flow carries the result. (0.01 to 1.0)
     # pass_probability: 1.0

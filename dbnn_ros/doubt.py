@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from dbnn_ros.images.resize import resize_mask
@@ -29,12 +28,13 @@ def doubtful_pixels(policy: Policy, confidence: Tensor, epistemic: Tensor, suppo
     return unsure | (support < policy.min_support - _ROUNDING)
 
 
-def doubtful_patches(policy: Policy, probabilities: Tensor, epistemic: Tensor, support: Tensor) -> Tensor:
+def doubtful_patches(
+    policy: Policy, confidence: Tensor, safe: Tensor, epistemic: Tensor, support: Tensor
+) -> Tensor:
     """Spread counts only where it leaves the label in doubt, and what is thinner than a patch not at all.
 
     One pass alone may say that something is in the way. It takes more to say that the ground is safe.
     """
-    confidence, safe = probabilities.amax(dim=0), probabilities[list(policy.safe)].sum(dim=0) > 0.5
     doubtful = doubtful_pixels(
         policy, confidence, epistemic * (confidence < _SURE), support.where(safe, torch.inf)
     )
@@ -49,7 +49,7 @@ def scene_doubt(epistemic: Tensor, body: np.ndarray | None = None) -> float:
     broad = _opened(epistemic)
     if body is None:
         return float(broad.mean())
-    scene = torch.from_numpy(~resize_mask(body, (broad.shape[1], broad.shape[0]))).to(broad.device)
+    scene = torch.from_numpy(~resize_mask(body, (broad.shape[1], broad.shape[0])))
     return float((broad * scene).sum() / scene.sum().clamp_min(1))
 
 
@@ -63,8 +63,5 @@ def _opened(values: Tensor) -> Tensor:
     side = 2 * round((_PATCH * values.numel() ** 0.5 - 1) / 2) + 1
     if side < 3:
         return values
-    if values.device.type == "cpu":
-        kernel = np.ones((side, side), np.uint8)
-        return torch.from_numpy(cv2.morphologyEx(values.contiguous().numpy(), cv2.MORPH_OPEN, kernel))
-    eroded = -F.max_pool2d(-values[None], side, 1, side // 2)
-    return F.max_pool2d(eroded, side, 1, side // 2)[0]
+    kernel = np.ones((side, side), np.uint8)
+    return torch.from_numpy(cv2.morphologyEx(values.contiguous().numpy(), cv2.MORPH_OPEN, kernel))

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from dbnn_ros.backends.base import Backend, Workload
-from dbnn_ros.backends.choose import choose_backend
+from dbnn_ros.backends.choose import choose_backend, resolve
 from dbnn_ros.bundle.model import Model
 from dbnn_ros.bundle.store import Bundle
+from dbnn_ros.errors import SettingError
 from dbnn_ros.images.resize import Size
-from dbnn_ros.memory import release_memory
+from dbnn_ros.memory import available_bytes, release_memory
 from dbnn_ros.networks.input import InputSpec
 from dbnn_ros.posterior.sources import WeightSource, coordinates
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.weights import WeightIndex
 from dbnn_ros.threads import limit_threads
 from dbnn_ros.traits import BACKENDS
+
+_MAPS_AT_ONCE = 4
+"""A pass holds about this many times its largest map."""
+_BYTES_A_SAMPLE = 3
+"""For each weight: a pair is drawn as one float32, and a backend copies that at 16 bits or more."""
 
 
 @dataclass(frozen=True)
@@ -44,18 +51,42 @@ class Engine:
         spec = model.bundle.manifest.input
         if settings.network_width:
             spec = spec.at((settings.network_width, settings.network_height))
-        asked = BACKENDS.get(settings.backend)
-        ranges = model.ranges() if asked and asked.precision == "int8" else None
+        asked, device = resolve(settings)
+        ranges = model.ranges() if asked in BACKENDS and BACKENDS[asked].precision == "int8" else None
+        profile = model.profile()
+        scale = spec.width * spec.height / math.prod(model.bundle.manifest.input.size)
+        _check_memory(model, settings, scale * profile.largest if device.type == "cpu" else 0)
         samples = []
         if source is not None:
             samples = source.draw(model.network, settings.samples, settings.seed)
         elif settings.traits.bayesian:
             samples = model.weight_set(settings.samples, settings.seed)
-
+        # Only a posterior's layers are independent, so that one sample's trunk suits another's late layers.
+        varied = {
+            name.rpartition(".")[0] for sample in samples[1:2] if sample.mirror for name in sample.tensors
+        }
         graph = model.graph
-        backend = choose_backend(Workload(graph, spec, samples, ranges, settings.follow_shape), settings)
-        places = coordinates(samples)
-        index = WeightIndex(len(samples), None if places is None else places.to(backend.device))
-        del samples
+        work = Workload(
+            graph, spec, samples, ranges, settings.follow_shape, profile.late(varied), scale * profile.total
+        )
+        backend, index = choose_backend(work, settings), WeightIndex(len(samples), coordinates(samples))
+        del samples, work
         release_memory()
         return cls(model.bundle, backend, index, spec, tuple(graph.names), settings.follow_shape)
+
+
+def _check_memory(model: Model, settings: Settings, largest_map: float) -> None:
+    """Refuse at once what would fail in an allocator, or on every frame. These are the least that is
+    needed."""
+    posterior, free = model.bundle.manifest.posterior, available_bytes()
+    needs = {"network_width and network_height": 4 * _MAPS_AT_ONCE * largest_map}
+    if settings.traits.bayesian and posterior and posterior.kind == "inf":
+        varied = sum(
+            v.numel() for key, v in model.bundle.view("posterior").items() if key.endswith("/correction")
+        )
+        needs["samples"] = _BYTES_A_SAMPLE * varied * settings.samples
+    for name, need in needs.items():
+        if need > free:
+            raise SettingError(
+                f"this model needs about {need / 1e9:.1f} GB, and {free / 1e9:.1f} are free; lower {name}"
+            )

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,15 +13,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dbnn_ros.doubt import doubtful_patches, doubtful_pixels
-from dbnn_ros.images.planes import first_equal, upsample
+from dbnn_ros.images.planes import upsample
 from dbnn_ros.images.resize import Size, resize_labels, resize_mask
+from dbnn_ros.kernels.compiled import kernels_for
+from dbnn_ros.kernels.plain import Detail
 from dbnn_ros.mounting import Framing
 from dbnn_ros.novelty.spec import NOVELTY
 from dbnn_ros.policy import Policy
 from dbnn_ros.stream.mixture import Mixture
 
 _OF_ANY_SIZE = (
-    "_softmax",
+    "_detail",
     "_labels",
     "_confidence",
     "_novelty",
@@ -34,13 +35,6 @@ _OF_ANY_SIZE = (
 """What a resized result need not compute again."""
 _CERTAIN = 30.0
 """A logit whose probability rounds to 1."""
-
-
-class _Softmax(NamedTuple):
-    shifted: Tensor
-    unscaled: Tensor
-    norm: Tensor
-    top: Tensor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,15 +122,16 @@ class Prediction:
     @cached_property
     def probabilities(self) -> np.ndarray:
         """Calibrated, float32 C×H×W."""
-        planes = self._softmax.unscaled / self._softmax.norm
+        planes = self._expand(with_probabilities=True).probabilities
+        assert planes is not None
         if self.size == self.working_size and self._is_whole:
-            return planes.cpu().numpy()
+            return planes.numpy()
         return np.stack([self._export(plane, 1 / len(planes)) for plane in planes])
 
     @cached_property
     def entropy(self) -> np.ndarray:
         """Total uncertainty: the entropy of ``probabilities`` in nats, float32 H×W."""
-        return self._export(self._entropy, math.log(self.unknown_id))
+        return self._export(self._detail.entropy, math.log(self.unknown_id))
 
     @cached_property
     def epistemic(self) -> np.ndarray:
@@ -210,46 +205,45 @@ class Prediction:
         like = self.mixture.epistemic
         if mask is None:
             return torch.zeros_like(like, dtype=torch.bool)
-        return torch.from_numpy(resize_mask(mask, (like.shape[1], like.shape[0]))).to(like.device)
+        return torch.from_numpy(resize_mask(mask, (like.shape[1], like.shape[0])))
 
     @cached_property
     def _coarse_doubt(self) -> Tensor:
         mixture, policy = self.mixture, self.policy
-        probabilities = (mixture.logits / policy.temperature).softmax(dim=0)
+        size = mixture.logits.size(2), mixture.logits.size(1)
+        coarse = kernels_for(mixture.logits).expand(mixture.logits, policy.temperature, policy.safe, size)
         if policy.patches:
-            return doubtful_patches(policy, probabilities, mixture.epistemic, mixture.support)
-        return doubtful_pixels(policy, probabilities.amax(dim=0), mixture.epistemic, mixture.support)
+            return doubtful_patches(
+                policy, coarse.confidence, coarse.safe > 0.5, mixture.epistemic, mixture.support
+            )
+        return doubtful_pixels(policy, coarse.confidence, mixture.epistemic, mixture.support)
+
+    def _expand(self, with_probabilities: bool = False) -> Detail:
+        mixture, policy = self.mixture, self.policy
+        logits = mixture.logits if mixture.device_logits is None else mixture.device_logits
+        return kernels_for(logits).expand(
+            logits, policy.temperature, policy.safe, self.working_size, with_probabilities
+        )
 
     @cached_property
-    def _softmax(self) -> _Softmax:
-        # Shifting a pixel's logits commutes with interpolation, so it is done on the small map.
-        # The floor keeps exp clear of subnormal numbers, which are very slow on a CPU.
-        logits = self.mixture.logits / self.policy.temperature
-        shifted = upsample(logits.sub_(logits.amax(dim=0)).clamp_min_(-80), self.working_size)
-        unscaled = shifted.exp()
-        return _Softmax(shifted, unscaled, unscaled.sum(dim=0), unscaled.amax(dim=0))
+    def _detail(self) -> Detail:
+        return self._expand()
 
     @cached_property
     def _labels(self) -> Tensor:
-        if self.state != "ok":
-            return torch.full(self.working_size[::-1], self.unknown_id, dtype=torch.uint8)
-        return first_equal(self._softmax.unscaled, self._softmax.top)
+        labels = self._detail.labels
+        return labels if self.state == "ok" else torch.full_like(labels, self.unknown_id)
 
     @cached_property
     def _confidence(self) -> Tensor:
-        return (self._softmax.top / self._softmax.norm).mul_(float(self.state == "ok"))
-
-    @cached_property
-    def _entropy(self) -> Tensor:
-        shifted, unscaled, norm, _ = self._softmax
-        expected = torch.zeros_like(norm)
-        for logit, weight in zip(shifted, unscaled, strict=True):
-            expected.addcmul_(logit, weight)
-        return norm.log().sub_(expected.div_(norm)).clamp_min_(0)
+        confidence = self._detail.confidence
+        return confidence if self.state == "ok" else torch.zeros_like(confidence)
 
     @cached_property
     def _epistemic(self) -> Tensor:
-        return torch.minimum(upsample(self.mixture.epistemic[None], self.working_size)[0], self._entropy)
+        return torch.minimum(
+            upsample(self.mixture.epistemic[None], self.working_size)[0], self._detail.entropy
+        )
 
     @cached_property
     def _support(self) -> Tensor:
@@ -270,8 +264,7 @@ class Prediction:
 
     @cached_property
     def _hazard(self) -> Tensor:
-        safe = self._softmax.unscaled[list(self.policy.safe)].sum(dim=0) / self._softmax.norm
-        return (1 - safe).clamp_(0, 1).masked_fill_(self._unknown, 1.0)
+        return (1 - self._detail.safe).clamp_(0, 1).masked_fill_(self._unknown, 1.0)
 
     @cached_property
     def _worst_pixels(self) -> Tensor:
@@ -297,7 +290,7 @@ class Prediction:
         if any(wanted < have for wanted, have in zip(self._view_size, self.working_size, strict=True)):
             values = values.flatten()[self._worst_pixels]
         # A copy, so that a caller who edits one array does not change those made later.
-        whole = self._place(resize_labels(values.to("cpu", copy=True).numpy(), self._view_size))
+        whole = self._place(resize_labels(values.numpy().copy(), self._view_size))
         if self.blind is not None:
             whole[self.blind] = where_blind
         return whole

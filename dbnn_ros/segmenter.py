@@ -20,6 +20,7 @@ from dbnn_ros.files.self_mask import read_mounting
 from dbnn_ros.images.codec import check_size
 from dbnn_ros.images.resize import Size, resize_picture, size_of
 from dbnn_ros.mounting import Framing
+from dbnn_ros.policy import Policy
 from dbnn_ros.posterior.sources import WeightSource
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.settings import MOUNTING_SETTINGS, POLICY_SETTINGS, Settings
@@ -168,7 +169,7 @@ class Segmenter:
     @torch.no_grad()
     def _fuse(self, now: Instant) -> Mixture:
         self._method = self._method or make_method(self.engine.weight_index, self.settings)
-        return self._method.step(now)
+        return self._method.step(now).on_host()
 
     def _judge(self, mixture: Mixture, now: Instant, framing: Framing) -> Prediction:
         """Add what only the stream can tell: what hides the lens, and whether the scene is unfamiliar."""
@@ -180,7 +181,7 @@ class Segmenter:
         working = (min(view[0], network[0]), min(view[1], network[1]))
         return Prediction(
             mixture,
-            self.policy,
+            self._policy_for(mixture),
             framing.camera,
             working,
             now.passes,
@@ -189,6 +190,11 @@ class Segmenter:
             obstructed=obstructed,
             unfamiliarity=self._unfamiliarity(mixture, now),
         )
+
+    def _policy_for(self, mixture: Mixture) -> Policy:
+        """No more support is asked for than the method has reached anywhere, as with ``du`` on a still."""
+        reached = max(float(mixture.support.numpy().max()), 1.0)
+        return replace(self.policy, min_support=reached) if reached < self.policy.min_support else self.policy
 
     def _unfamiliarity(self, mixture: Mixture, now: Instant) -> float | None:
         if self.policy.familiar is None:

@@ -27,7 +27,13 @@ MOUNTING_SETTINGS = ("self_mask", "rotation", "crop_left", "crop_top", "crop_rig
 """Settings that each of a node's cameras may have its own of."""
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {"backend": "onnx-int8", "pass_probability": 0.02, "max_skips": 1, "y_size": 3},
+    "fast": {
+        "backend": "onnx-int8",
+        "pass_probability": 0.02,
+        "max_skips": 1,
+        "y_size": 3,
+        "prefer_gpu": True,
+    },
     "accurate": {"samples_per_frame": 4, "y_size": 16},
 }
 
@@ -41,8 +47,7 @@ class Settings(Checked):
     )
     backend: str = setting(
         "auto",
-        "What runs the network. auto is ONNX Runtime fp32 on a CPU where it is installed and can "
-        "run the model, else torch.",
+        "What runs the network. auto takes the fastest that agrees with float32 here, but never int8.",
         choices=("auto", *(name for name, traits in BACKENDS.items() if traits.selectable)),
     )
     device: str = setting(
@@ -51,7 +56,10 @@ class Settings(Checked):
         pattern=r"auto|cpu|cuda(:\d+)?",
         any_case=True,
     )
-    half_precision: bool = setting(True, "On CUDA, run in float16 if that agrees with float32.")
+    half_precision: bool = setting(
+        True, "Allow float16 on CUDA, and under the backend auto, bfloat16 on a CPU."
+    )
+    prefer_gpu: bool = setting(False, "Where device finds a GPU, use it even if backend names one for a CPU.")
     threads: int = setting(
         0, "CPU threads for inference, for the whole process. 0 is one for each core.", (0, 256)
     )
@@ -79,6 +87,12 @@ class Settings(Checked):
     samples_per_frame: int = setting(1, "Passes on a frame that is not skipped.", (1, 32), live=True)
     burst: int = setting(
         4, "Passes on a frame with little history, as after a reset or a cut.", (1, 32), live=True
+    )
+    burst_trunks: int = setting(
+        2,
+        "Whole passes in a burst. Its other passes redraw only the last fifth of the network.",
+        (1, 32),
+        live=True,
     )
     pass_probability: float = setting(
         1.0,
@@ -181,7 +195,8 @@ class Settings(Checked):
         """The defaults, then a preset, then ``values``."""
         cls.check_names(values)
         chosen = NodeSettings.rules()["preset"].check("preset", preset or "")
-        return cls(**{**PRESETS.get(chosen, {}), **values})
+        named = {"prefer_gpu": False} if "backend" in values else {}  # The user's own choice stands.
+        return cls(**{**PRESETS.get(chosen, {}), **named, **values})
 
     def changed(self, **values: Any) -> Settings:
         self.check_names(values)
@@ -215,9 +230,20 @@ class NodeSettings(Checked):
     bit_depth: int = setting(16, "Bits in use in 16-bit images, such as 10 or 12.", (8, 16), live=True)
     output_width: int = setting(0, "Pixels. 0 is the camera's.", (0, 8192), live=True)
     output_height: int = setting(0, "Pixels. 0 is the camera's.", (0, 8192), live=True)
+    max_rate: float = setting(
+        0.0,
+        "The most frames a second for each camera; one with a burst counts as two. 0 is no limit.",
+        (0.0, 1000.0),
+        live=True,
+    )
     stale_after: float = setting(
         1.0,
         "Seconds of ROS time with no usable frame before the status is an error.",
         (0.05, 3600.0),
         live=True,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 < self.max_rate < 0.5:
+            raise SettingError(f"max_rate must be 0 or at least 0.5, not {self.max_rate}")

@@ -72,6 +72,7 @@ _ONNX_RUNTIME = BackendTraits(
     "ONNX Runtime", "onnx", "float32", 1e-3, ("cpu",), ("onnxruntime", "onnx"), runs_dropout=False
 )
 BACKENDS = {
+    "torch-bf16": BackendTraits("bfloat16", "torch", "bfloat16", 0.02, ("cpu",)),
     "onnx": _ONNX_RUNTIME,
     "onnx-int8": replace(_ONNX_RUNTIME, precision="int8", tolerance=0.25, automatic=False),
     "torch-fp16": BackendTraits("half precision", "torch", "float16", 0.02, ("cuda",), selectable=False),

@@ -14,7 +14,7 @@ from common import load_clip, parser
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import Image
 
-from dbnn_ros.bench.contenders import there_and_back
+from dbnn_ros.bench.race import there_and_back
 from dbnn_ros.conventions import NANOSECONDS, stamp_ns
 from dbnn_ros.memory import resident_mb
 from dbnn_ros.ros import messages

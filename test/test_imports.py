@@ -8,7 +8,7 @@ from support import ROOT
 
 PACKAGE = ROOT / "dbnn_ros"
 CORE = """errors version conventions table classes traits declaration settings processor threads images
-networks synthetic novelty posterior backends stream mounting policy doubt prediction
+kernels networks synthetic novelty posterior backends stream mounting policy doubt prediction
 geometry""".split()  # noqa: SIM905
 ABOVE = """memory progress files street bundle engine segmenter outputs recordings importers ros evaluation
 training fitting batch bench io commands cli __main__ __init__""".split()  # noqa: SIM905
@@ -16,6 +16,10 @@ ORDER = CORE + ABOVE
 """Each part imports only those before it."""
 ROS = re.compile(r"rclpy|launch|launch_ros|rcl_interfaces|\w+_(msgs|srvs)")
 FILES_AND_TERMINALS = {"pathlib", "shutil", "tempfile", "safetensors", "argparse", "tqdm", "open", "print"}
+
+
+READ_THE_SYSTEM = {"processor.py", "backends/onnx_layout.py"}
+"""One reads /proc/cpuinfo, and ONNX Runtime gives the other its graph only as a file."""
 
 
 def used(source, package):
@@ -37,7 +41,7 @@ def offences(path, source):
     for name in used(source, package):
         top, part, *_ = [*name.split("."), "__init__"]
         upward = top == "dbnn_ros" and ORDER.index(part if part in ORDER else "__init__") > ORDER.index(own)
-        impure = own in CORE and own != "processor" and top in FILES_AND_TERMINALS  # It reads /proc/cpuinfo.
+        impure = own in CORE and path not in READ_THE_SYSTEM and top in FILES_AND_TERMINALS
         if upward or impure or (ROS.fullmatch(top) and own != "ros"):
             yield name
 

@@ -120,10 +120,10 @@ class Breakable:
     def __init__(self, backend):
         self.backend, self.device, self.prepare, self.fault = backend, backend.device, backend.prepare, None
 
-    def forward(self, prepared, sample):
+    def forward(self, prepared, sample, trunk):
         if self.fault == "failed":
             raise torch.OutOfMemoryError("no room")
-        maps = self.backend.forward(prepared, sample)
+        maps = self.backend.forward(prepared, sample, trunk)
         if self.fault == "nan":
             maps["logits"][2, 3, 4] = math.nan
         return maps
@@ -226,3 +226,17 @@ def test_settings_as_people_type_them():
         "fast", max_gap=5.0, trust_scale=10.0, y_size=3, method="mu", device="cpu"
     )
     assert (typed.backend, typed.y_size) == ("onnx-int8", 3)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"method": "du"}, {"y_size": 1}, {"burst": 1}, {"method": "ema", "ema_decay": 0}], ids=str
+)
+def test_no_more_support_is_asked_for_than_a_method_can_reach(tiny, frames, changes):
+    for p in run(tiny.fork(**changes), frames[:3]):
+        assert p.summary["unknown_share"] < 0.5 and (p.mask != p.unknown_id).mean() > 0.5
+
+
+def test_a_burst_is_honoured_beyond_the_historys_size(tiny, frames):
+    first, second = run(tiny.fork(burst=8), frames[:2])
+    assert (first.passes, second.passes) == (8, 1)
+    assert first.support.min() == pytest.approx(8) and second.support.max() <= 4.001

@@ -1,135 +1,126 @@
-"""Picks a device and a backend, and holds each fast path to the plain one before using it."""
+"""Picks a backend, and holds each fast path to the plain one before using it."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from importlib.util import find_spec
 
 import torch
 
 from dbnn_ros.backends.base import Backend, Workload
-from dbnn_ros.backends.torch_backend import TorchBackend
-from dbnn_ros.errors import BundleError, SettingError
-from dbnn_ros.networks.graph import LOGITS, Maps
+from dbnn_ros.backends.devices import choose_device
+from dbnn_ros.backends.reference import Reference
+from dbnn_ros.backends.torch_backend import ReplayedBackend, TorchBackend
+from dbnn_ros.errors import SettingError
+from dbnn_ros.processor import has_bfloat16
 from dbnn_ros.settings import Settings
 from dbnn_ros.traits import BACKENDS
 
+_SMALL = 1e9
+"""Multiplications a pass. A smaller network spends its time between them, and gains nothing from bfloat16."""
+_CLEARLY_FASTER = 0.9
+"""The most of fp32's time that bfloat16 may take, so that a near tie is settled the same way each time."""
+
+Maker = Callable[[str, Workload, torch.device], Backend]
+
 _log = logging.getLogger(__name__)
-
-
-@cache
-def _best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    _log.info("no CUDA device is available; running on the CPU")
-    return torch.device("cpu")
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return _best_device()
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise SettingError(
-            f"device is '{name}', but torch {torch.__version__} finds {torch.cuda.device_count()} "
-            "CUDA devices; use device 'auto' or 'cpu', or install a CUDA build of torch"
-        )
-    return device
 
 
 def is_installed(backend: str) -> bool:
     return all(map(find_spec, BACKENDS[backend].packages))
 
 
+def resolve(settings: Settings) -> tuple[str, torch.device]:
+    """The backend's name or ``auto``, and the device. Refuses a named backend that cannot run here."""
+    name, asked = settings.backend, BACKENDS.get(settings.backend)
+    if not asked or "cuda" in asked.devices:
+        return name, choose_device(settings.device)
+    if settings.prefer_gpu and (device := choose_device(settings.device)).type != "cpu":
+        return "auto", device
+    if not is_installed(name):
+        raise SettingError(f"the backend {name} needs: pip install {' '.join(asked.packages)}")
+    if settings.device.startswith("cuda"):
+        raise SettingError(f"the backend {name} runs on the CPU, but device is {settings.device}")
+    return name, torch.device("cpu")
+
+
 @torch.no_grad()
 def choose_backend(work: Workload, settings: Settings) -> Backend:
     """The first candidate that agrees with plain PyTorch. If none of torch's does, plain PyTorch runs."""
-    asked = BACKENDS.get(settings.backend)
-    device = _device_for(settings)
-    specs = [work.input, *([work.input.shaped_like((3, 1))] if work.any_shape else [])]
-    sample = 0 if work.samples and not work.has_dropout else None
-    expected = []
-    for spec in specs:
+    asked, device = resolve(settings)
+    reference = Reference(work, device)
+    names = list(_candidates(asked, device, work, settings.half_precision))
+    if len(names) > 1 and BACKENDS[names[0]].precision == "bfloat16" and not _wins(names[:2], work, device):
+        del names[0]
+    for name in names:
+        for make in _RUNTIMES[BACKENDS[name].runtime](name, work, device):
+            try:
+                backend = make(name, work, device)
+                reference.check(backend, BACKENDS[name].tolerance)
+                return backend
+            except Exception as error:  # Exporters and runtimes raise many types.
+                cause = str(error).strip().partition("\n")[0][:300]
+                _log.debug(f"{name}: {cause}")
+        if name == asked != "torch":
+            raise SettingError(f"the backend {name} cannot run this model: {cause}")
+        _log.warning(
+            f"{BACKENDS[name].title} does not work for this model, so a slower path is used: {cause}"
+        )
+    return TorchBackend("torch", work, device, tuned=False)
+
+
+def _wins(names: Sequence[str], work: Workload, device: torch.device) -> bool:
+    """Whether the first is clearly faster than the second. It depends on the network as much as the CPU."""
+    work, frame = replace(work, samples=(), late=frozenset()), work.input.probe_frame()
+    backends = []
+    for name in names:
         try:
-            plain = TorchBackend(
-                "torch", replace(work, samples=work.samples[:1]), device, channels_last=False
-            )
-            expected.append(plain.forward(plain.prepare(spec.probe_frame()), sample))
-        except Exception as error:  # The user's model, or a torch with no kernels for this GPU.
-            cure = "; it takes one size only, so turn follow_shape off" if expected else ""
-            raise BundleError(
-                f"the model cannot run at {spec.width}x{spec.height} on {device}: {error}{cure}"
-            ) from error
-    for name in _candidates(settings, device, work.has_dropout):
-        try:
-            backend = _RUNTIMES[BACKENDS[name].runtime](name, work, device)
-            for spec, maps in zip(specs, expected, strict=True):
-                _check(
-                    backend.forward(backend.prepare(spec.probe_frame()), sample),
-                    maps,
-                    BACKENDS[name].tolerance,
-                )
-        except Exception as error:  # Exporters and runtimes raise many types.
-            cause = str(error).strip().partition("\n")[0][:300]
-            if asked and asked.runtime != "torch":
-                raise SettingError(f"the backend {name} cannot run this model: {cause}") from error
-            _log.warning(
-                f"{BACKENDS[name].title} does not work for this model, so a slower path is used: {cause}"
-            )
-        else:
-            return backend
-    return TorchBackend("torch", work, device, channels_last=False)
+            backends.append(next(_RUNTIMES[BACKENDS[name].runtime](name, work, device))(name, work, device))
+            backends[-1].forward(backends[-1].prepare(frame), None)
+        except Exception:  # It will fail again, and be reported, when its turn comes.
+            return True
+
+    def seconds(backend: Backend) -> float:
+        start = time.perf_counter()
+        backend.forward(backend.prepare(frame), None)
+        return time.perf_counter() - start
+
+    first, second = map(
+        min, zip(*([seconds(backend) for backend in backends] for _ in range(3)), strict=True)
+    )
+    return first < _CLEARLY_FASTER * second
 
 
-def _onnx_backend(name: str, work: Workload, device: torch.device) -> Backend:
-    from dbnn_ros.backends.onnx_backend import OnnxBackend
-
-    return OnnxBackend(name, work)
-
-
-_RUNTIMES: dict[str, Callable[[str, Workload, torch.device], Backend]] = {
-    "torch": TorchBackend,
-    "onnx": _onnx_backend,
-}
+def _torch_makers(name: str, work: Workload, device: torch.device) -> Iterator[Maker]:
+    if device.type == "cuda" and not work.has_dropout:
+        yield ReplayedBackend
+    yield TorchBackend
+    if work.late:
+        yield lambda *_: TorchBackend(name, replace(work, late=frozenset()), device)
 
 
-def _device_for(settings: Settings) -> torch.device:
-    """Refuses a backend that was asked for by name and cannot run here."""
-    name, asked = settings.backend, BACKENDS.get(settings.backend)
-    if asked and not is_installed(name):
-        raise SettingError(f"the backend {name} needs: pip install {' '.join(asked.packages)}")
-    if not asked or "cuda" in asked.devices:
-        return choose_device(settings.device)
-    if settings.device.startswith("cuda"):
-        raise SettingError(f"the backend {name} runs on the CPU, but device is {settings.device}")
-    return torch.device("cpu")
+def _onnx_makers(name: str, work: Workload, device: torch.device) -> Iterator[Maker]:
+    from dbnn_ros.backends.onnx_backend import OnnxBackend, SessionsBackend
+
+    if work.samples and BACKENDS[name].precision != "int8":
+        yield lambda *_: OnnxBackend(name, work)
+    yield lambda *_: SessionsBackend(name, work)
 
 
-def _candidates(settings: Settings, device: torch.device, dropout: bool) -> Iterator[str]:
-    asked = BACKENDS.get(settings.backend)
+_RUNTIMES = {"torch": _torch_makers, "onnx": _onnx_makers}
+"""The ways in which each runtime can run a network, the best first."""
+
+
+def _candidates(asked: str, device: torch.device, work: Workload, half_precision: bool) -> Iterator[str]:
     for name, traits in BACKENDS.items():
-        if asked:  # A backend that cannot be named comes with its runtime.
-            wanted = name == settings.backend or (traits.runtime == asked.runtime and not traits.selectable)
+        if asked in BACKENDS:  # A backend that cannot be named comes with its runtime.
+            wanted = name == asked or (traits.runtime == BACKENDS[asked].runtime and not traits.selectable)
         else:
-            wanted = traits.automatic and is_installed(name) and (traits.runs_dropout or not dropout)
-        if (
-            wanted
-            and device.type in traits.devices
-            and (settings.half_precision or traits.precision != "float16")
-        ):
+            wanted = traits.automatic and is_installed(name) and (traits.runs_dropout or not work.has_dropout)
+            if traits.precision == "bfloat16":
+                wanted = half_precision and has_bfloat16() and work.products > _SMALL
+        if wanted and device.type in traits.devices and (half_precision or traits.precision != "float16"):
             yield name
-
-
-def _check(found: Maps, expected: Maps, tolerance: float) -> None:
-    """A scorer's map is compared as the logit of a probability."""
-    for name, values in expected.items():
-        if name == LOGITS:
-            gap = (found[name].softmax(dim=0) - values.softmax(dim=0)).abs().sum(dim=0).mean() / 2
-        else:
-            gap = (found[name].sigmoid() - values.sigmoid()).abs().mean()
-        if not gap <= tolerance:
-            what = "probabilities" if name == LOGITS else f"values of {name}"
-            raise ArithmeticError(f"its {what} differ from plain PyTorch's by {gap:.3g}")

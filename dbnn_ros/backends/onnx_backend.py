@@ -1,118 +1,107 @@
-"""Runs the network in ONNX Runtime on a CPU, in fp32 or int8.
-
-ONNX Runtime is only fast with constant weights, which it repacks, so each sample has its own
-session. All of them share one memory arena, and their threads sleep between runs.
-"""
+"""Runs the network in ONNX Runtime on a CPU, in fp32 or int8."""
 
 from __future__ import annotations
 
-import io
-import warnings
-from collections.abc import Mapping
-from functools import cache
-from inspect import signature
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
-import onnx
-import onnxruntime as ort
 import torch
+from torch import Tensor
 
-from dbnn_ros.backends.base import Workload
+from dbnn_ros.backends.bank import Bank
+from dbnn_ros.backends.base import Prepared, Workload
+from dbnn_ros.backends.onnx_graphs import bare_graph, session, with_weights
+from dbnn_ros.backends.onnx_layout import Layout, stage
 from dbnn_ros.backends.quantise import Int8Graph
-from dbnn_ros.networks.graph import Graph, Maps
+from dbnn_ros.networks.graph import Maps
 from dbnn_ros.posterior.sources import WeightSample
 from dbnn_ros.traits import BACKENDS
 
-# Newer torch defaults to an exporter that needs more packages; older torch has only this one.
-_TRACING: dict[str, Any] = {"dynamo": False} if "dynamo" in signature(torch.onnx.export).parameters else {}
-
-
-def _silence_exporter(*_: object) -> None:
-    """The exporter turns on a log that prints the whole graph on failure; a hook can turn it off again."""
-    if switch := getattr(torch._C, "_jit_set_onnx_log_enabled", None):
-        switch(False)
-
-
-def export(
-    network: Graph, size: tuple[int, int], with_weights: bool = True, any_shape: bool = False
-) -> bytes:
-    """An ONNX model from ``image`` to the graph's maps. Weights that are left out become inputs."""
-    stream = io.BytesIO()
-    with warnings.catch_warnings(), network.register_forward_pre_hook(_silence_exporter):
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            network,
-            (torch.zeros(1, 3, size[1], size[0]),),
-            stream,  # type: ignore[arg-type]
-            export_params=with_weights,
-            do_constant_folding=with_weights,
-            keep_initializers_as_inputs=not with_weights,
-            input_names=["image"],
-            output_names=network.names,
-            dynamic_axes={
-                name: {2: f"{name}_rows", 3: f"{name}_columns"} for name in ("image", *network.names)
-            }
-            if any_shape
-            else None,
-            opset_version=17,
-            **_TRACING,
-        )
-    return stream.getvalue()
-
-
-@cache
-def _share_arena() -> None:
-    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
-    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"arena_extend_strategy": 1}))
-
-
-def _with_weights(graph: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> bytes:
-    """Protocol buffers merge when they are joined, which is faster than serialising one large one."""
-    used = {name for node in graph.graph.node for name in node.input}
-    parts = [graph.SerializeToString()]
-    for name in filter(used.__contains__, weights):
-        part = onnx.ModelProto()
-        part.graph.initializer.append(onnx.numpy_helper.from_array(weights[name], name))
-        parts.append(part.SerializeToString())
-    return b"".join(parts)
-
-
-def _session(model: bytes) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 3
-    options.add_session_config_entry("session.use_env_allocators", "1")
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
-    # The Python wrapper keeps the serialised model only to retry with another provider.
-    session.disable_fallback()
-    session._model_bytes = None
-    return session
+_CPU = torch.device("cpu")
 
 
 class OnnxBackend:
-    device = torch.device("cpu")
+    """One session for the trunk and one for the rest. Both take the varied weights as inputs, from banks."""
+
+    device = _CPU
+
+    def __init__(self, name: str, work: Workload) -> None:
+        self.name, self._input, self._names, self._trunk_of = (
+            name,
+            work.input,
+            work.graph.names,
+            work.trunk_rule,
+        )
+        layout = Layout(work)
+        self._banks: list[Bank] = []
+        self._weights: list[dict[str, np.ndarray]] = []
+        for names, places in zip(work.varied, layout.places, strict=True):
+            index = torch.from_numpy(
+                np.concatenate([np.empty(0, np.int32), *(p.ravel() for p in places.values())])
+            )
+            bank = Bank(work.trained, work.samples, partial(_gathered, names, index), _CPU, torch.float32)
+            views = bank.live.split([place.size for place in places.values()])
+            self._banks.append(bank)
+            self._weights.append(
+                {key: v.numpy().reshape(p.shape) for (key, p), v in zip(places.items(), views, strict=True)}
+            )
+        early, late = layout.split()
+        read_later = {key for node in late for key in node.input} | set(self._names)
+        self._between = [key for node in early for key in node.output if key in read_later]
+        image = {"image": work.input.planes(work.input.probe_frame())}
+        self._trunk = stage(layout.model, early, image | self._weights[0], self._between)
+        given = self._run_trunk(image["image"]) | self._weights[1]
+        self._rest = stage(layout.model, late, given, self._names) if late else None
+
+    def _run_trunk(self, image: np.ndarray) -> dict[str, np.ndarray]:
+        given = {"image": image} | self._weights[0]
+        return given | dict(zip(self._between, self._trunk.run(self._between, given), strict=True))
+
+    def prepare(self, rgb: np.ndarray) -> Prepared:
+        return Prepared(self._input.planes(rgb))
+
+    def forward(self, prepared: Prepared, sample: int | None, trunk: int | None = None) -> Maps:
+        early = self._trunk_of(sample, trunk)
+        known = prepared.trunk(early)
+        if not known:
+            self._banks[0].select(early)
+            known |= self._run_trunk(prepared.image)
+        if self._rest is None:
+            return _as_maps(self._names, [known[name] for name in self._names])
+        self._banks[1].select(sample)
+        return _as_maps(self._names, self._rest.run(self._names, known | self._weights[1]))
+
+
+class SessionsBackend:
+    """A session for each sample, since integer kernels are only fast with constant weights.
+
+    In fp32 it is the fallback for a graph whose weights the runtime will not take as inputs.
+    """
+
+    device = _CPU
 
     def __init__(self, name: str, work: Workload) -> None:
         if work.has_dropout:
             raise ValueError("MC dropout runs on the torch backend only")
         self.name, self._input, self._names = name, work.input, work.graph.names
-        trained = work.graph.state_dict()
-        graph = onnx.load_from_string(
-            export(work.graph, work.input.size, with_weights=False, any_shape=work.any_shape)
-        )
-        del graph.graph.input[1:]
+        graph = bare_graph(work)
         int8 = Int8Graph(graph, work.ranges or {}) if BACKENDS[name].precision == "int8" else None
-        _share_arena()
         self._sessions = {}
         for index, sample in [(None, WeightSample()), *enumerate(work.samples)]:
-            weights = {key: value.numpy() for key, value in {**trained, **sample.tensors}.items()}
-            self._sessions[index] = _session(_with_weights(graph, int8.weights(weights) if int8 else weights))
+            weights = {key: value.numpy() for key, value in {**work.trained, **sample.tensors}.items()}
+            self._sessions[index] = session(with_weights(graph, int8.weights(weights) if int8 else weights))
 
     def prepare(self, rgb: np.ndarray) -> np.ndarray:
         return self._input.planes(rgb)
 
-    def forward(self, prepared: np.ndarray, sample: int | None) -> Maps:
-        found = self._sessions[sample].run(self._names, {"image": prepared})
-        return {name: torch.tensor(values[0]) for name, values in zip(self._names, found, strict=True)}
+    def forward(self, prepared: np.ndarray, sample: int | None, trunk: int | None = None) -> Maps:
+        return _as_maps(self._names, self._sessions[sample].run(self._names, {"image": prepared}))
+
+
+def _gathered(names: Sequence[str], index: Tensor, tensors: Mapping[str, Tensor]) -> Tensor:
+    return torch.cat([torch.zeros(1), *(tensors[name].flatten() for name in names)]).index_select(0, index)
+
+
+def _as_maps(names: Sequence[str], found: Sequence[np.ndarray]) -> Maps:
+    return {name: torch.from_numpy(values[0].copy()) for name, values in zip(names, found, strict=True)}

@@ -67,7 +67,7 @@ class Job(ABC, Generic[R]):
         """Changes with anything that the result depends on, the files included."""
         related: list[Path] = related_folders(self.path, self.options) if self.path.exists() else []
         files = [_fingerprint(path) for path in (self.path, *related, self.options.label_classes)]
-        task = replace(self, settings=replace(self.settings, threads=0))
+        task = replace(self, settings=replace(self.settings, threads=0, prefer_gpu=False))
         return key_of(task, files)
 
     def is_intact(self) -> bool:

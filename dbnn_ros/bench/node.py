@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dbnn_ros.bench.contenders import WARM_UP, there_and_back
+from dbnn_ros.bench.race import WARM_UP, there_and_back
 from dbnn_ros.conventions import NANOSECONDS
 from dbnn_ros.images.resize import Size, resize_picture
 from dbnn_ros.memory import resident_mb

@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dbnn_ros.backends.profile import Profile
 from dbnn_ros.bundle.store import Bundle
 from dbnn_ros.errors import BundleError
 from dbnn_ros.networks.adapter import Logits
@@ -19,7 +20,7 @@ from dbnn_ros.networks.folding import Fold, find_folds, fold
 from dbnn_ros.networks.graph import Graph, Scorer
 from dbnn_ros.novelty.scorer import NoveltyScorer
 from dbnn_ros.novelty.spec import NOVELTY
-from dbnn_ros.posterior.layers import Layer
+from dbnn_ros.posterior.layers import KINDS, Layer
 from dbnn_ros.posterior.sources import Inf, McDropout, WeightSample, WeightSource
 from dbnn_ros.posterior.sparse import InformationForm
 
@@ -32,6 +33,14 @@ class Model:
     network: Logits
     folds: tuple[Fold, ...]
     scorers: Mapping[str, Scorer] = field(default_factory=dict)
+    device: torch.device = torch.device("cpu")
+
+    def on(self, device: torch.device) -> Model:
+        """For fitting: the network moves there, and inputs follow it."""
+        return replace(self, network=self.network.to(device), device=device)
+
+    def probe(self) -> Tensor:
+        return self.bundle.manifest.input.probe().to(self.device)
 
     @property
     def graph(self) -> Graph:
@@ -39,7 +48,15 @@ class Model:
 
     def to_input(self, rgb: np.ndarray) -> Tensor:
         """A frame of any size as the network takes it."""
-        return self.bundle.manifest.input.tensor(rgb)
+        return self.bundle.manifest.input.tensor(rgb).to(self.device)
+
+    def profile(self) -> Profile:
+        """At the bundle's own input size."""
+        spec = self.bundle.manifest.input
+        try:
+            return Profile.of(self.network, self.probe())
+        except Exception as error:  # The user's model.
+            raise BundleError(f"the model cannot run at {spec.width}x{spec.height}: {error}") from error
 
     def ranges(self) -> dict[str, Tensor]:
         if "ranges" not in self.bundle.manifest.files:
@@ -65,8 +82,7 @@ class Model:
         modules = dict(self.network.named_modules())
         for name, form in forms.items():
             module = modules.get(name)
-            plain = isinstance(module, (nn.Conv2d, nn.Linear))
-            if not plain or Layer(name, module).shape != form.correction.shape:  # type: ignore[arg-type]
+            if not isinstance(module, KINDS) or Layer(name, module).shape != form.correction.shape:
                 raise BundleError(f"the posterior does not fit the layer {name}; run 'dbnn fit' again")
         offsets = {
             f"{name}.bias": tensors[f"{name}/offset"] / spec.tau
@@ -84,7 +100,7 @@ class Model:
             for key, value in self.bundle.view("samples").items():
                 index, _, name = key.partition("/")
                 samples[int(index)][name] = value
-            return [WeightSample(sample) for sample in samples]
+            return [WeightSample(sample, mirror=index % 2 == 1) for index, sample in enumerate(samples)]
         return self.weight_source().draw(self.network, count, seed)
 
     def set_key(self, count: int, seed: int) -> dict[str, object]:

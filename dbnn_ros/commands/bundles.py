@@ -9,6 +9,7 @@ from dbnn_ros.commands.common import Arguments, Parser, number
 from dbnn_ros.errors import SettingError
 from dbnn_ros.geometry.settings import GeometrySettings
 from dbnn_ros.settings import MOUNTING_SETTINGS, Settings
+from dbnn_ros.threads import limit_threads
 from dbnn_ros.traits import METHODS
 
 _CLASSES_HELP = "one name a line, in the order of the ids; 'name R G B' sets a colour"
@@ -111,7 +112,7 @@ def add_train(parser: Parser) -> None:
 
 def train(arguments: Arguments) -> None:
     """Train a network on labelled frames."""
-    from dbnn_ros.backends.choose import choose_device
+    from dbnn_ros.backends.devices import choose_device
     from dbnn_ros.bundle.store import Bundle, check_new_bundle
     from dbnn_ros.classes import CAMVID
     from dbnn_ros.commands.describe import describe
@@ -172,6 +173,9 @@ def add_fit(parser: Parser) -> None:
     parser.add_argument("--shared-prior", action="store_true", help="one prior precision for all layers")
     parser.add_argument("--posterior", type=str.lower, choices=("inf", "dropout"), default="inf")
     parser.add_argument("--seed", type=number(int, 0))
+    for name in ("device", "threads"):
+        rule = Settings.rules()[name]
+        parser.add_argument(f"--{name}", default=rule.default, help=rule.meaning)
     group = parser.add_argument_group("novelty")
     group.add_argument("--cutouts", type=Path, metavar="DIR", help=_CUTOUTS_HELP)
     group.add_argument(
@@ -201,6 +205,7 @@ def add_fit(parser: Parser) -> None:
 
 def fit(arguments: Arguments) -> None:
     """Fit the weight posterior and the novelty model. It needs no labels."""
+    from dbnn_ros.backends.devices import choose_device
     from dbnn_ros.bundle.model import load_model
     from dbnn_ros.commands.describe import describe
     from dbnn_ros.files.self_mask import read_mounting
@@ -212,7 +217,9 @@ def fit(arguments: Arguments) -> None:
     a = arguments
     for name in dict(a.set).keys() - set(MOUNTING_SETTINGS):
         raise SettingError(f"dbnn fit cannot set '{name}'; it takes {', '.join(MOUNTING_SETTINGS)}")
-    model = load_model(a.bundle)
+    settings = Settings(device=a.device, threads=a.threads, **dict(a.set))
+    limit_threads(settings.threads)
+    model = load_model(a.bundle).on(choose_device(settings.device))
     sources = [open_source(spec, common.source_options(a)) for spec in a.sources]
     given = {name: value for name in vars(FitOptions()) if (value := getattr(a, name, None)) is not None}
     novelty = NoveltyOptions(
@@ -220,7 +227,7 @@ def fit(arguments: Arguments) -> None:
         a.novelty_layers,
         read_cutouts(a.cutouts) if a.cutouts else (),
     )
-    options = FitOptions(**given, novelty=novelty, mounting=read_mounting(Settings(**dict(a.set))))
+    options = FitOptions(**given, novelty=novelty, mounting=read_mounting(settings))
     work = refit_novelty if a.novelty_only else {"inf": fit_inf, "dropout": fit_dropout}[a.posterior]
     print(describe(work(model, sources, options)))
 

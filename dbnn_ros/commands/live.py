@@ -15,17 +15,7 @@ from dbnn_ros.errors import DbnnError
 from dbnn_ros.ros.availability import require_ros
 from dbnn_ros.settings import NodeSettings
 
-_TIMES = {"median_ms": ("Median ms", 1), "p99_ms": ("99% ms", 1)}
-_COLUMNS = {
-    "mean_ms": ("Mean ms", 1),
-    **_TIMES,
-    "passes": ("Passes", 2),
-    "network_ms": ("Network", 1),
-    "stream_ms": ("Stream", 1),
-    "outputs_ms": ("Outputs", 1),
-    "added_mb": ("Added MB", 0),
-}
-_NODE_COLUMNS = _TIMES | {
+_NODE_COLUMNS = {
     "step_ms": ("Step", 1),
     "messages_ms": ("Messages", 1),
     "resident_mb": ("Resident MB", 0),
@@ -115,6 +105,9 @@ def add_bench(parser: Parser) -> None:
         "--frames", type=common.number(int, 1), default=48, help="timed frames at each size (48)"
     )
     parser.add_argument("--out", "--json", type=Path, metavar="FILE", help="also write the results as JSON")
+    parser.add_argument(
+        "--drive", metavar="SOURCE", help="frames at road speed; by default the rendered street"
+    )
     parser.add_argument("--only", type=str.lower, choices=("contenders", "node"), help="run one half")
     common.add_source_options(parser)
     common.add_settings(parser, method=False)
@@ -122,21 +115,23 @@ def add_bench(parser: Parser) -> None:
 
 def bench(arguments: Arguments) -> None:
     """Measure speed and memory against ordinary nodes."""
-    from dbnn_ros.bench.contenders import WARM_UP
-    from dbnn_ros.bench.contenders import bench as run
+    from dbnn_ros.bench.race import TIMES, WARM_UP, as_tables, race, rendered_drive
     from dbnn_ros.bundle.model import load_model
+    from dbnn_ros.progress import progress
     from dbnn_ros.recordings.feed import Feed
     from dbnn_ros.recordings.opening import open_source
     from dbnn_ros.table import as_text, tabulate
 
     settings, model = common.settings(arguments), load_model(arguments.bundle)
-    source = open_source(arguments.source, common.source_options(arguments))
-    frames = [
-        item.rgb for item in islice(Feed(source, "read", warm=False), min(WARM_UP + arguments.frames, 120))
-    ]
+
+    def read(spec: str) -> list[Any]:
+        feed = Feed(open_source(spec, common.source_options(arguments)), "read", warm=False)
+        return [item.rgb for item in islice(feed, min(WARM_UP + arguments.frames, 120))]
+
+    frames = read(arguments.source)
     work = (frames, arguments.sizes, arguments.frames)
     results: dict[str, Any] = {
-        "source": source.name,
+        "source": arguments.source,
         "bundle": model.bundle.digest,
         "settings": asdict(settings),
     }
@@ -152,11 +147,11 @@ def bench(arguments: Arguments) -> None:
 
             node = results["node"] = bench_node(_node_parameters(arguments), *work)
             print(f"\nCamera to subscriber; first result {node['first_result_s']:.1f} s after the start")
-            print(as_text(tabulate("Frame", node["sizes"], _NODE_COLUMNS)))
+            print(as_text(tabulate("Frame", node["sizes"], TIMES | _NODE_COLUMNS)))
     if arguments.only != "node":
-        results |= run(model, settings, *work)
-        for size, rows in results["sizes"].items():
-            print(f"\n{as_text(tabulate(size, rows, _COLUMNS))}")
+        drive = read(arguments.drive) if arguments.drive else rendered_drive(len(frames), stride=4)
+        results |= race(model, settings, frames, drive, arguments.sizes, arguments.frames, progress)
+        print(f"\n{as_tables(results)}")
     if arguments.out:
         arguments.out.parent.mkdir(parents=True, exist_ok=True)
         arguments.out.write_text(json.dumps(results, indent=1))

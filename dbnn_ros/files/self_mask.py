@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from dbnn_ros.errors import SettingError
 from dbnn_ros.mounting import Mounting
@@ -23,6 +22,8 @@ def read_mounting(settings: Settings) -> Mounting:
 
 def read_self_mask(path: Path) -> np.ndarray:
     """True on the body: what is painted on a transparent background, or else what is not black."""
+    from PIL import Image  # A Segmenter with no mask needs only torch, NumPy, OpenCV and safetensors.
+
     try:
         with Image.open(path) as image:
             if image.mode.startswith(("I", "F")):

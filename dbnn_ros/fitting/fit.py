@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ from dbnn_ros.posterior.sources import Inf, McDropout, WeightSource
 from dbnn_ros.posterior.sparse import sparsify
 from dbnn_ros.progress import progress
 from dbnn_ros.recordings.frames import Source
-from dbnn_ros.stream.mixture import Mixer
+from dbnn_ros.stream.mixture import Passes
 
 _LEAST_MAX_EPISTEMIC = 0.05
 """Nats. A stream adds the flow's errors to what the stills of a fit show."""
@@ -64,15 +65,19 @@ def fit_curvature(
     model: Model, frames: Sequence[np.ndarray], options: FitOptions
 ) -> tuple[list[Layer], dict[str, Curvature], dict[str, str]]:
     """The layers, their curvature, and why each other module with weights stays deterministic."""
-    layers, skipped = find_layers(model.network, model.bundle.manifest.input.probe(), options.layers)
+    layers, skipped = find_layers(model.network, model.probe(), options.layers)
     if not layers:
         names = ", ".join(name for name, _ in model.network.get_submodule("model").named_children())
         asked = ", ".join(pattern.removeprefix("model.") for pattern in options.layers)
-        raise BundleError(f"no Conv2d or Linear layer matches {asked}; the model has {names}")
+        raise BundleError(f"no convolution or linear layer matches {asked}; the model has {names}")
     fit = CurvatureFit(model.network, layers, torch.Generator().manual_seed(options.seed))
     sparse = frames[:: max(1, len(frames) // 30)]
     try:
-        curvatures = fit.run(_inputs(model, sparse, "factors"), _inputs(model, frames, "eigenvalues"))
+        curvatures = fit.run(
+            _inputs(model, sparse, "factors"),
+            _inputs(model, frames, "eigenvalues"),
+            partial(progress, unit="layer"),
+        )
         finite = all(curvature.efb.isfinite().all() for curvature in curvatures.values())
     except RuntimeError as error:
         raise BundleError(f"the model's gradients cannot be used on these frames: {error}") from error
@@ -89,10 +94,14 @@ def fit_inf(model: Model, sources: Sequence[Source], options: FitOptions) -> Bun
     patterns = tuple(f"model.{pattern}" if pattern != "*" else pattern for pattern in options.layers)
     layers, curvatures, skipped = fit_curvature(model, fitted, replace(options, layers=patterns))
 
-    _log.info("sparsifying, and choosing N and tau")
+    _log.info("choosing tau")
     tau = evidence_tau(layers, curvatures, len(fitted))
     priors = {} if options.shared_prior else layer_priors(layers, curvatures, len(fitted), tau)
-    forms = {layer.name: sparsify(curvatures.pop(layer.name), options.rank) for layer in layers}
+    forms = {
+        layer.name: sparsify(curvatures.pop(layer.name), options.rank)
+        for layer in progress(layers, "sparsify", unit="layer")
+    }
+    _log.info("scaling the posterior")
     posterior, reached = match_divergence(
         Inf(len(fitted), tau, forms, priors=priors), model.network, held_out, options.divergence, options.seed
     )
@@ -154,11 +163,11 @@ def _with_posterior(
     if manifest.calibration.labelled:
         _log.warning("the old calibration does not hold for a new posterior; run 'dbnn calibrate' again")
     samples, levels = source.draw(model.network, 6, seed=0), []
-    for example in map(model.to_input, frames.held_out):
-        mixer = Mixer()
+    for example in _inputs(model, frames.held_out, "levels"):
+        mixer = Passes()
         for sample in samples:
-            mixer.add({LOGITS: run_sample(model.network, sample, example)})
-        levels.append(mixer.result().epistemic)
+            mixer.add([{LOGITS: run_sample(model.network, sample, example)[0]}])
+        levels.append(mixer.result().epistemic.cpu())
     calibration = Calibration(
         max_epistemic=max(round(float(np.quantile(torch.stack(levels), 0.98)), 4), _LEAST_MAX_EPISTEMIC),
         familiar=familiar_level([scene_doubt(epistemic, frames.body) for epistemic in levels]),
@@ -191,6 +200,6 @@ def _store(
         provenance[NOVELTY] = {"steps": options.novelty.steps, "cutouts": len(options.novelty.cutouts)}
     calibration = replace(manifest.calibration, max_novelty=Calibration.max_novelty)
     manifest = replace(manifest, novelty=plan, calibration=calibration, provenance=provenance)
-    ranges = measure_ranges(model.network, map(model.to_input, seen))
+    ranges = measure_ranges(model.network, _inputs(model, seen, "ranges"))
     novelty = scorers[NOVELTY].state_dict() if plan else None
     return Bundle.write(model.bundle.path, manifest, ranges=ranges or None, novelty=novelty, **tensors)

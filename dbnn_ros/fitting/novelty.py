@@ -53,7 +53,7 @@ class NoveltyOptions:
 
 def plan_novelty(model: Model, layers: Sequence[str] = ()) -> NoveltySpec:
     """Which maps to read. A user's own serve the head, and the first two of them the distance."""
-    network, probe = model.network, model.bundle.manifest.input.probe()
+    network, probe = model.network, model.probe()
     if layers:
         taps = named_taps(network, probe, layers)
         compared = taps[:2]
@@ -78,7 +78,7 @@ class NoveltyFit:
         self._rng = np.random.default_rng(seed)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            self._scorer = NoveltyScorer(spec, len(model.bundle.manifest.classes))
+            self._scorer = NoveltyScorer(spec, len(model.bundle.manifest.classes)).to(model.device)
 
     def run(self, options: NoveltyOptions) -> NoveltyScorer:
         scorer, frames, held_out, labels = self._scorer, self._frames.fitted, self._frames.held_out, []
@@ -116,7 +116,7 @@ class NoveltyFit:
 
     def _labels(self, logits: Tensor, rgb: np.ndarray) -> np.ndarray:
         """The network's own, with void on the robot's body."""
-        labels = resize_labels(logits[0].argmax(dim=0).to(torch.uint8).numpy(), size_of(rgb))
+        labels = resize_labels(logits[0].argmax(dim=0).to(torch.uint8).cpu().numpy(), size_of(rgb))
         if self._frames.body is not None:
             labels[self._frames.body] = VOID
         return labels
@@ -126,7 +126,9 @@ class NoveltyFit:
 
         def example() -> tuple[list[Tensor], Tensor]:
             rgb, labels = _zoomed(rng, *disguise.donor(rng))
-            return self._pass(disguise(rng, rgb, labels))[0], torch.from_numpy(labels)[None]
+            return self._pass(disguise(rng, rgb, labels))[0], torch.from_numpy(labels)[None].to(
+                self._model.device
+            )
 
         first = [example() for _ in range(2 * _REPLAYED)]
         by_tap = [torch.cat(maps) for maps in zip(*(features for features, _ in first), strict=True)]
@@ -160,9 +162,9 @@ class NoveltyFit:
         def trials(change: Disguise, signal: Callable[[Maps], Tensor]) -> tuple[np.ndarray, float]:
             """The signal on pasted objects, and the level that few other pixels pass."""
             values, truths = [], []
-            for rgb, labels in islice(cycle(held_out), _TRIALS):
+            for rgb, labels in progress(islice(cycle(held_out), _TRIALS), "threshold", _TRIALS):
                 image = self._input(change(self._rng, rgb.copy(), labels := labels.copy()))
-                values.append(signal(run_sample(graph, next(self._samples), image))[0, 0].numpy())
+                values.append(signal(run_sample(graph, next(self._samples), image))[0, 0].cpu().numpy())
                 truths.append(resize_labels(labels, size_of(values[-1])))
             found, truth = np.array(values), np.array(truths)
             return found[truth == STRANGE], float(np.quantile(found[truth < STRANGE], 1 - _FALSE_ALARMS))
@@ -177,7 +179,7 @@ class NoveltyFit:
 def _fastest_layout(model: Model) -> torch.memory_format:
     """Channels-last nearly halves a pass on a CPU, but a model that calls ``view`` may fail on it."""
     try:
-        model.network(model.bundle.manifest.input.probe().contiguous(memory_format=torch.channels_last))
+        model.network(model.probe().contiguous(memory_format=torch.channels_last))
     except RuntimeError:
         return torch.contiguous_format
     return torch.channels_last

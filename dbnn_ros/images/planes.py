@@ -1,10 +1,8 @@
-"""Two operations on full-size maps. On a CPU, OpenCV and NumPy do them faster than torch."""
+"""Interpolation of maps. On a CPU, OpenCV does it faster than torch."""
 
 from __future__ import annotations
 
 import cv2
-import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -17,14 +15,3 @@ def upsample(maps: Tensor, size: tuple[int, int]) -> Tensor:
     for plane, target in zip(maps.contiguous().numpy(), result.numpy(), strict=True):
         cv2.resize(plane, size, target, interpolation=cv2.INTER_LINEAR)
     return result
-
-
-def first_equal(maps: Tensor, top: Tensor) -> Tensor:
-    """The arg-max over the first axis as uint8, given the maximum. Ties go to the lowest index."""
-    if maps.device.type != "cpu":
-        return maps.argmax(dim=0).to(torch.uint8)
-    labels, searching, values = np.zeros(top.shape, np.uint8), np.ones(top.shape, bool), top.numpy()
-    for plane in maps.numpy()[:-1]:
-        searching &= plane != values
-        labels += searching.view(np.uint8)
-    return torch.from_numpy(labels)

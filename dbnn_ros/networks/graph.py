@@ -39,9 +39,13 @@ class Graph(nn.Module):
     def names(self) -> list[str]:
         return [LOGITS, *self.scorers]
 
+    @property
+    def taps(self) -> set[str]:
+        """The modules whose outputs the scorers read."""
+        return {layer for scorer in self.scorers.values() for layer in scorer.layers}  # type: ignore[union-attr]
+
     def forward(self, image: Tensor) -> dict[str, Tensor]:
-        wanted = {layer for scorer in self.scorers.values() for layer in scorer.layers}  # type: ignore[union-attr]
-        with watching(self, wanted) as seen:
+        with watching(self, self.taps) as seen:
             logits = as_logits(self.model(image))
         scores = {
             name: scorer([seen[layer] for layer in scorer.layers], image, logits)  # type: ignore[union-attr]

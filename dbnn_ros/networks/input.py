@@ -72,6 +72,10 @@ class InputSpec:
             cv2.LUT(plane, self._levels[channel], planes[0, channel])
         return planes
 
+    def pixels(self, rgb: np.ndarray) -> np.ndarray:
+        """The same as H×W×3."""
+        return cv2.LUT(rgb, np.ascontiguousarray(self._levels.T[None]))
+
     def tensor(self, rgb: np.ndarray) -> Tensor:
         """A frame of any size as the network takes it."""
         return torch.from_numpy(self.planes(resize_picture(rgb, self.size)))

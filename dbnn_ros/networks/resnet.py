@@ -47,6 +47,7 @@ class _Encoder(nn.Module):
         super().__init__()
         self.conv1 = nn.Conv2d(3, width, 7, 2, 3, bias=False)
         self.bn1 = nn.BatchNorm2d(width)
+        self.maxpool = nn.MaxPool2d(3, 2, 1)
         self.layer1 = self._stage(width, width, 1)
         self.layer2 = self._stage(width, 2 * width, 2)
         self.layer3 = self._stage(2 * width, 4 * width, 2)
@@ -56,7 +57,7 @@ class _Encoder(nn.Module):
         return nn.Sequential(_Residual(inputs, outputs, stride), _Residual(outputs, outputs))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        stride4 = self.layer1(F.max_pool2d(self.bn1(self.conv1(x)).relu_(), 3, 2, 1))
+        stride4 = self.layer1(self.maxpool(self.bn1(self.conv1(x)).relu_()))
         stride8 = self.layer2(stride4)
         return stride4, stride8, self.layer3(stride8)
 
@@ -65,7 +66,7 @@ class ResNetSegmenter(nn.Module):
     """Logits at a quarter of the input's size.
 
     ResNet-18's fourth stage holds three quarters of its weights, and a running node keeps
-    30 copies of every weight. A narrow branch at stride 32 supplies the context instead.
+    many copies of every weight. A narrow branch at stride 32 supplies the context instead.
     """
 
     imagenet_weights = "timm/resnet18.a1_in1k"

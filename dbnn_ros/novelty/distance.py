@@ -55,9 +55,9 @@ class Distance(nn.Module):
                 .argmax(dim=1)
                 .flatten()
             )
-            counts += torch.bincount(labels, minlength=classes)
-            sums.index_add_(0, labels, rows.double())
-            products += rows.T @ rows
+            counts += torch.bincount(labels.cpu(), minlength=classes)
+            sums.index_add_(0, labels.cpu(), rows.cpu().double())
+            products += (rows.T @ rows).cpu()
         means, centre = sums / counts.clamp_min(1)[:, None], sums.sum(dim=0) / counts.sum()
         variances, directions = torch.linalg.eigh((products - means.T @ sums) / counts.sum())
         dimensions = self.classes.in_channels

@@ -58,11 +58,19 @@ class CurvatureFit:
         self._network, self._layers, self._generator = network, layers, generator
         self._loss, self._patches = loss, patches
 
-    def run(self, first: Iterable[Tensor], second: Iterable[Tensor]) -> dict[str, Curvature]:
-        """``first`` gives the bases, which need fewer inputs than the eigenvalues of ``second``."""
+    def run(
+        self,
+        first: Iterable[Tensor],
+        second: Iterable[Tensor],
+        track: Callable[..., Iterable[Layer]] = lambda layers, _: layers,
+    ) -> dict[str, Curvature]:
+        """``first`` gives the bases, which need fewer inputs than the eigenvalues of ``second``.
+
+        ``track`` may show progress through the layers. The result is on the CPU.
+        """
         factors = self.factors(first)
         curvatures = {}
-        for layer in self._layers:
+        for layer in track(self._layers, "bases"):
             (out_values, out_basis), (in_values, in_basis) = map(_eigen, factors.pop(layer.name))
             kfac = out_values[:, :, None] * in_values[:, None, :]
             curvatures[layer.name] = Curvature(
@@ -78,7 +86,10 @@ class CurvatureFit:
         for found in curvatures.values():
             found.efb.div_(seen)
             found.diagonal.div_(seen)
-        return curvatures
+        return {
+            name: Curvature(*(part.cpu() for part in vars(found).values()))
+            for name, found in curvatures.items()
+        }
 
     def gradients(self, example: Tensor) -> list[Tensor]:
         """J of each layer, for one draw of labels."""

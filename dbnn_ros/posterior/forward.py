@@ -23,7 +23,8 @@ def run_sample(network: nn.Module, sample: WeightSample, inputs: Tensor) -> Any:
             generator = torch.Generator(inputs.device).manual_seed(sample.dropout_seed)
             for layer in dropout_layers(network):
                 hooks.enter_context(layer.register_forward_hook(partial(_drop, generator)))
-        return functional_call(network, dict(sample.tensors), (inputs,), tie_weights=False)
+        tensors = {name: value.to(inputs.device) for name, value in sample.tensors.items()}
+        return functional_call(network, tensors, (inputs,), tie_weights=False)
 
 
 def _drop(generator: torch.Generator, layer: nn.Dropout, _: tuple[Tensor, ...], output: Tensor) -> Tensor:

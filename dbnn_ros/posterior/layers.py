@@ -1,7 +1,10 @@
-"""Linear and Conv2d layers seen as independent blocks of the weight posterior.
+"""Linear, Conv2d and ConvTranspose2d layers seen as independent blocks of the weight posterior.
 
 A layer of g groups is g blocks W (m×n): output channels by (input channel, kernel row, kernel
 column), with any bias as the last column. Everything is batched as g×m×n.
+
+A transposed convolution takes each input position to a patch of the output. So its blocks are (output
+channel, kernel row, kernel column) by input channel, and its bias, which fits no column, stays fixed.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +22,7 @@ from torch import Tensor, nn
 
 from dbnn_ros.networks.graph import watching
 
+KINDS = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)
 MAX_FACTOR = 6000
 """The widest factor to decompose: one of this side takes 290 MB and about a minute."""
 
@@ -25,27 +30,38 @@ MAX_FACTOR = 6000
 @dataclass(frozen=True)
 class Layer:
     name: str
-    module: nn.Conv2d | nn.Linear
+    module: Any
+    """One of KINDS."""
+
+    @property
+    def _transposed(self) -> bool:
+        return isinstance(self.module, nn.ConvTranspose2d)
+
+    @property
+    def has_bias(self) -> bool:
+        return self.module.bias is not None and not self._transposed
 
     @property
     def parameters(self) -> dict[str, Tensor]:
         prefix = f"{self.name}." if self.name else ""
-        own = {"weight": self.module.weight, "bias": self.module.bias}
+        own = {"weight": self.module.weight, "bias": self.module.bias if self.has_bias else None}
         return {prefix + key: value for key, value in own.items() if value is not None}
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        groups = self.module.groups if isinstance(self.module, nn.Conv2d) else 1
-        weight = self.module.weight
-        return groups, len(weight) // groups, weight[0].numel() + (self.module.bias is not None)
+        groups, weight = getattr(self.module, "groups", 1), self.module.weight
+        rows, columns = len(weight) // groups, weight[0].numel()
+        return (groups, columns, rows) if self._transposed else (groups, rows, columns + self.has_bias)
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:
         """Tensors shaped like the weight and the bias, as blocks."""
+        if self._transposed:
+            return parts[0].reshape(self.shape[0], -1, self.shape[1]).mT
         return torch.cat([part.reshape(*self.shape[:2], -1) for part in parts], dim=2)
 
     def split(self, blocks: Tensor) -> dict[str, Tensor]:
         """The inverse of ``join``, by parameter name."""
-        parts = blocks.split(self.module.weight[0].numel(), dim=2)
+        parts = [blocks.mT] if self._transposed else blocks.split(self.module.weight[0].numel(), dim=2)
         return {
             name: part.reshape(like.shape).to(like.dtype)
             for (name, like), part in zip(self.parameters.items(), parts, strict=True)
@@ -62,15 +78,20 @@ class Layer:
             rows = F.unfold(_padded(module, inputs), module.kernel_size, module.dilation, 0, module.stride)
             rows = rows.transpose(0, 1).flatten(1).T
         else:
-            rows = inputs.reshape(-1, module.in_features)
+            rows = (inputs.movedim(1, -1) if self._transposed else inputs).flatten(0, -2)
         if len(rows) > most:
-            rows = rows[torch.randperm(len(rows), generator=generator)[:most]]
+            rows = rows[torch.randperm(len(rows), generator=generator)[:most].to(rows.device)]
         rows = rows.reshape(len(rows), self.shape[0], -1).transpose(0, 1)
-        return rows if module.bias is None else F.pad(rows, (0, 1), value=1.0)
+        return F.pad(rows, (0, 1), value=1.0) if self.has_bias else rows
 
     def positions(self, output_gradient: Tensor) -> Tensor:
         """The gradients g_t at every position, g×T×m."""
-        if isinstance(self.module, nn.Conv2d):
+        module = self.module
+        if self._transposed:
+            output_gradient = F.unfold(
+                output_gradient, module.kernel_size, module.dilation, module.padding, module.stride
+            )
+        if not isinstance(module, nn.Linear):
             output_gradient = output_gradient.movedim(1, -1)
         return output_gradient.reshape(-1, *self.shape[:2]).transpose(0, 1)
 
@@ -87,8 +108,8 @@ def _padded(conv: nn.Conv2d, inputs: Tensor) -> Tensor:
 
 
 def is_plain(module: nn.Module) -> bool:
-    """Whether a module is a Conv2d or Linear that computes just what its weights say."""
-    standard = type(module).forward in (nn.Conv2d.forward, nn.Linear.forward)
+    """Whether a module is one of KINDS, and computes just what its weights say."""
+    standard = type(module).forward in [kind.forward for kind in KINDS]
     return standard and "weight" in dict(module.named_parameters(recurse=False))
 
 
@@ -105,7 +126,7 @@ def find_layers(
         own = list(module.parameters(recurse=False))
         if not own:
             continue
-        if not isinstance(module, (nn.Conv2d, nn.Linear)) or not is_plain(module):
+        if not isinstance(module, KINDS) or not is_plain(module):
             skipped[name] = f"a {type(module).__name__}"
         elif not any(fnmatchcase(name, p) or fnmatchcase(name, f"{p}.*") for p in patterns):
             skipped[name] = "not chosen"

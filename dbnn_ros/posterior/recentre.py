@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from dbnn_ros.posterior.forward import run_sample
+from dbnn_ros.posterior.layers import Layer
 from dbnn_ros.posterior.sources import Inf, WeightSample
 
 STEPS = 80
@@ -29,7 +30,10 @@ def shared_divergence(
     """KL(trained ‖ the mean logits of a mirrored pair), in which first-order noise has cancelled."""
     with torch.no_grad():
         reference = network(example).log_softmax(dim=1)
-    moved = [{name: value + offsets.get(name, 0) for name, value in s.tensors.items()} for s in pair]
+    moved = [
+        {name: value.to(example.device) + offsets.get(name, 0) for name, value in s.tensors.items()}
+        for s in pair
+    ]
     logits = torch.stack([run_sample(network, WeightSample(tensors), example) for tensors in moved])
     return (reference.exp() * (reference - logits.mean(dim=0).log_softmax(dim=1))).sum(dim=1).mean()
 
@@ -54,7 +58,7 @@ def recentred(posterior: Inf, network: nn.Module, examples: Iterable[Tensor], se
         shared_divergence(network, samples[first : first + 2], example, offsets).backward()
         optimiser.step()
         schedule.step()
-    return replace(posterior, offsets={name: value.detach() for name, value in offsets.items()})
+    return replace(posterior, offsets={name: value.detach().cpu() for name, value in offsets.items()})
 
 
 def _output_spreads(network: nn.Module, layers: Sequence[str], example: Tensor) -> dict[str, float]:
@@ -62,7 +66,7 @@ def _output_spreads(network: nn.Module, layers: Sequence[str], example: Tensor) 
     names = {network.get_submodule(name): f"{name}.bias" for name in layers}
     spreads: dict[str, float] = {}
     with ExitStack() as hooks, torch.no_grad():
-        for module in (module for module in names if module.bias is not None):
+        for module in (module for module in names if Layer("", module).has_bias):
             hook = module.register_forward_hook(
                 lambda m, _, output: spreads.update({names[m]: float(output.std())})
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -20,10 +20,30 @@ Draw = Callable[[torch.Generator], Tensor]
 
 @dataclass(frozen=True)
 class WeightSample:
-    """Tensors that stand in for the network's own, by name, and a seed for its dropout masks."""
+    """Tensors that stand in for the network's own, by name, and a seed for its dropout masks.
+
+    A ``mirror`` is the sample before it, reflected about a centre that all pairs share.
+    """
 
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
     dropout_seed: int | None = None
+    mirror: bool = False
+
+
+class _Shifted(Mapping[str, Tensor]):
+    """Centre ± deviation, computed on use, so that a mirrored pair takes the memory of one sample."""
+
+    def __init__(self, centre: Mapping[str, Tensor], deviation: Mapping[str, Tensor], sign: int) -> None:
+        self._centre, self._deviation, self._sign = centre, deviation, sign
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._centre[name].add(self._deviation[name], alpha=self._sign)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._centre)
+
+    def __len__(self) -> int:
+        return len(self._centre)
 
 
 class WeightSource(Protocol):
@@ -51,17 +71,22 @@ class Gaussian(ABC):
 
     def draw(self, network: nn.Module, count: int, seed: int) -> list[WeightSample]:
         generator = torch.Generator().manual_seed(seed)
-        samples: list[dict[str, Tensor]] = [{} for _ in range(count)]
+        centre: dict[str, Tensor] = {}
+        deviations: list[dict[str, Tensor]] = [{} for _ in range(0, count, 2)]
         for name in self.layer_names():
-            module = network.get_submodule(name)
-            assert isinstance(module, (nn.Conv2d, nn.Linear))
-            layer, draw = Layer(name, module), self.sampler(name)
-            mean = layer.mean.cpu()
-            for index, sample in enumerate(samples):
-                if index % 2 == 0:
-                    deviation = draw(generator).to(mean.dtype)
-                sample.update(layer.split(mean - deviation if index % 2 else mean + deviation))
-        return [WeightSample(sample) for sample in samples]
+            layer, draw = Layer(name, network.get_submodule(name)), self.sampler(name)
+            centre |= {key: self._centre(key, value) for key, value in layer.split(layer.mean.cpu()).items()}
+            for deviation in deviations:
+                deviation |= layer.split(draw(generator))
+        return [
+            WeightSample(
+                _Shifted(centre, deviations[index // 2], -1 if index % 2 else 1), mirror=index % 2 == 1
+            )
+            for index in range(count)
+        ]
+
+    def _centre(self, name: str, trained: Tensor) -> Tensor:
+        return trained
 
 
 @dataclass(frozen=True)
@@ -72,12 +97,8 @@ class Inf(Gaussian):
     offsets: Mapping[str, Tensor] = field(default_factory=dict)
     priors: Mapping[str, float] = field(default_factory=dict)
 
-    def draw(self, network: nn.Module, count: int, seed: int) -> list[WeightSample]:
-        samples = super().draw(network, count, seed)
-        for sample in samples:
-            for name, offset in self.offsets.items():
-                sample.tensors[name].add_(offset)
-        return samples
+    def _centre(self, name: str, trained: Tensor) -> Tensor:
+        return trained + self.offsets[name] if name in self.offsets else trained
 
     def layer_names(self) -> list[str]:
         return sorted(self.forms)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import deque
@@ -15,6 +16,7 @@ from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo
 from std_msgs.msg import Header
 
+from dbnn_ros.backends.devices import fault_of
 from dbnn_ros.conventions import NANOSECONDS, stamp_ns
 from dbnn_ros.errors import DbnnError, FrameError
 from dbnn_ros.geometry.surroundings import Surroundings
@@ -64,6 +66,7 @@ class Camera:
         self._newest: tuple[Any, float] | None = None
         self._dropped_stamps: deque[float] = deque(maxlen=1000)
         self._info_subscription: Any = None
+        self._last_turn = (-math.inf, 1)
         self._frame_id = ""
         self._reset_wanted = self._active = False
         self._said, self._said_at = (OK, ""), 0.0
@@ -115,14 +118,19 @@ class Camera:
             self._newest = None
 
     @property
-    def has_frame(self) -> bool:
-        return self._newest is not None
+    def due(self) -> float:
+        """When there will be work, on the steady clock: never with no frame, and later under a rate limit."""
+        if self._newest is None:
+            return math.inf
+        rate, (started, turns) = self._parameters.node.max_rate, self._last_turn
+        return started + turns / rate if rate else 0.0
 
     def process(self) -> None:
         """Segment and publish the newest frame."""
         with self._lock:
-            if self._newest is None:
+            if self._newest is None or self.due > time.monotonic():
                 return
+            self._last_turn = time.monotonic(), 1
             (message, arrived), self._newest = self._newest, None
             self._watch.started()
         try:
@@ -136,6 +144,9 @@ class Camera:
             outcome()
             if self._active:
                 self._say(message.header)
+            state = self._watch.status.state
+        if state == "failed" and (fault := fault_of(self._segmenter.engine.backend.device)):
+            raise DbnnError(f"the GPU is lost, and only a new process can use it again: {fault}")
 
     def _serve(self, message: Any, arrived: float) -> tuple[Status, dict[str, float]]:
         started = time.monotonic()
@@ -146,6 +157,11 @@ class Camera:
         size, decoded = self._output_size(size_of(rgb)), time.monotonic()
         status, outputs = self._segment(message, rgb, size, arrived)
         step = time.monotonic() - decoded
+        if status.values["passes"] > self._segmenter.settings.usual_passes:
+            self._last_turn = (
+                self._last_turn[0],
+                2,
+            )  # Or a lower rate, which loses more history, could cost more.
         if not self._active:
             raise FrameError("the node was deactivated during this frame")
         self._outlet.publish(outputs)

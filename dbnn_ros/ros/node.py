@@ -181,7 +181,7 @@ class DbnnNode(LifecycleNode):
         if self._worker is None:
             return
         if not self._worker.alive:
-            raise DbnnError("the inference thread died")
+            raise DbnnError(self._worker.last_words)
         # ROS time counts, so a paused bag is not stale. It may not outrun the wall,
         # so the first /clock message or a jump is no silence either.
         (ros_before, wall_before), self._ticked = (

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Sequence
 
+from dbnn_ros.errors import DbnnError
 from dbnn_ros.ros.camera import Camera
 
 _PATIENCE = 4.0
+_LONGEST_SLEEP = 0.2
+"""Seconds. The rate limit may change meanwhile."""
 
 
 class Worker:
@@ -16,16 +20,22 @@ class Worker:
     def __init__(self, cameras: Sequence[Camera], lock: threading.Condition) -> None:
         self._cameras, self._lock = cameras, lock
         self._stopping = False
+        self.last_words = "the inference thread died"
         self._thread = threading.Thread(target=self._run, name="dbnn-inference", daemon=True)
         self._thread.start()
 
     def _run(self) -> None:
-        while not self._stopping:
-            with self._lock:
-                self._lock.wait_for(lambda: self._stopping or any(c.has_frame for c in self._cameras))
-            for camera in self._cameras:
-                if not self._stopping:
-                    camera.process()
+        try:
+            while not self._stopping:
+                with self._lock:
+                    wait = min(camera.due for camera in self._cameras) - time.monotonic()
+                    if wait > 0 and not self._stopping:
+                        self._lock.wait(min(wait, _LONGEST_SLEEP))
+                for camera in self._cameras:
+                    if not self._stopping:
+                        camera.process()
+        except DbnnError as error:
+            self.last_words = str(error)
 
     @property
     def alive(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 
+from dbnn_ros.networks.graph import Maps
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.histogram import Histogram, OchParameters
 from dbnn_ros.stream.history import AlignedHistory
@@ -50,7 +51,7 @@ class AlignedDbnn:
         if surprise > self._settings.cut_share:
             self._forget()
         passes = self._passes(now, motion, surprise)
-        predictions = [now.forward(self._take_sample()) for _ in range(passes)]
+        predictions = self._predict(now, passes)
         self._skips = 0 if passes else self._skips + 1
         # The passes of an ordinary frame share one count, and each pass of a burst brings its own.
         count = 1 / min(self._settings.samples_per_frame, passes or 1)
@@ -71,7 +72,15 @@ class AlignedDbnn:
         wanted = settings.samples_per_frame
         if burst:
             wanted = max(wanted, min(settings.burst, _SHORT_BURST) if now.behind else settings.burst)
-        return min(wanted, settings.y_size, self._weights.size or 1)
+        return min(wanted, self._weights.size or 1)
+
+    def _predict(self, now: Instant, passes: int) -> list[Maps]:
+        """The first passes of a burst are whole. The others redraw only the late layers, on those trunks."""
+        samples = [self._take_sample() for _ in range(passes)]
+        whole = max(self._settings.samples_per_frame, self._settings.burst_trunks)
+        if passes <= whole:
+            return [now.forward(sample) for sample in samples]
+        return [now.forward(sample, samples[index % whole]) for index, sample in enumerate(samples)]
 
     def _may_skip(self, now: Instant, motion: Motion | None, burst: bool) -> bool:
         """Whether OCH_Z gains no codevector from this frame. At a pass_probability of 1 it always would."""

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from dbnn_ros.images.resize import Size
+from dbnn_ros.kernels.compiled import kernels_for
+from dbnn_ros.kernels.transfer import upload
 from dbnn_ros.networks.graph import Maps
 from dbnn_ros.stream.histogram import decay_factor
-from dbnn_ros.stream.mixture import Mixer, Mixture
+from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.stream.motion import Motion
 
 _TRUST_FLOOR = 1e-3
@@ -27,7 +27,7 @@ allowed for errors in the flow."""
 
 
 class AlignedHistory:
-    """At most ``size`` predictions, oldest first, each in its own frame. Each holds all maps of a pass.
+    """``size`` predictions, oldest first, each in its own frame. Each holds all maps of a pass.
 
     Only the flows are resampled from frame to frame, so blur does not build up in a
     prediction. Counts decay by γ = exp(-λ/N) as in Algorithm 1, with two departures: a
@@ -37,25 +37,27 @@ class AlignedHistory:
 
     def __init__(self, size: int, decay: float) -> None:
         self._size, self._decay = size, decay
-        self._channels: dict[str, int] = {}
+        self._scored: list[str] = []
         self.counts: list[float] = []
         self._past: list[Tensor] = []
         self._fresh: list[Tensor] = []
-        # For each past prediction: the way back to its frame (x, y; the picture spans 2), and trust.
         self._tracks = torch.empty(0)
-        self._identity = torch.empty(0)
+        """One for each past prediction, as ``kernels/plain.py`` defines them."""
 
     @property
     def is_empty(self) -> bool:
         return not self.counts
 
     def step(self, motion: Motion | None, predictions: list[Maps], count: float) -> Mixture:
-        """Move to a new frame, add its predictions (none, if it is skipped), and mix."""
+        """Move to a new frame, add its predictions (none, if it is skipped), and mix.
+
+        All of a frame's own predictions count, even if they are more than ``size``.
+        """
         if predictions:
-            self._channels = {name: len(values) for name, values in predictions[0].items()}
+            self._scored = list(predictions[0])[1:]
             counts = self.counts + [count] * len(predictions)
             kept = decay_factor(self._decay, sum(counts))
-            self.counts = [value * kept for value in counts[-self._size :]]
+            self.counts = [value * kept for value in counts[-max(self._size, len(predictions)) :]]
         self._carry(motion, len(self.counts) - len(predictions))
         self._fresh = [torch.cat(list(maps.values())) for maps in predictions]
         return self._mix()
@@ -63,56 +65,31 @@ class AlignedHistory:
     def _carry(self, motion: Motion | None, keep: int) -> None:
         """Compose the frame's motion into the tracks of the newest ``keep`` predictions."""
         if motion is None or keep == 0:
-            self._past = []
+            self._past, self._tracks = [], torch.empty(0)
             return
-        fresh = self._fresh[-keep:]
-        older = keep - len(fresh)
-        self._past = self._past[len(self._past) - older :] + [_sharpened(planes) for planes in fresh]
-        like = self._past[0]
-        height, width = like.shape[1:]
-        if not self._identity.numel():
-            self._identity = F.affine_grid(torch.eye(2, 3).to(like)[None], [1, 1, height, width], False)
-        step = np.empty((3, height, width), np.float32)
-        step[:2] = 2 * cv2.resize(motion.flow, (width, height)).transpose(2, 0, 1)
-        step[2] = cv2.resize(motion.trust, (width, height), interpolation=cv2.INTER_AREA)
-        moved = torch.from_numpy(step).to(like)
-        tracks = moved.repeat(keep, 1, 1, 1)
-        if older:
-            before = self._sample(self._tracks[-older:], tracks[:older])
-            tracks[:older, :2] += before[:, :2]
-            tracks[:older, 2] *= before[:, 2]
-        self._tracks = tracks
-
-    def _sample(self, maps: Tensor, tracks: Tensor) -> Tensor:
-        grid = (self._identity.permute(0, 3, 1, 2) + tracks[:, :2]).permute(0, 2, 3, 1)
-        return F.grid_sample(maps, grid, padding_mode="border", align_corners=False)
+        fresh, like = self._fresh[-keep:], (self._past or self._fresh)[0]
+        older, kernels = keep - len(fresh), kernels_for(like)
+        self._past = self._past[len(self._past) - older :] + [kernels.sharpen(p, _SHARPENING) for p in fresh]
+        step = upload(_as_track(motion, (like.size(2), like.size(1))), like.device)
+        composed = [kernels.compose(self._tracks[-older:], step)] if older else []
+        self._tracks = torch.cat([*composed, step.expand(len(fresh), -1, -1, -1)])
 
     def _mix(self) -> Mixture:
         """Each pixel's mixture, with weights count × trust."""
-        mixer, past = Mixer(), len(self._past)
-        counts = (self._past or self._fresh)[0].new_tensor(self.counts)[:, None, None]
-        members, weights = [planes[None] for planes in self._fresh], counts
-        if past:
-            members.insert(0, self._sample(torch.stack(self._past), self._tracks))
-            trust = self._tracks[:, 2] + (0 if self._fresh else _TRUST_FLOOR)
-            weights = counts * F.pad(trust, (0, 0, 0, 0, 0, len(self._fresh)), value=1)
-        by_name = torch.cat(members).split(list(self._channels.values()), dim=1)
-        mixer.add(dict(zip(self._channels, by_name, strict=True)), weights)
-        return mixer.result() if self._fresh else self._without_a_pass(mixer.result())
-
-    def _without_a_pass(self, mixture: Mixture) -> Mixture:
-        """Where the flow finds no history, the old labels lose their support and most of their confidence."""
-        known = self._tracks[:, 2].amax(dim=0) * (1 / _ENOUGH_TRUST)
-        return replace(
-            mixture,
-            logits=mixture.logits * (_GUESS + known).clamp_max_(1),
-            support=mixture.support * known.clamp_max_(1),
-        )
+        members = self._past + self._fresh
+        classes, floor = len(members[0]) - len(self._scored), 0.0 if self._fresh else _TRUST_FLOOR
+        planes = kernels_for(members[0]).mix(members, self._tracks, self.counts, classes, floor)
+        mixture = Mixture.of_planes(planes, self._scored)
+        if not self._fresh:
+            # Where the flow finds no history, old labels lose their support and most of their confidence.
+            known = self._tracks[:, 2].amax(dim=0) * (1 / _ENOUGH_TRUST)
+            mixture.logits.mul_((_GUESS + known).clamp_max_(1))
+            mixture.support.mul_(known.clamp_max_(1))
+        return mixture
 
 
-def _sharpened(planes: Tensor) -> Tensor:
-    """Offsets the blur that a stored prediction will meet, which thin classes suffer from most."""
-    padded = F.pad(planes, (1, 1, 1, 1), mode="replicate")
-    around = padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1]
-    around.add_(padded[:, 1:-1, :-2]).add_(padded[:, 1:-1, 2:])
-    return around.mul_(-_SHARPENING).add_(planes, alpha=1 + 4 * _SHARPENING)
+def _as_track(motion: Motion, size: Size) -> Tensor:
+    track = np.empty((3, size[1], size[0]), np.float32)
+    track[:2] = 2 * cv2.resize(motion.flow, size).transpose(2, 0, 1)
+    track[2] = cv2.resize(motion.trust, size, interpolation=cv2.INTER_AREA)
+    return torch.from_numpy(track)

@@ -32,10 +32,10 @@ class Instant:
     body: np.ndarray | None = None
     passes: int = 0
 
-    def forward(self, sample: int | None) -> Maps:
-        """Run one pass under a weight sample, or with None, under the trained weights."""
+    def forward(self, sample: int | None, trunk: int | None = None) -> Maps:
+        """Run one pass, as ``Backend.forward`` does."""
         self.passes += 1
-        return self.backend.forward(self._prepared, sample)
+        return self.backend.forward(self._prepared, sample, trunk)
 
     @cached_property
     def _prepared(self) -> Any:
@@ -50,4 +50,4 @@ class Instant:
         """What OCH_Z compares, scaled so that its distances are about those between whole frames."""
         small = resize_picture(self.rgb, _THUMBNAIL)
         scale = np.float32((self.rgb.size / small.size) ** 0.5 / 255)
-        return torch.from_numpy(small * scale).to(self.backend.device)
+        return torch.from_numpy(small * scale)

@@ -9,12 +9,13 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from dbnn_ros.kernels.transfer import upload
 from dbnn_ros.networks.graph import LOGITS, Maps
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.aligned import AlignedDbnn
 from dbnn_ros.stream.histogram import OchParameters
 from dbnn_ros.stream.instant import Instant
-from dbnn_ros.stream.mixture import Mixer, Mixture, stacked
+from dbnn_ros.stream.mixture import Mixture, Passes
 from dbnn_ros.stream.paper import PaperDbnn
 from dbnn_ros.stream.weights import WeightIndex
 from dbnn_ros.traits import Fusion
@@ -42,9 +43,9 @@ class MonteCarlo:
         self._size = weights.size
 
     def step(self, now: Instant) -> Mixture:
-        mixer = Mixer()
+        mixer = Passes()
         for sample in range(self._size):
-            mixer.add(stacked([now.forward(sample)]))
+            mixer.add([now.forward(sample)])
         return mixer.result()
 
 
@@ -54,12 +55,12 @@ class MovingAverage:
     def __init__(self, weights: WeightIndex, settings: Settings) -> None:
         self._samples = weights.cycle(random.Random(settings.seed))
         self._decay, self._passes = settings.ema_decay, min(settings.burst, weights.size)
-        self._mixer = Mixer()
+        self._mixer = Passes()
 
     def step(self, now: Instant) -> Mixture:
         self._mixer.fade(self._decay)
         for _ in range(self._passes):
-            self._mixer.add(stacked([now.forward(next(self._samples))]))
+            self._mixer.add([now.forward(next(self._samples))])
         self._passes = 1
         return self._mixer.result()
 
@@ -75,8 +76,8 @@ class PaperSegmentation:
 
     def step(self, now: Instant) -> Mixture:
         members, weights = self._dbnn.step(now.thumbnail, now.forward)
-        mixer = Mixer()
-        mixer.add(stacked(members), weights)
+        mixer = Passes()
+        mixer.add(members, upload(weights, now.backend.device))
         return mixer.result()
 
 

@@ -34,6 +34,7 @@ def test_dnn_is_the_network_as_it_was_trained(tiny, frames):
     [
         ({"backend": "onnx"}, "onnx", 1e-4),
         ({"backend": "auto", "device": "cpu"}, "onnx", 1e-4),
+        ({"backend": "torch-bf16"}, "torch-bf16", 0.02),
         ({"backend": "onnx-int8"}, "onnx-int8", 0.03),
         pytest.param({"device": "cuda", "half_precision": False}, "torch", 2e-3, marks=needs_cuda),
         pytest.param({"device": "cuda"}, "torch-fp16", 0.01, marks=needs_cuda),
@@ -42,7 +43,10 @@ def test_dnn_is_the_network_as_it_was_trained(tiny, frames):
 def test_each_backend_runs_the_same_samples_as_the_plain_one(tiny, frames, settings, name, tolerance):
     if name.startswith("onnx"):
         pytest.importorskip("onnxruntime")
-    fast, plain = Segmenter.load(TINY, samples=8, **settings), tiny.fork()
+    fast, plain = (
+        Segmenter.load(TINY, samples=8, **settings),
+        tiny.fork(burst_trunks=4 if "int8" in name else 2),
+    )
     assert fast.engine.backend.name == name
     for rgb in frames[:6]:
         ours, theirs = fast.step(rgb), plain.step(rgb)
@@ -58,7 +62,7 @@ def test_half_precision_and_channels_last_on_a_cpu(frames):
         Workload(model.graph, model.bundle.manifest.input, model.weight_set(2, 0)),
         torch.device("cpu"),
     )
-    half, plain = TorchBackend("torch-fp16", work, cpu), TorchBackend("torch", work, cpu, channels_last=False)
+    half, plain = TorchBackend("torch-fp16", work, cpu), TorchBackend("torch", work, cpu, tuned=False)
     first, second, expected = (
         b.forward(b.prepare(frames[0]), i)["logits"].softmax(0) for b, i in ((half, 0), (half, 1), (plain, 1))
     )
@@ -108,4 +112,4 @@ def test_torch_alone_is_enough(monkeypatch):
     monkeypatch.setattr(choose, "find_spec", lambda name: None)
     assert Segmenter.load(TINY, samples=2, device="cpu").engine.backend.name == "torch"
     with pytest.raises(SettingError, match="pip install onnxruntime"):
-        Segmenter.load(TINY, samples=2, preset="fast")
+        Segmenter.load(TINY, samples=2, preset="fast", device="cpu")

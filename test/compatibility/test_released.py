@@ -15,7 +15,7 @@ from dbnn_ros.training.trainer import Trainer
 
 RELEASED = ROOT / "test/data/released"
 PUBLIC = json.loads((RELEASED / "public.json").read_text())
-RELEASED_FLOW = {"trust_contrast": 0, "predict_flow": False}
+RELEASED_FLOW = {"trust_contrast": 0, "predict_flow": False, "burst_trunks": 4}
 
 
 @pytest.fixture
@@ -32,6 +32,9 @@ def test_a_bundle_gives_the_same_results(stage, method):
     expected = np.load(RELEASED / "results.npz")[f"{stage}/{method}"]
     # Another processor's rounding may tip a pixel over a threshold, or move the flow a little.
     differs = np.abs(surface.results(RELEASED, stage, method, **RELEASED_FLOW) - expected) > 0.01
+    if method != "dnn":  # Where a method had only one sample, the release took the whole frame for unknown.
+        alone = expected[:, surface.MAPS.index("support")].max(axis=(1, 2)) < 1.2
+        differs[np.ix_(alone, [surface.MAPS.index("hazard"), surface.MAPS.index("mask")])] = False
     assert differs.mean(axis=(0, 2, 3)).max() < 0.01
 
 
@@ -93,7 +96,11 @@ def test_every_option_and_parameter_is_still_there():
     options = surface.options()
     for name, choices in PUBLIC["options"].items():
         assert set(choices) <= set(options[name]), name
-    assert PUBLIC["parameters"].items() <= surface.parameters().items()
+    before, now = dict(PUBLIC["parameters"]), surface.parameters()
+    assert all(
+        values.items() <= now["presets"][name].items() for name, values in before.pop("presets").items()
+    )
+    assert before.items() <= now.items()
 
 
 def test_every_launch_argument_is_still_there():

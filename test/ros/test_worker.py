@@ -8,7 +8,7 @@ from dbnn_ros.ros.worker import Worker
 
 
 class AlwaysWaiting:
-    has_frame = True
+    due = 0.0
 
     def __init__(self, turns, enough):
         self.turns, self.enough = turns, enough

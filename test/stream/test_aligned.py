@@ -8,7 +8,7 @@ import torch
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.aligned import AlignedDbnn
 from dbnn_ros.stream.instant import Instant
-from dbnn_ros.stream.mixture import Mixer
+from dbnn_ros.stream.mixture import Passes
 from dbnn_ros.stream.weights import WeightIndex
 
 
@@ -35,7 +35,7 @@ class Stream:
     def prepare(self, rgb):
         return rgb
 
-    def forward(self, prepared, sample):
+    def forward(self, prepared, sample, trunk):
         self.passes[-1] += 1
         return {"logits": self.truth, "red": self.truth[:1]}
 
@@ -46,10 +46,10 @@ class Stream:
 def test_mixture_matches_the_definitions():
     generator = torch.Generator().manual_seed(0)
     logits, weights = 3 * torch.randn(5, 4, 6, generator=generator), torch.rand(5, 6, generator=generator)
-    mixer = Mixer()
-    mixer.add({"logits": logits[:2], "score": logits[:2, :1]}, 2 * weights[:2])
+    mixer, members = Passes(), [{"logits": member, "score": member[:1]} for member in logits]
+    mixer.add(members[:2], 2 * weights[:2])
     mixer.fade(0.5)
-    mixer.add({"logits": logits[2:], "score": logits[2:, :1]}, weights[2:])
+    mixer.add(members[2:], weights[2:])
     result, p, share = mixer.result(), logits.softmax(1), weights / weights.sum(0)
     mean = (p * share[:, None]).sum(0)
     information = torch.special.entr(mean).sum(0) - (torch.special.entr(p).sum(1) * share).sum(0)
@@ -60,8 +60,8 @@ def test_mixture_matches_the_definitions():
 
 
 def test_two_sure_members_that_disagree_have_one_bit():
-    mixer = Mixer()
-    mixer.add({"logits": torch.tensor([[200.0, 0.0], [0.0, 200.0]])})
+    mixer = Passes()
+    mixer.add([{"logits": member} for member in 200 * torch.eye(2)])
     assert float(mixer.result().epistemic) == pytest.approx(math.log(2))
 
 
@@ -127,8 +127,8 @@ def test_foliage_at_speed_keeps_its_history_and_takes_one_pass():
 def test_a_steady_loss_of_history_stops_calling_for_bursts_but_a_larger_one_does():
     scene, stream = texture(6, 240) // 2, Stream(burst_share=0.1, cut_share=0.9)
     for index in range(10):
-        scene[:, :36] = 255 * (index % 2)
+        scene[:, :28] = 255 * (index % 2)
         stream.step(scene)
-    scene[:, :36], scene[:, 36:120] = 0, 255
+    scene[:, :28], scene[:, 28:120] = 0, 255
     stream.step(scene)
     assert stream.passes[1] == 4 and stream.passes[6:] == [1, 1, 1, 1, 4]

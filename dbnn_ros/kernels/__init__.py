@@ -1,0 +1,1 @@
+"""The four operations that take most of a step beside the network, in PyTorch and compiled."""
