@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from dbnn_ros.commands import bundles, live, offline
+from dbnn_ros.commands import bundles, importing, live, offline
 from dbnn_ros.errors import DbnnError
 from dbnn_ros.memory import keep_freed_memory
 from dbnn_ros.threads import shorten_spinning
@@ -19,7 +19,7 @@ _COMMANDS = {
     "demo": (live.add_demo, live.demo),
     "segment": (offline.add_segment, offline.segment),
     "evaluate": (offline.add_evaluate, offline.evaluate),
-    "import": (bundles.add_import, bundles.import_),
+    "import": (importing.add_import, importing.import_),
     "train": (bundles.add_train, bundles.train),
     "fit": (bundles.add_fit, bundles.fit),
     "calibrate": (bundles.add_calibrate, bundles.calibrate),

@@ -51,6 +51,51 @@ def softmaxed():
     return Net(wrap=lambda logits: logits.softmax(1))
 
 
+def aux_first():
+    return Net(wrap=lambda logits: [-logits, logits])
+
+
+def colour_coded():
+    """Tells red from black by the first channel alone."""
+    layer = nn.Conv2d(3, 2, 1, bias=False)
+    layer.weight.data = torch.tensor([[3.0, 0, 0], [-3.0, 0, 0]])[..., None, None]
+    return layer
+
+
+class Hourglass(nn.Module):
+    """A skip connection, pooling of both kinds, PReLU, a transposed convolution and a computed size."""
+
+    def __init__(self, depth=3):
+        super().__init__()
+        self.down = nn.Sequential(nn.Conv2d(depth, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.PReLU(8))
+        self.deep = nn.Sequential(
+            nn.MaxPool2d(3, 2, 1),
+            nn.Conv2d(8, 8, 3, 1, 1, groups=2),
+            nn.Hardswish(),
+            nn.Conv2d(8, 16, 3, 2, 1),
+            nn.ReLU(),
+        )
+        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(16, 16, 1), nn.Sigmoid())
+        self.mix, self.up = nn.Conv2d(24, 8, 1), nn.ConvTranspose2d(8, 11, 3, 2, 1, 1)
+
+    def forward(self, x):
+        fine = self.down(x)
+        deep = self.deep(fine)
+        deep = nn.functional.interpolate(
+            deep * self.gate(deep), fine.shape[2:], mode="bilinear", align_corners=True
+        )
+        return self.up(self.mix(torch.cat([fine, deep], 1)).relu())
+
+
+class Around(nn.Module):
+    def __init__(self, inner, before=lambda x: x, after=lambda y: y):
+        super().__init__()
+        self.inner, self.before, self.after = inner, before, after
+
+    def forward(self, x):
+        return self.after(self.inner(self.before(x)))
+
+
 class Tokens(nn.Module):
     """A vision transformer with a class token."""
 

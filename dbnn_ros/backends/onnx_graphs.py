@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import io
-import warnings
 from collections.abc import Mapping
 from functools import cache
-from inspect import signature
-from typing import Any
 
 import numpy as np
 import onnx
@@ -15,43 +11,10 @@ import onnxruntime as ort
 import torch
 
 from dbnn_ros.backends.base import Workload
-from dbnn_ros.networks.graph import Graph
+from dbnn_ros.networks.tracing import to_onnx
 
-# Newer torch defaults to an exporter that needs more packages; older torch has only this one.
-_TRACING: dict[str, Any] = {"dynamo": False} if "dynamo" in signature(torch.onnx.export).parameters else {}
 _CHANGE_WEIGHTS = ["ConvAddFusion", "ConvBNFusion", "ConvMulFusion"]
 """Optimisations that compute with weights. A saved graph may only move them about."""
-
-
-def _silence_exporter(*_: object) -> None:
-    """The exporter turns on a log that prints the whole graph on failure; a hook can turn it off again."""
-    if switch := getattr(torch._C, "_jit_set_onnx_log_enabled", None):
-        switch(False)
-
-
-def export(network: Graph, size: tuple[int, int], constants: bool = True, any_shape: bool = False) -> bytes:
-    """An ONNX model from ``image`` to the graph's maps. Weights that are left out become inputs."""
-    stream = io.BytesIO()
-    with warnings.catch_warnings(), network.register_forward_pre_hook(_silence_exporter):
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            network,
-            (torch.zeros(1, 3, size[1], size[0]),),
-            stream,  # type: ignore[arg-type]
-            export_params=constants,
-            do_constant_folding=constants,
-            keep_initializers_as_inputs=not constants,
-            input_names=["image"],
-            output_names=network.names,
-            dynamic_axes={
-                name: {2: f"{name}_rows", 3: f"{name}_columns"} for name in ("image", *network.names)
-            }
-            if any_shape
-            else None,
-            opset_version=17,
-            **_TRACING,
-        )
-    return stream.getvalue()
 
 
 @cache
@@ -72,10 +35,19 @@ def with_weights(graph: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> b
 
 
 def bare_graph(work: Workload) -> onnx.ModelProto:
-    """With no weights in it, and the image as its only input."""
-    graph = onnx.load_from_string(
-        export(work.graph, work.input.size, constants=False, any_shape=work.any_shape)
+    """From ``image`` to the graph's maps, with no weights in it."""
+    names = work.graph.names
+    free = {name: {2: f"{name}_rows", 3: f"{name}_columns"} for name in ("image", *names)}
+    exported = to_onnx(
+        work.graph,
+        torch.zeros(1, 3, work.input.height, work.input.width),
+        export_params=False,
+        do_constant_folding=False,
+        keep_initializers_as_inputs=True,
+        output_names=names,
+        dynamic_axes=free if work.any_shape else None,
     )
+    graph = onnx.load_from_string(exported)
     del graph.graph.input[1:]
     return graph
 

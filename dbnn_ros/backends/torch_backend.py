@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,10 +37,9 @@ class TorchBackend:
         self._dropouts = [WeightSample(dropout_seed=s.dropout_seed) for s in work.samples if work.has_dropout]
         self._graph = copy.deepcopy(work.graph)
         for module in self._graph.modules():
-            for store in (module._parameters, module._buffers):
-                store.update(
-                    {key: self._place(value.detach()) for key, value in store.items() if value is not None}
-                )  # type: ignore[misc]
+            stores: tuple[dict[str, Any], ...] = (module._parameters, module._buffers)
+            for store in stores:
+                store |= {key: self._place(v.detach()) for key, v in store.items() if v is not None}
             if tuned and device.type == "cpu" and _is_usual_pool(module):
                 module.forward = _max_pool  # type: ignore[method-assign]
         self._banks = [self._bank(work, names) for names in work.varied]

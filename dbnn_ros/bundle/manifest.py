@@ -16,7 +16,8 @@ from dbnn_ros.settings import Settings
 
 FORMAT = "dbnn-bundle"
 VERSION = 2
-"""Version 2 adds the novelty model and its levels. A bundle with neither is still written as version 1, so
+"""Version 2 adds novelty and its levels, graphs and wirings. A bundle with none is still written as
+version 1, so
 that it keeps its hash; the first release refuses any other, since it would drop what it does not know."""
 
 
@@ -119,7 +120,8 @@ class Manifest:
 
     def to_json(self) -> str:
         data: dict[str, Any] = {"format": FORMAT, "version": VERSION, **asdict(self)}
-        if not self.novelty and self.calibration.familiar is None:
+        new_network = self.network.keys() & {"wiring", "arguments", "steps"}
+        if not self.novelty and self.calibration.familiar is None and not new_network:
             data["version"] = 1
             del data["novelty"], data["calibration"]["max_novelty"], data["calibration"]["familiar"]
         data["classes"] = [

@@ -15,7 +15,7 @@ from dbnn_ros.backends.profile import Profile
 from dbnn_ros.bundle.store import Bundle
 from dbnn_ros.errors import BundleError
 from dbnn_ros.networks.adapter import Logits
-from dbnn_ros.networks.build import build, load_weights
+from dbnn_ros.networks.build import build, load_weights, wiring_of
 from dbnn_ros.networks.folding import Fold, find_folds, fold
 from dbnn_ros.networks.graph import Graph, Scorer
 from dbnn_ros.novelty.scorer import NoveltyScorer
@@ -130,7 +130,7 @@ def trained_network(bundle: Bundle) -> Logits:
     with torch.random.fork_rng(devices=[]):  # Building draws initial weights.
         model = build(bundle.manifest.network, len(bundle.manifest.classes))
     load_weights(model, bundle.read("weights"), str(bundle.path))
-    return Logits(model).float().eval().requires_grad_(False)
+    return Logits(model, wiring_of(bundle.manifest.network)).float().eval().requires_grad_(False)
 
 
 def load_model(bundle: Bundle | str | os.PathLike[str] | None = None) -> Model:
@@ -143,7 +143,7 @@ def load_model(bundle: Bundle | str | os.PathLike[str] | None = None) -> Model:
         folds = manifest.posterior.folds if manifest.posterior else find_folds(network, probe)
         fold(network, folds).requires_grad_(False)
         classes = network(probe).shape[1]
-    except (AttributeError, RuntimeError) as error:
+    except (AttributeError, RuntimeError, ValueError) as error:
         raise BundleError(f"the network of {bundle.path} does not fit its manifest: {error}") from error
     if classes != len(manifest.classes):
         raise BundleError(

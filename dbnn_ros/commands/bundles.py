@@ -1,4 +1,4 @@
-"""``import``, ``train``, ``fit``, ``calibrate``, ``sample`` and ``info``: making a bundle."""
+"""``train``, ``fit``, ``calibrate``, ``sample`` and ``info``: making a bundle."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from dbnn_ros.settings import MOUNTING_SETTINGS, Settings
 from dbnn_ros.threads import limit_threads
 from dbnn_ros.traits import METHODS
 
-_CLASSES_HELP = "one name a line, in the order of the ids; 'name R G B' sets a colour"
 _CUTOUTS_HELP = "pictures of objects of no known class, on a transparent background"
 
 
@@ -20,40 +19,12 @@ def _comma_separated(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(",") if name.strip())
 
 
-def add_import(parser: Parser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="module:factory, or a Hugging Face name or folder")
-    parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
-    parser.add_argument("--weights", type=Path, metavar="FILE", help="safetensors, or a PyTorch checkpoint")
-    parser.add_argument("--classes", type=Path, metavar="FILE", help=_CLASSES_HELP)
-    parser.add_argument(
-        "--size", type=common.size, metavar="WxH", help="the input size; 480x360 for a factory"
-    )
-    for name in ("mean", "std"):
-        parser.add_argument(
-            f"--{name}",
-            type=float,
-            nargs=3,
-            metavar=("R", "G", "B"),
-            help="of RGB in 0 to 1; ImageNet's for a factory",
-        )
-    parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
-
-
-def import_(arguments: Arguments) -> None:
-    """Wrap your own trained model as a bundle."""
-    from dbnn_ros.commands.describe import describe
-    from dbnn_ros.files.class_list import read_classes
-    from dbnn_ros.importers.wrap import import_model
-
-    options = {name: getattr(arguments, name) for name in ("weights", "size", "mean", "std", "overwrite")}
-    classes = read_classes(arguments.classes) if arguments.classes else None
-    print(describe(import_model(arguments.model, arguments.out, classes=classes, **options)))
-
-
 def add_train(parser: Parser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help="labelled frames: " + common.SOURCE_HELP)
     parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
-    parser.add_argument("--classes", type=Path, metavar="FILE", help=f"{_CLASSES_HELP}; by default CamVid's")
+    parser.add_argument(
+        "--classes", type=Path, metavar="FILE", help=f"{common.CLASSES_HELP}; by default CamVid's"
+    )
     parser.add_argument(
         "--validate", nargs="+", default=[], metavar="SOURCE", help="frames that choose the checkpoint"
     )

@@ -23,6 +23,7 @@ SOURCE_HELP = (
     "a bag, video, image folder, data set split, /dev/videoN or 'rendered'; "
     "append @30:70 for those frames only"
 )
+CLASSES_HELP = "one name a line, in the order of the ids; 'name R G B' sets a colour"
 _OWN_FLAGS = ("method", "backend", "device", "seed", "threads")
 
 

@@ -16,10 +16,14 @@ def describe(bundle: Bundle) -> str:
     counts = {role: sum(value.numel() for value in bundle.view(role).values()) for role in manifest.files}
     megabytes = sum((bundle.path / entry["name"]).stat().st_size for entry in manifest.files.values()) / 1e6
     name = manifest.network.get("name") or manifest.network.get("config", {}).get("model_type")
+    name = name or f"{len(manifest.network.get('steps', ()))} steps"
+    channels = manifest.network.get("wiring", {}).get("channels", "rgb")
+    order = slice(None, None, -1 if channels == "bgr" else 1)
     lines = {
         "Bundle": f"{bundle.path} ({megabytes:.1f} MB, hash {bundle.digest[:12]})",
         "Network": f"{name} ({manifest.network.get('kind')}), {counts.get('weights', 0) / 1e6:.2f} M weights",
-        "Input": f"{spec.width}x{spec.height} RGB, mean {_rounded(spec.mean)}, std {_rounded(spec.std)}",
+        "Input": f"{spec.width}x{spec.height} {channels.upper()}, mean {_rounded(spec.mean[order])}, std "
+        f"{_rounded(spec.std[order])}",
         "Classes": ", ".join(f"{index} {name}" for index, name in enumerate(manifest.classes.mask_names)),
         "Posterior": "none yet; run 'dbnn fit'",
         "Calibration": "uncalibrated; temperatures need 'dbnn calibrate' with labels",
@@ -52,9 +56,13 @@ def describe(bundle: Bundle) -> str:
     for layer, reason in manifest.provenance.get("fit", {}).get("deterministic", {}).items():
         by_reason[reason].append(layer)
     if by_reason:
-        groups = (f"{reason}: {', '.join(layers)}" for reason, layers in by_reason.items())
+        groups = (f"{reason}: {_first_few(layers)}" for reason, layers in by_reason.items())
         lines["Deterministic"] = f"\n{'':15}".join(groups)
     return "\n".join(f"{key + ':':15}{value}" for key, value in lines.items())
+
+
+def _first_few(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _rounded(values: tuple[float, ...]) -> str:

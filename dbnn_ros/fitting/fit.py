@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,9 @@ def fit_curvature(
     """The layers, their curvature, and why each other module with weights stays deterministic."""
     layers, skipped = find_layers(model.network, model.probe(), options.layers)
     if not layers:
-        names = ", ".join(name for name, _ in model.network.get_submodule("model").named_children())
+        names = ", ".join(
+            name for name, _ in islice(model.network.get_submodule("model").named_children(), 30)
+        )
         asked = ", ".join(pattern.removeprefix("model.") for pattern in options.layers)
         raise BundleError(f"no convolution or linear layer matches {asked}; the model has {names}")
     fit = CurvatureFit(model.network, layers, torch.Generator().manual_seed(options.seed))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from dbnn_ros.bundle.model import Model
 from dbnn_ros.errors import SourceError
 from dbnn_ros.images.resize import resize_mask, resize_picture, size_of
 from dbnn_ros.mounting import Mounting
-from dbnn_ros.recordings.feed import Feed
-from dbnn_ros.recordings.frames import Selection, Source
+from dbnn_ros.recordings.feed import spread_over
+from dbnn_ros.recordings.frames import Source
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.lens import lens_fault
 
@@ -50,20 +50,12 @@ def spread_frames(
     Bad, covered and saturated frames are left out: the posterior must not learn them as familiar.
     """
     size = model.bundle.manifest.input.size
-    # A camera has no length, so it gives a frame a second.
-    lengths = [source.count or round(count * source.rate) for source in sources]
-    places = [(s, i) for s, length in enumerate(lengths) for i in range(length) if i in sources[s].selection]
-    if not places:
-        raise SourceError("the sources have no frames in the range asked for")
-    chosen = [places[i] for i in np.unique(np.linspace(0, len(places) - 1, count).round().astype(int))]
     frames, body = [], None
-    for number, source in enumerate(sources):
-        if spans := tuple(range(i, i + 1) for s, i in chosen if s == number):
-            for decoded in Feed(replace(source, selection=Selection(spans)), "read", warm=False):
-                framing = (mounting or Mounting()).framing(size_of(decoded.rgb))
-                frame, body = resize_picture(framing.view(decoded.rgb), size), framing.body
-                if not lens_fault(frame, Settings().min_contrast, body):
-                    frames.append(frame)
+    for rgb in spread_over(sources, count):
+        framing = (mounting or Mounting()).framing(size_of(rgb))
+        frame, body = resize_picture(framing.view(rgb), size), framing.body
+        if not lens_fault(frame, Settings().min_contrast, body):
+            frames.append(frame)
     if len(frames) < 2:
         raise SourceError(
             f"fitting needs at least 2 frames that are not covered or saturated; found {len(frames)}"

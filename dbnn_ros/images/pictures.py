@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import cv2
@@ -109,6 +110,14 @@ def panel(
         )
         bottom.append(heat(novelty, "Novelty", cv2.COLORMAP_INFERNO))
     return np.vstack([np.hstack(top), np.hstack(bottom), _legend(classes, len(top) * _PANEL_WIDTH)])
+
+
+def contact_sheet(rows: Mapping[str, Sequence[np.ndarray]], classes: Classes) -> np.ndarray:
+    """Titled rows of pictures that are 480 pixels wide, over a legend."""
+    sheet = np.vstack(
+        [np.hstack([_titled(picture, title) for picture in row]) for title, row in rows.items()]
+    )
+    return np.vstack([sheet, _legend(classes, sheet.shape[1])])
 
 
 def from_above(costs: np.ndarray, height: int, title: str) -> np.ndarray:

@@ -8,6 +8,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from PIL import Image
 from torch import nn
 
 from dbnn_ros.bundle.manifest import parse_input
@@ -24,6 +26,7 @@ class HubModel(NamedTuple):
     network: dict[str, Any]
     names: list[str]
     input: InputSpec
+    channels: str
 
 
 def read_huggingface(name: str) -> HubModel:
@@ -37,7 +40,8 @@ def read_huggingface(name: str) -> HubModel:
         file = transformers.utils.cached_file(
             name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
         )
-        processing = json.loads(read_text(Path(file))) if file else None
+        processing = json.loads(read_text(Path(file))) if file else {}
+        spec, channels = _measure(_processor(transformers, model.config.model_type, processing))
     except Exception as error:  # The hub, the loaders and the model classes each have their own.
         cause = str(error).strip().partition("\n")[0]
         raise BundleError(
@@ -47,29 +51,45 @@ def read_huggingface(name: str) -> HubModel:
         raise BundleError(
             f"{name} lacks {len(missing)} trained tensors, such as {missing[0]}; is it only a backbone?"
         )
-    if processing is None:
-        _log.warning(f"{name} has no preprocessor_config.json; assuming ImageNet's mean and deviation")
+    if not processing:
+        _log.warning(f"{name} has no preprocessor_config.json; taking the defaults of its family's processor")
     config = json.loads(model.config.to_json_string(use_diff=False))
     config.pop("_name_or_path", None)
     names = [str(model.config.id2label[index]).strip() for index in range(model.config.num_labels)]
     uses = Counter(label.lower() for label in names)
     names = [label if uses[label.lower()] == 1 else f"{label}_{index}" for index, label in enumerate(names)]
-    return HubModel(model, {"kind": "huggingface", "config": config}, names, _input_spec(processing or {}))
+    return HubModel(model, {"kind": "huggingface", "config": config}, names, spec, channels)
 
 
-def _input_spec(processing: dict[str, Any]) -> InputSpec:
-    default = InputSpec()
-    if processing.get("do_flip_channel_order"):
-        raise BundleError("this model takes BGR; wrap it in a factory whose module flips the channels")
-    size = processing.get("crop_size") if processing.get("do_center_crop") else processing.get("size")
-    if isinstance(size, dict):
-        side = size.get("shortest_edge")
-        size = (size.get("width", side), size.get("height", side))
-    width, height = (size, size) if isinstance(size, int) else size or default.size
-    mean, std = (processing.get("image_mean") or default.mean, processing.get("image_std") or default.std)
-    if not processing.get("do_normalize", True):
-        mean, std = (0.0,) * 3, (1.0,) * 3
-    # Their pixels are bytes times this factor, and ours bytes over 255.
-    unit = 255 * processing.get("rescale_factor", 1 / 255) if processing.get("do_rescale", True) else 255
-    scaled = {"mean": [value / unit for value in mean], "std": [value / unit for value in std]}
-    return parse_input({"width": width, "height": height, **scaled})
+def _processor(transformers: Any, family: str, processing: dict[str, Any]) -> Any:
+    """The form that runs on Pillow, since the other needs torchvision."""
+    stated = processing.get("image_processor_type") or processing.get("feature_extractor_type") or ""
+    usual = transformers.models.auto.image_processing_auto.IMAGE_PROCESSOR_MAPPING_NAMES.get(family, ())
+    names = [
+        stated.replace("FeatureExtractor", "ImageProcessor"),
+        *(usual.values() if isinstance(usual, dict) else usual),
+    ]
+    for stem in (name.removesuffix("Fast").removesuffix("Pil") for name in names if name):
+        if kind := getattr(transformers, f"{stem}Pil", None) or getattr(transformers, stem, None):
+            return kind.from_dict(dict(processing))
+    raise ValueError(f"transformers has no image processor for {family}")
+
+
+def _measure(processor: Any) -> tuple[InputSpec, str]:
+    """Show it plain colours, so that whatever it does is found: its class's defaults and any flip too."""
+
+    def prepared(colour: tuple[int, int, int]) -> np.ndarray:
+        picture = Image.new("RGB", (512, 512), colour)
+        return np.asarray(processor(images=picture, return_tensors="np")["pixel_values"][0], float)
+
+    black, white, red = (prepared(colour) for colour in ((0, 0, 0), (255, 255, 255), (255, 0, 0)))
+    height, width = black.shape[1:]
+    low, high, with_red = (planes[:, height // 2, width // 2] for planes in (black, white, red))
+    flipped = np.argmax(np.abs(with_red - low)) == 2
+    mean, std = (
+        (values[::-1] if flipped else values).round(7).tolist()
+        for values in (0 - low / (high - low), 1 / (high - low))
+    )
+    return parse_input(
+        {"width": width, "height": height, "mean": mean, "std": std}
+    ), "bgr" if flipped else "rgb"

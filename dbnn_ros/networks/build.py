@@ -1,19 +1,21 @@
 """Makes the model that a manifest's ``network`` entry describes, without its weights.
 
-The kinds are ``builtin`` (name, options), ``factory`` (name as module:function) and
-``huggingface`` (config).
+The kinds are ``builtin`` (name, options), ``factory`` (name as module:function, and any arguments),
+``huggingface`` (config) and ``graph`` (steps, shape, output). Any of them may have a ``wiring``.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from importlib import import_module
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from torch import Tensor, nn
 
 from dbnn_ros.errors import BundleError
+from dbnn_ros.networks.adapter import Wiring
+from dbnn_ros.networks.lowered import Lowered
 from dbnn_ros.networks.resnet import ResNetSegmenter
 from dbnn_ros.networks.unet import BayesianUNet
 
@@ -26,7 +28,9 @@ def build(network: Mapping[str, Any], classes: int) -> nn.Module:
         if kind == "builtin":
             return ARCHITECTURES[network["name"]](classes, **network["options"])
         if kind == "factory":
-            return call_factory(network["name"])
+            return call_factory(network["name"], network.get("arguments", {}))
+        if kind == "graph":
+            return Lowered(network["steps"], network["shape"], network["output"])
         if kind == "huggingface":
             transformers = import_transformers()
             config = transformers.AutoConfig.for_model(**network["config"])
@@ -36,7 +40,15 @@ def build(network: Mapping[str, Any], classes: int) -> nn.Module:
     raise BundleError(f"the manifest's network is of the unknown kind {kind!r}")
 
 
-def call_factory(name: str) -> nn.Module:
+def wiring_of(network: Mapping[str, Any]) -> Wiring:
+    try:
+        return Wiring(**network.get("wiring", {}))
+    except TypeError as error:
+        raise BundleError(f"the manifest's wiring is not of this release: {error}") from error
+
+
+def call_factory(name: str, arguments: Mapping[str, Any]) -> nn.Module:
+    """An argument named ``a.b`` is the attribute ``b`` of the argument ``a``, as of an argparse Namespace."""
     module, _, attribute = name.partition(":")
     try:
         factory: Any = import_module(module)
@@ -47,10 +59,18 @@ def call_factory(name: str) -> nn.Module:
             f"cannot import the model's factory {name} ({error}); install its package, or add "
             "its folder to PYTHONPATH"
         ) from error
+    given: dict[str, Any] = {}
+    for key, value in arguments.items():
+        outer, dot, inner = key.partition(".")
+        given[outer] = (
+            SimpleNamespace(**vars(given.get(outer, SimpleNamespace())), **{inner: value}) if dot else value
+        )
     try:
-        model = factory()
+        model = factory(**given)
     except Exception as error:
-        raise BundleError(f"{name}() failed ({error!r}); a factory takes no arguments") from error
+        raise BundleError(
+            f"{name}() failed ({error!r}); give it what it takes with --arg NAME=VALUE"
+        ) from error
     if not isinstance(model, nn.Module):
         raise BundleError(f"{name}() returned a {type(model).__name__}, not a torch.nn.Module")
     return model

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from dbnn_ros.networks.adapter import Logits, as_logits
+from dbnn_ros.networks.adapter import Logits
 
 LOGITS = "logits"
 
@@ -32,7 +32,7 @@ class Graph(nn.Module):
 
     def __init__(self, network: Logits, scorers: Mapping[str, Scorer] | None = None) -> None:
         super().__init__()
-        self.model, self.scorers = network.model, nn.ModuleDict(scorers)
+        self.model, self.wiring, self.scorers = network.model, network.wiring, nn.ModuleDict(scorers)
         self.eval()
 
     @property
@@ -46,7 +46,7 @@ class Graph(nn.Module):
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
         with watching(self, self.taps) as seen:
-            logits = as_logits(self.model(image))
+            logits = self.wiring.run(self.model, image)
         scores = {
             name: scorer([seen[layer] for layer in scorer.layers], image, logits)  # type: ignore[union-attr]
             for name, scorer in self.scorers.items()

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from dbnn_ros.errors import FrameError, SourceError
 from dbnn_ros.progress import progress
-from dbnn_ros.recordings.frames import Frame, Source
+from dbnn_ros.recordings.frames import Frame, Selection, Source
 
 if TYPE_CHECKING:
     from dbnn_ros.prediction import Prediction
@@ -80,3 +81,17 @@ class Feed:
             raise SourceError(f"no frame of {source.name} can be used: {first_problem}")
         if self.refused > _MOST_WARNINGS:
             _log.warning(f"skipped {self.refused} bad frames of {source.name}")
+
+
+def spread_over(sources: Sequence[Source], count: int) -> Iterator[np.ndarray]:
+    """Up to ``count`` frames, evenly spaced over the sources. A camera has no length, and gives one a
+    second."""
+    lengths = [source.count or round(count * source.rate) for source in sources]
+    places = [(s, i) for s, length in enumerate(lengths) for i in range(length) if i in sources[s].selection]
+    if not places:
+        raise SourceError("the sources have no frames in the range asked for")
+    chosen = [places[i] for i in np.unique(np.linspace(0, len(places) - 1, count).round().astype(int))]
+    for number, source in enumerate(sources):
+        if spans := tuple(range(i, i + 1) for s, i in chosen if s == number):
+            for decoded in Feed(replace(source, selection=Selection(spans)), "read", warm=False):
+                yield decoded.rgb

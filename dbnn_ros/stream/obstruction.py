@@ -98,7 +98,11 @@ class Obstruction:
             (bottoms > _LOW * len(core)) | (called_safe > _SOME_SAFE)
         )
         covers[0] = False
-        return cv2.dilate(covers[parts].view(np.uint8), _RIM).view(bool) if covers.any() else None
+        return (
+            cv2.dilate(covers.take(parts.astype(np.intp)).view(np.uint8), _RIM).view(bool)
+            if covers.any()
+            else None
+        )
 
 
 def _has_moved(changed: np.ndarray, detailed: np.ndarray, still: np.ndarray) -> bool:

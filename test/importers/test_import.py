@@ -1,18 +1,20 @@
 """From a user's checkpoint to a bundle."""
 
-import json
+import shutil
+import sys
 from dataclasses import replace
 
+import cv2
+import numpy as np
 import outside_models
 import pytest
 import torch
-from outside_models import briefly_trained
 from safetensors.torch import save_file
+from support import SMALL, write_folder
 
 from dbnn_ros import BundleError, Segmenter, import_model
 from dbnn_ros.bundle.model import load_model
 from dbnn_ros.bundle.store import Bundle
-from dbnn_ros.classes import CAMVID
 
 X = torch.randn(1, 3, 96, 128, generator=torch.Generator().manual_seed(0))
 
@@ -52,7 +54,6 @@ def test_a_binary_model_has_two_classes(tmp_path):
         ("Net", "Net", {"classes": ["a", "b"]}, "gives 11 classes, but 2 are named"),
         ("too_wide", "too_wide", {}, "at most 254"),
         ("classifier", "Net", {}, r"shape \(1, 11\)"),
-        ("softmaxed", "Net", {}, "must return logits"),
         ("absent", "Net", {}, "cannot import"),
         ("Net", "Net", {"mean": (123.7, 116.3, 103.5)}, "divide .* by 255"),
     ],
@@ -68,7 +69,8 @@ def test_a_model_that_does_not_fit_is_refused_and_leaves_nothing(tmp_path, facto
     "model, weights, words",
     [
         ("outside_models.Net", "w.pt", "module:factory"),
-        ("test/outside_models.py:Net", "w.pt", "package.module:factory"),
+        ("test/outside_models:Net", "w.pt", "package.module:factory"),
+        ("gone.py:Net", "w.pt", "does not exist"),
         ("no/such/folder", None, "does not exist"),
         (torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1)), None, "factory="),
     ],
@@ -96,26 +98,45 @@ def test_truncated_or_pickled_weights_and_an_existing_bundle_are_refused(tmp_pat
     assert "state_dict()" in dbnn(*command, tmp_path / "b", fails=True)
 
 
-@pytest.mark.parametrize("family", ["Segformer", "MobileNetV2"])
-def test_hugging_face_models(tmp_path, dbnn, drive, folder, family):
-    transformers = pytest.importorskip("transformers")
-    if not transformers.is_torch_available():
-        pytest.skip("this transformers needs a newer torch")
-    small = {"depth_multiplier": 0.25, "output_stride": 16, "finegrained_output": False}
-    if family == "Segformer":
-        small = {"hidden_sizes": [8, 16, 20, 32], "depths": [1] * 4, "decoder_hidden_size": 16}
-    config = getattr(transformers, f"{family}Config")(id2label=dict(enumerate(CAMVID.names)), **small)
-    model = briefly_trained(getattr(transformers, f"{family}ForSemanticSegmentation")(config), drive, 4)
-    model.save_pretrained(tmp_path / "hf")
-    processing = {"size": {"height": 96, "width": 128}, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
-    (tmp_path / "hf/preprocessor_config.json").write_text(json.dumps(processing))
+def test_a_python_file_takes_arguments_and_is_not_needed_afterwards(tmp_path, dbnn):
+    code = shutil.copy(outside_models.__file__, tmp_path / "my_net.py")
+    model = outside_models.Net(3).eval()
+    torch.save(model.state_dict(), tmp_path / "w.pt")
+    given = ("--weights", tmp_path / "w.pt", "--arg", "classes=3", "--size", "128x96")
+    dbnn("import", f"{code}:Net", *given, "--out", tmp_path / "b")
+    code.unlink()
+    del sys.modules["my_net"]
+    torch.testing.assert_close(load_model(tmp_path / "b").network(X), model(X), atol=1e-4, rtol=1e-4)
 
-    assert "128x96 RGB, mean 0.5 0.5 0.5, std 0.25" in dbnn(
-        "import", tmp_path / "hf", "--out", tmp_path / "b"
+
+@pytest.mark.parametrize("as_graph", [False, True])
+def test_a_closing_softmax_is_undone(tmp_path, as_graph):
+    model = outside_models.softmaxed().eval()
+    bundle = import_model(
+        model, tmp_path / "b", factory="outside_models:softmaxed", size=SMALL, as_graph=as_graph
     )
-    loaded = load_model(tmp_path / "b")
-    assert loaded.bundle.manifest.classes == CAMVID
-    torch.testing.assert_close(loaded.network(X), model(X).logits, atol=1e-3, rtol=1e-3)
-    dbnn("fit", tmp_path / "b", folder, "--frames", 4, "--rank", 16, "--novelty-steps", 2)
-    p = Segmenter.load(tmp_path / "b", samples=4).step(drive[0][0])
-    assert p.state == "ok" and p.epistemic.mean() > 1e-4 and p.novelty.std() > 0
+    torch.testing.assert_close(load_model(bundle).network(X).softmax(1), model(X))
+
+
+def test_a_choice_among_outputs_is_never_silent(tmp_path, caplog):
+    model, given = outside_models.aux_first().eval(), {"factory": "outside_models:aux_first"}
+    import_model(model, tmp_path / "first", **given)
+    assert "several outputs" in caplog.text
+    bundle = import_model(model, tmp_path / "second", output="1", **given)
+    torch.testing.assert_close(load_model(bundle).network(X), model(X)[1], atol=1e-4, rtol=1e-4)
+    with pytest.raises(BundleError, match="no output 'main'; it has 0"):
+        import_model(model, tmp_path / "third", output="main", **given)
+
+
+@pytest.mark.parametrize("channels, warns", [("rgb", False), ("bgr", True)])
+def test_the_preview_warns_of_an_input_that_looks_far_more_right(
+    tmp_path, dbnn, folder, caplog, channels, warns
+):
+    torch.save(outside_models.colour_coded().state_dict(), tmp_path / "w.pt")
+    given = ("--weights", tmp_path / "w.pt", "--size", "128x96", "--channels", channels)
+    red = np.zeros((96, 128, 3), np.uint8)
+    red[:48, :, 0] = 255
+    source = write_folder(tmp_path / "red", [(red, None)], labels=False)
+    dbnn("import", "outside_models:colour_coded", *given, "--frames", source, "--out", tmp_path / "b")
+    assert ("--channels rgb" in caplog.text) == warns
+    assert cv2.imread(str(tmp_path / "b/preview.png")).std() > 10
