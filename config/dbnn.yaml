@@ -169,6 +169,10 @@
     # A pixel with more novelty is unknown. Below 0 is the bundle's; 1 turns it off. (-1.0 to 1.0)
     max_novelty: -1.0
 
+    # Safe ground that is less probable than this is unknown. Below 0 is the bundle's; 0 turns it
+    # off. (-1.0 to 1.0)
+    min_safety: -1.0
+
     # Whether min_confidence, max_epistemic and min_support mark all pixels past them, or only
     # patches that are likely wrong. auto is patches, unless you set one of the three or the bundle
     # is of format 1. (auto, pixels, patches)

@@ -39,15 +39,23 @@ class Classes:
             if folded.count(name) > 1:
                 raise ValueError(f"the class '{name}' is named twice")
         given = list(colours) or [None] * len(names)
-        return cls(
-            tuple(names),
-            tuple(given[i] or _FAMILIAR.get(name) or _distinct(i) for i, name in enumerate(folded)),
-        )
+        return cls(tuple(names), tuple(given[i] or usual_colour(name, i) for i, name in enumerate(names)))
 
     @property
     def mask_names(self) -> list[str]:
         """The name of each id in the mask. Where a class is called unknown, ours is told apart."""
         return [*self.names, "unknown" if self.find("unknown") is None else "dbnn_unknown"]
+
+    def join_split(self, parts: Sequence[str]) -> list[str]:
+        """Names from a list that was split at its commas, with one such as 'road, route' made whole."""
+        known = {tuple(part.strip() for part in name.lower().split(",")): name for name in self.names}
+        names, rest = [], [part.strip() for part in parts]
+        while rest:
+            spans = (n for n in range(len(rest), 1, -1) if tuple(map(str.lower, rest[:n])) in known)
+            count = next(spans, 1)
+            names.append(known.get(tuple(map(str.lower, rest[:count])), rest[0]))
+            del rest[:count]
+        return names
 
     def find(self, name: str) -> int | None:
         """The id of a name, whatever its letter case."""
@@ -55,7 +63,10 @@ class Classes:
         return folded.index(name.lower()) if name.lower() in folded else None
 
 
-def _distinct(index: int) -> Colour:
+def usual_colour(name: str, index: int) -> Colour:
+    """For a class that is given none."""
+    if name.lower() in _FAMILIAR:
+        return _FAMILIAR[name.lower()]
     hue = index * 0.618034 % 1.0
     red, green, blue = colorsys.hsv_to_rgb(hue, 0.85 - 0.3 * (index % 2), 0.95 - 0.2 * (index % 3))
     return round(255 * red), round(255 * green), round(255 * blue)

@@ -7,15 +7,16 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dbnn_ros.commands import bundles, importing, live, offline
+from dbnn_ros.commands.common import Arguments, Parser
 from dbnn_ros.errors import DbnnError
 from dbnn_ros.memory import keep_freed_memory
 from dbnn_ros.threads import shorten_spinning
 from dbnn_ros.version import __version__
 
-_COMMANDS = {
+_COMMANDS: dict[str, tuple[Callable[[Parser], None], Callable[[Arguments], int | None]]] = {
     "demo": (live.add_demo, live.demo),
     "segment": (offline.add_segment, offline.segment),
     "evaluate": (offline.add_evaluate, offline.evaluate),
@@ -54,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # SIGTERM unwinds like Ctrl-C, so that outputs are closed and children stopped.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        arguments.run(arguments)
+        return arguments.run(arguments) or 0
     except (DbnnError, OSError) as error:
         print(f"dbnn: error: {error}", file=sys.stderr)
         return 1
@@ -64,4 +65,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, before)
         log.removeHandler(handler)
-    return 0

@@ -41,6 +41,11 @@ def doubtful_patches(
     return (_opened(doubtful.float()) > 0) | (support < min(_GUESSED, policy.min_support))
 
 
+def barely_safe(policy: Policy, safe: Tensor) -> Tensor:
+    """Where the probability of a safe class is enough for a label, but not for the user's budget."""
+    return (safe > 0.5) & (safe < policy.min_safety)
+
+
 def scene_doubt(epistemic: Tensor, body: np.ndarray | None = None) -> float:
     """The mean of the epistemic uncertainty that is broader than a patch, less the robot's ``body``.
 

@@ -14,7 +14,8 @@ class Calibration:
     """A temperature for each method, and the limits past which a pixel is ``unknown``.
 
     ``labelled`` is false until ``dbnn calibrate`` has seen labels. ``familiar`` is the scene doubt of
-    familiar frames, in nats; bundles of format 1 have none.
+    familiar frames, in nats; bundles of format 1 have none. ``min_safety`` comes from a budget of missed
+    hazard.
     """
 
     temperatures: dict[str, float] = field(default_factory=dict)
@@ -23,6 +24,7 @@ class Calibration:
     labelled: bool = False
     max_novelty: float = 0.5
     familiar: float | None = None
+    min_safety: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,17 @@ class Policy:
     max_novelty: float = 1.0
     patches: bool = False
     familiar: float | None = None
+    min_safety: float = 0.0
 
 
 def make_policy(calibration: Calibration, classes: Classes, settings: Settings) -> Policy:
     """The bundle's calibration under the user's overrides."""
-    for name in settings.safe_classes:
+    names = classes.join_split(settings.safe_classes)
+    for name in names:
         if classes.find(name) is None:
             hint = did_you_mean(name, classes.names) or f"; it has {', '.join(classes.names)}"
             raise SettingError(f"safe_classes: the model has no class '{name}'{hint}")
-    safe = {classes.find(name) for name in settings.safe_classes or ("road",)}
+    safe = {classes.find(name) for name in names or ("road",)}
     return Policy(
         settings.temperature or calibration.temperatures.get(settings.method, 1.0),
         calibration.min_confidence if settings.min_confidence < 0 else settings.min_confidence,
@@ -59,6 +63,7 @@ def make_policy(calibration: Calibration, classes: Classes, settings: Settings) 
         calibration.max_novelty if settings.max_novelty < 0 else settings.max_novelty,
         _marks_patches(calibration, settings),
         calibration.familiar if settings.traits.bayesian else None,
+        calibration.min_safety if settings.min_safety < 0 else settings.min_safety,
     )
 
 

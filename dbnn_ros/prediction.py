@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dbnn_ros.doubt import doubtful_patches, doubtful_pixels
+from dbnn_ros.doubt import barely_safe, doubtful_patches, doubtful_pixels
 from dbnn_ros.images.planes import upsample
 from dbnn_ros.images.resize import Size, resize_labels, resize_mask
 from dbnn_ros.kernels.compiled import kernels_for
@@ -30,7 +30,6 @@ _OF_ANY_SIZE = (
     "_coarse_doubt",
     "_unknown",
     "_hazard",
-    "summary",
 )
 """What a resized result need not compute again."""
 _CERTAIN = 30.0
@@ -198,7 +197,10 @@ class Prediction:
             maps |= {"unknown_share": maps["unknown_share"] | novel, "novel_share": novel}
         scene = ~self._coarse(self.framing.body if self.framing else None)
         sums = (torch.stack([values.float() for values in maps.values()]) * scene).sum(dim=(1, 2))
-        return dict(zip(maps, (sums / scene.sum().clamp_min(1)).tolist(), strict=True))
+        means = dict(zip(maps, (sums / scene.sum().clamp_min(1)).tolist(), strict=True))
+        if self._shrinks or self.policy.min_safety:  # Either makes more of the mask unknown than that.
+            means["unknown_share"] = self.mean(self.mask == self.unknown_id)
+        return means
 
     def _coarse(self, mask: np.ndarray | None) -> Tensor:
         """A boolean map of the view, on the mixture's grid."""
@@ -260,6 +262,8 @@ class Prediction:
             doubtful = upsample(self._coarse_doubt[None].float(), self.working_size)[0] > 0.5
         else:
             doubtful = doubtful_pixels(self.policy, self._confidence, self._epistemic, self._support)
+        if self.policy.min_safety:
+            doubtful |= barely_safe(self.policy, self._detail.safe)
         return doubtful if self._novelty is None else doubtful | (self._novelty > self.policy.max_novelty)
 
     @cached_property
@@ -275,6 +279,10 @@ class Prediction:
         return F.adaptive_max_pool2d(rank[None], self._view_size[::-1], return_indices=True)[1][0]
 
     @property
+    def _shrinks(self) -> bool:
+        return any(wanted < have for wanted, have in zip(self._view_size, self.working_size, strict=True))
+
+    @property
     def _is_whole(self) -> bool:
         return self.blind is None and not (self.framing and self.framing.mounting.turns)
 
@@ -287,7 +295,7 @@ class Prediction:
 
     def _export(self, values: Tensor, where_blind: float) -> np.ndarray:
         """From the working size to the camera's own pixels."""
-        if any(wanted < have for wanted, have in zip(self._view_size, self.working_size, strict=True)):
+        if self._shrinks:
             values = values.flatten()[self._worst_pixels]
         # A copy, so that a caller who edits one array does not change those made later.
         whole = self._place(resize_labels(values.numpy().copy(), self._view_size))

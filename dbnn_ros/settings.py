@@ -18,6 +18,7 @@ POLICY_SETTINGS = frozenset(
         "safe_classes",
         "min_contrast",
         "max_novelty",
+        "min_safety",
         "unknown_rule",
     )
 )
@@ -156,6 +157,12 @@ class Settings(Checked):
     max_novelty: float = setting(
         -1.0,
         "A pixel with more novelty is unknown. Below 0 is the bundle's; 1 turns it off.",
+        (-1.0, 1.0),
+        live=True,
+    )
+    min_safety: float = setting(
+        -1.0,
+        "Safe ground that is less probable than this is unknown. Below 0 is the bundle's; 0 turns it off.",
         (-1.0, 1.0),
         live=True,
     )

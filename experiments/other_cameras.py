@@ -1,27 +1,31 @@
 """False alarms on other cameras, and real obstacles.
 
-An alarm is a pixel whose hazard is over one half. With --tune, only frames that may be tuned on are used.
+An alarm is a pixel whose hazard is one half or more. With --tune, only frames that may be tuned on are used.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
-from common import Results, load_clip, mean_of, parser, remembering
-from sklearn.metrics import average_precision_score
+from common import Results, mean_of, parser, remembering
 
 from dbnn_ros import Segmenter
-from dbnn_ros.classes import CAMVID, VOID
-from dbnn_ros.evaluation.metrics import Scores
+from dbnn_ros.classes import CAMVID
+from dbnn_ros.evaluation.compare import evaluate_source
+from dbnn_ros.evaluation.records import MethodSummary
+from dbnn_ros.evaluation.tally import Tally
+from dbnn_ros.recordings.opening import open_source
+from dbnn_ros.recordings.options import SourceOptions
 from dbnn_ros.settings import PRESETS
 
 ROAD, CAR, PEOPLE = 3, 8, (9, 10)
 LANE = np.s_[300:, 540:700]
 """Clear road throughout the KITTI drive."""
-Row = dict[str, float]
+Row = dict[str, Any]
 
 
 def read(path: Path) -> np.ndarray:
@@ -41,7 +45,7 @@ def drive(segmenter: Segmenter, folder: Path, scored: range, every: int = 1) -> 
             of_car = p.probabilities[CAR]
             row = {
                 "passes": p.passes,
-                "lane": 100 * (p.hazard[LANE] > 0.5).mean(),
+                "lane": 100 * (p.hazard[LANE] >= 0.5).mean(),
                 "lane labels": 100 * (p.labels[LANE] != ROAD).mean(),
                 "unknown": 100 * (p.mask == p.unknown_id).mean(),
                 "car NLL": -np.log(np.where(kind == 1, of_car, 1 - of_car)[kind != 10].clip(1e-7)).mean(),
@@ -51,69 +55,51 @@ def drive(segmenter: Segmenter, folder: Path, scored: range, every: int = 1) -> 
     return mean_of(rows)
 
 
+def stills(segmenter: Segmenter, specs: Sequence[str], **options: Any) -> MethodSummary:
+    """As ``dbnn evaluate --rate 0.5`` scores them."""
+    total = Tally(len(segmenter.classes))
+    for spec in specs:
+        source = open_source(spec, SourceOptions(rate=0.5, classes=segmenter.classes, **options))
+        total.merge(evaluate_source({"": segmenter.fork()}, source)["tallies"][""])
+    return total.summary(segmenter.classes.names)
+
+
 def cityscapes(segmenter: Segmenter, folder: Path) -> Row:
-    scores, on_road, on_others = Scores(len(CAMVID)), [], []
-    for rgb, truth in (
-        pair for split in ("train", "val") for pair in load_clip(folder / "leftImg8bit" / split)
-    ):
-        segmenter.reset()
-        p = segmenter.step(rgb)
-        scores.add(truth, p.labels, p.confidence)
-        on_road.append(p.hazard[truth == ROAD] > 0.5)
-        on_others.append(p.hazard[np.isin(truth, (CAR, *PEOPLE))] <= 0.5)
+    row = stills(segmenter, [str(folder / "leftImg8bit" / split) for split in ("train", "val")])
+    others = [CAR, *PEOPLE]
+    missed = [row["class_safety"][CAMVID.names[index]]["missed_hazard"] for index in others]
     return {
-        "road alarms": 100 * float(np.concatenate(on_road).mean()),
-        "cars, people safe": 100 * float(np.concatenate(on_others).mean()),
-        "mIoU": scores.summary(CAMVID.names)["iou"] or 0,
+        "road alarms": row["false_alarm"],
+        "missed hazard": row["missed_hazard"],
+        "cars, people safe": np.average(np.array(missed), weights=np.sum(row["confusion"], axis=1)[others]),
+        "mIoU": row["iou"],
     }
 
 
-def photographs(folder: Path, pattern: str = "*") -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """With labels of 0 for normal, 1 for an obstacle and VOID for neither."""
-    for path in sorted((folder / "images").glob(pattern)):
-        yield read(path), read(folder / "labels" / f"{path.stem}.png")
-
-
-def objects_caught(truth: np.ndarray, flagged: np.ndarray) -> list[bool]:
-    """An object is a connected part of 50 pixels or more. It is caught if over a quarter of it is flagged."""
-    count, parts = cv2.connectedComponents((truth == 1).view(np.uint8))
-    areas = np.bincount(parts.ravel(), minlength=count)
-    return (np.bincount(parts[flagged], minlength=count) > areas / 4)[1:][areas[1:] >= 50].tolist()
-
-
-def obstacles(
-    segmenter: Segmenter, folder: Path, pattern: str = "*", signals: tuple[str, ...] = ("novelty",)
-) -> Row:
-    """Average precision is over the pooled pixels. ``normal alarms`` means road only in RoadObstacle21."""
-    truths, alarms, unknown, caught, by_labels = [], [], [], [], []
-    values: dict[str, list[np.ndarray]] = {name: [] for name in signals}
-    for rgb, truth in photographs(folder, pattern):
-        segmenter.reset()
-        p, scored = segmenter.step(rgb), truth != VOID
-        truths.append(truth[scored])
-        alarms.append(p.hazard[truth == 0] > 0.5)
-        unknown.append(p.mask[truth == 0] == p.unknown_id)
-        caught += objects_caught(truth, p.hazard > 0.5)
-        by_labels += objects_caught(truth, p.labels != ROAD)
-        for name in signals:
-            if getattr(p, name) is not None:
-                values[name].append(getattr(p, name)[scored])
-    row = {
-        f"AP {name}": average_precision_score(np.concatenate(truths), np.concatenate(maps))
-        for name, maps in values.items()
-        if maps
+def obstacles(segmenter: Segmenter, spec: str) -> Row:
+    """Only RoadObstacle21's normal pixels are all road, so only it has false alarms."""
+    renames = {"other": "road"} if spec.endswith("road_obstacle") else {}
+    row = stills(segmenter, [spec], label_classes=Path("obstacles"), renames=renames)
+    return {
+        **{f"AP {name}": signal["ap"] for name, signal in row["signals"].items()},
+        "FPR95 novelty": row["signals"].get("novelty", {"fpr95": None})["fpr95"],
+        "objects": row["objects"],
+        "caught": 100 - (row["missed_objects"] or 0),
+        "road alarms": row["false_alarm"],
     }
-    row |= {"caught": np.mean(caught), "by labels": np.mean(by_labels)}
-    row |= {"normal alarms": np.concatenate(alarms).mean(), "normal unknown": np.concatenate(unknown).mean()}
-    return {key: 100 * float(value) for key, value in row.items()}
 
 
-def obstacle_sets(data: Path, tune: bool) -> dict[str, tuple[Path, str]]:
+def shares(segmenter: Segmenter, spec: str) -> Row:
+    """Objects caught as each signal is added to the labels."""
+    off = {"min_confidence": 0, "max_epistemic": 10, "min_support": 0}
+    steps = {"labels": off | {"max_novelty": 1}, "and doubt": {"max_novelty": 1}, "and novelty": {}}
+    return {name: obstacles(segmenter.fork(**changes), spec)["caught"] for name, changes in steps.items()}
+
+
+def obstacle_sets(data: Path, tune: bool) -> dict[str, str]:
     if tune:
-        return {name: (data / "obstacles/tune", f"{name}_*") for name in ("laf", "ra21")}
-    return {
-        name: (data / "obstacles" / name, "*") for name in ("road_obstacle", "road_anomaly", "lost_and_found")
-    }
+        return {"laf": f"{data}/obstacles/tune@:20", "ra21": f"{data}/obstacles/tune@20:"}
+    return {name: f"{data}/obstacles/{name}" for name in ("road_obstacle", "road_anomaly", "lost_and_found")}
 
 
 def main() -> None:
@@ -122,7 +108,7 @@ def main() -> None:
     options.add_argument(
         "--only", nargs="+", default=["dbnn", "du", "dnn", "fast"], help="methods and presets"
     )
-    options.add_argument("--parts", nargs="+", default=["drive", "cityscapes", "obstacles"])
+    options.add_argument("--parts", nargs="+", default=["drive", "cityscapes", "obstacles", "shares"])
     arguments = options.parse_args()
     data, results, parts = arguments.data, Results(arguments.out), arguments.parts
     base = remembering(Segmenter.load(arguments.bundle))
@@ -146,12 +132,11 @@ def main() -> None:
             places={},
         )
     if "obstacles" in parts:
-        for title, place in obstacle_sets(data, arguments.tune).items():
-            rows = {
-                name: obstacles(s, *place, ("novelty", "entropy", "epistemic"))
-                for name, s in segmenters.items()
-            }
-            results.add(title, rows, places={})
+        for title, spec in obstacle_sets(data, arguments.tune).items():
+            results.add(title, {name: obstacles(s, spec) for name, s in segmenters.items()}, places={})
+    if "shares" in parts:
+        sets = obstacle_sets(data, arguments.tune)
+        results.add("Caught by", {title: shares(base, spec) for title, spec in sets.items()}, places={})
 
 
 if __name__ == "__main__":

@@ -71,13 +71,13 @@ def data():
 
 @pytest.fixture
 def dbnn(capsys):
-    """Runs a command; returns what it printed, or with ``fails``, its error."""
+    """Runs a command; returns what it printed, or with ``fails``, its error. ``status`` is another exit."""
 
-    def run(*arguments, fails=False):
+    def run(*arguments, fails=False, status=0):
         capsys.readouterr()
         code = main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
-        assert code == int(fails), err
+        assert code == (status or int(fails)), err
         return err[err.index("dbnn: error: ") :] if fails else out
 
     return run

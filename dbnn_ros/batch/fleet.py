@@ -49,8 +49,8 @@ def run_jobs(
     results: dict[int, R | Failure] = {}
     for index, file in enumerate(files):
         try:
-            if jobs[index].is_intact():
-                results[index] = json.loads(file.read_text())
+            if jobs[index].is_intact() and jobs[index].accepts(stored := json.loads(file.read_text())):
+                results[index] = stored
         except (OSError, ValueError):
             continue
     if results:

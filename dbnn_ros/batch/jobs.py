@@ -16,6 +16,7 @@ from dbnn_ros.batch.segment import Counts, segment
 from dbnn_ros.bundle.model import load_model
 from dbnn_ros.bundle.store import Bundle
 from dbnn_ros.engine import Engine
+from dbnn_ros.evaluation.caveats import of_mapping
 from dbnn_ros.evaluation.compare import evaluate_source
 from dbnn_ros.evaluation.recorded import score_recorded
 from dbnn_ros.evaluation.records import (
@@ -25,6 +26,7 @@ from dbnn_ros.geometry.settings import GeometrySettings
 from dbnn_ros.recordings.bag_source import node_outputs, other_image_topics
 from dbnn_ros.recordings.bags import Bag, bag_files
 from dbnn_ros.recordings.folders import related_folders
+from dbnn_ros.recordings.label_map import Grouping
 from dbnn_ros.recordings.opening import open_source, split_spec
 from dbnn_ros.recordings.options import SourceOptions
 from dbnn_ros.segmenter import Segmenter
@@ -74,6 +76,10 @@ class Job(ABC, Generic[R]):
         """Whether an earlier run's result still stands. A camera's never does."""
         return not self.path.is_char_device()
 
+    def accepts(self, stored: R) -> bool:
+        """Whether a stored result holds all that is asked for now."""
+        return True
+
     def _segmenter(self, method: str) -> Segmenter:
         settings = replace(self.settings, method=method)
         return Segmenter(_engine(self.bundle.path, self.bundle.digest, settings), settings)
@@ -89,14 +95,26 @@ class Job(ABC, Generic[R]):
 
 @dataclass(frozen=True)
 class EvaluateJob(Job[SourceResult]):
+    """With ``strict``, a result of release 0.1, which has no safety figures, is computed again."""
+
     methods: tuple[str, ...]
+    strict: bool = field(default=False, compare=False)
+
+    def accepts(self, stored: SourceResult) -> bool:
+        return not self.strict or all("safety" in tally for tally in stored["tallies"].values())
+
+    def grouping(self) -> Grouping | None:
+        """How the source's labels match the model's classes, if it has labels. A bag is not read for this."""
+        if self.path.exists() and bag_files(self.path):
+            return self.options.label_reader().grouping if self.options.label_topic else None
+        return None if self.path.is_char_device() else open_source(self.source, self.options).grouping
 
     def _work(self) -> SourceResult:
-        recorded, has_camera = {}, True
+        recorded, has_camera, safe = {}, True, self.bundle.manifest.policy(self.settings).safe
         if self.path.exists() and bag_files(self.path):
             bag, selection = Bag(self.path), split_spec(self.source)[1]
             for prefix in node_outputs(bag):
-                recorded[f"recorded {prefix}"] = score_recorded(bag, prefix, self.options, selection)
+                recorded[f"recorded {prefix}"] = score_recorded(bag, prefix, self.options, selection, safe)
             has_camera = not recorded or bool(other_image_topics(bag, self.options))
         result: SourceResult = {"source": self.source, "refused_frames": 0, "tallies": {}, "moments": []}
         if has_camera:
@@ -110,6 +128,9 @@ class EvaluateJob(Job[SourceResult]):
         else:
             _log.warning(f"{self.source} holds results and no camera, so only those are scored")
         result["tallies"] |= recorded
+        if grouping := self.grouping():
+            result["titles"] = {str(index): title for index, title in grouping.titles.items()}
+            result["warnings"] = list(of_mapping(grouping, self.bundle.manifest.classes, safe))
         return result
 
 

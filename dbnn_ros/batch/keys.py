@@ -35,7 +35,11 @@ def _spelt(value: Any) -> str:
         return repr(value)
     kind = type(value).__name__
     always = _ALWAYS.get(kind, "").split()
-    added = [f.name for f in fields(value) if f.name not in always and getattr(value, f.name) != _default(f)]
+    added = [
+        f.name
+        for f in fields(value)
+        if f.compare and f.name not in always and getattr(value, f.name) != _default(f)
+    ]
     return f"{kind}({', '.join(f'{name}={_spelt(getattr(value, name))}' for name in (*always, *added))})"
 
 

@@ -1,9 +1,7 @@
-"""``dbnn segment`` and ``dbnn evaluate`` over all their sources: planning, running and storing."""
+"""What ``dbnn segment`` and ``dbnn evaluate`` share, and the first of them over all its sources."""
 
 from __future__ import annotations
 
-import json
-import logging
 import os
 import shutil
 from collections import Counter
@@ -13,25 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from dbnn_ros.batch.fleet import Failure, run_jobs
-from dbnn_ros.batch.jobs import EvaluateJob, Job, R, SegmentJob
+from dbnn_ros.batch.jobs import Job, R, SegmentJob
 from dbnn_ros.batch.segment import Counts, check_apart
 from dbnn_ros.batch.sinks import check_destination
 from dbnn_ros.bundle.store import Bundle
 from dbnn_ros.errors import DbnnError, SourceError
-from dbnn_ros.evaluation.records import FailedSource, Metrics
-from dbnn_ros.evaluation.report import render_report
-from dbnn_ros.evaluation.results import merge
-from dbnn_ros.files.atomic import write_atomically
+from dbnn_ros.evaluation.records import FailedSource
 from dbnn_ros.outputs.registry import metrics, offered, pictures
 from dbnn_ros.recordings.opening import split_spec
 from dbnn_ros.recordings.options import SourceOptions
 from dbnn_ros.settings import Settings
-from dbnn_ros.traits import METHODS
 
-METRICS, REPORT = "metrics.json", "report.html"
-_STORE = ".finished"
-
-_log = logging.getLogger(__name__)
+STORE = ".finished"
 
 
 @dataclass(frozen=True)
@@ -58,7 +49,8 @@ class Run:
             )
         if self.scheduler:
             labels, listed = (
-                path and path.absolute() for path in (run.options.labels, run.options.label_classes)
+                path.absolute() if path and path.exists() else path
+                for path in (run.options.labels, run.options.label_classes)
             )
             run = replace(
                 run,
@@ -73,7 +65,8 @@ class Run:
         """The results by source, and the sources that failed."""
         if store and self.overwrite:
             shutil.rmtree(store, ignore_errors=True)
-        outcomes = list(zip(self.sources, run_jobs(jobs, store, self.workers, self.scheduler), strict=True))
+        results = run_jobs(jobs, store, self.workers, self.scheduler)
+        outcomes = [(job.source, result) for job, result in zip(jobs, results, strict=True)]
         return (
             {source: result for source, result in outcomes if not isinstance(result, Failure)},
             [
@@ -116,7 +109,7 @@ def segment_all(
         )
         for spec, place in zip(run.sources, places, strict=True)
     ]
-    store = run.out / _STORE if many else None
+    store = run.out / STORE if many else None
     for job in jobs:
         for spec in run.sources:
             check_apart(spec, job.out)
@@ -134,32 +127,3 @@ def _result_names(sources: Sequence[str], form: str) -> Iterator[str]:
         uses[stem] += 1
         name = stem if uses[stem] == 1 else f"{stem}~{uses[stem]}"
         yield name if form == "folder" else f"{name}.{form}"
-
-
-def evaluate_all(run: Run, methods: Sequence[str] | None) -> tuple[Metrics | None, list[FailedSource]]:
-    """Write the report and the metrics, unless every source failed."""
-    out = run.out
-    if run.options.labels and len({split_spec(spec)[0] for spec in run.sources}) > 1:
-        raise DbnnError("--labels goes with one folder; give each source images/ and labels/ folders instead")
-    if out.is_file():
-        raise DbnnError(f"--out must be a folder, and {out} is a file")
-    foreign = not (out / _STORE).is_dir() and any((out / name).exists() for name in (METRICS, REPORT))
-    if foreign and not run.overwrite:
-        raise DbnnError(
-            f"{out} holds a report that is not from dbnn evaluate; pass --overwrite to replace it"
-        )
-    if not methods and not run.bundle.manifest.posterior:
-        _log.warning("the bundle has no posterior yet, so only du and dnn run; 'dbnn fit' adds the others")
-        methods = [name for name, traits in METHODS.items() if not traits.bayesian]
-    methods = tuple(methods or METHODS)
-
-    jobs = [EvaluateJob(spec, run.options, run.bundle, run.settings, methods) for spec in run.sources]
-    done, failed = run.execute(jobs, out / _STORE)
-    if not done:
-        return None, failed
-    merged = merge(list(done.values()), failed, run.bundle, run.settings, methods)
-    write_atomically(out / REPORT, render_report(merged).encode())
-    for moment in merged["moments"]:
-        moment.pop("picture", None)
-    write_atomically(out / METRICS, json.dumps(merged, indent=1).encode())
-    return merged, failed

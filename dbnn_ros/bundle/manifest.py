@@ -17,8 +17,8 @@ from dbnn_ros.settings import Settings
 FORMAT = "dbnn-bundle"
 VERSION = 2
 """Version 2 adds novelty and its levels, graphs and wirings. A bundle with none is still written as
-version 1, so
-that it keeps its hash; the first release refuses any other, since it would drop what it does not know."""
+version 1, so that it keeps its hash. The first release refuses any other, since it would drop what it does
+not know."""
 
 
 def _number(value: Any, name: str, low: float = -math.inf) -> float:
@@ -74,6 +74,7 @@ def _parse_calibration(data: dict[str, Any]) -> Calibration:
         bool(data["labelled"]),
         _number(data.get("max_novelty", Calibration.max_novelty), "max_novelty", 0),
         None if data.get("familiar") is None else _number(data["familiar"], "the familiar level", 0),
+        _number(data.get("min_safety", 0.0), "min_safety"),
     )
 
 
@@ -121,9 +122,11 @@ class Manifest:
     def to_json(self) -> str:
         data: dict[str, Any] = {"format": FORMAT, "version": VERSION, **asdict(self)}
         new_network = self.network.keys() & {"wiring", "arguments", "steps"}
-        if not self.novelty and self.calibration.familiar is None and not new_network:
+        if not (self.novelty or self.calibration.familiar or self.calibration.min_safety or new_network):
             data["version"] = 1
-            del data["novelty"], data["calibration"]["max_novelty"], data["calibration"]["familiar"]
+            del data["novelty"]
+            for key in ("max_novelty", "familiar", "min_safety"):
+                del data["calibration"][key]
         data["classes"] = [
             {"name": name, "colour": "#" + bytes(colour).hex()}
             for name, colour in zip(self.classes.names, self.classes.colours, strict=True)

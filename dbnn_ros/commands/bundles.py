@@ -218,6 +218,19 @@ def add_calibrate(parser: Parser) -> None:
         help="share of these pixels that each unknown threshold flags (0.02)",
     )
     parser.add_argument("--keep-scale", action="store_true", help="leave the posterior's spread as it is")
+    group = parser.add_argument_group("a budget of missed hazard, which needs labels")
+    group.add_argument(
+        "--missed-hazard",
+        type=number(float, 0.01, 50),
+        metavar="PERCENT",
+        help="the share of unsafe pixels that may pass as safe",
+    )
+    group.add_argument(
+        "--worst-stretch",
+        type=number(float, 0.01, 100),
+        metavar="PERCENT",
+        help="the most that two seconds could ever miss (100); a lower claim needs less data",
+    )
     common.add_source_options(parser, labels=True)
     common.add_settings(parser, bundle=False, method=False)
 
@@ -226,19 +239,18 @@ def calibrate(arguments: Arguments) -> None:
     """Set the thresholds and the familiar level for your camera; with labels, the temperatures too."""
     from dbnn_ros.bundle.model import load_model
     from dbnn_ros.commands.describe import describe
+    from dbnn_ros.fitting.budget import Budget
     from dbnn_ros.fitting.calibrate import calibrate as run
     from dbnn_ros.recordings.opening import open_source
 
-    settings, model = common.settings(arguments), load_model(arguments.bundle)
-    options = common.source_options(arguments, model.bundle.manifest.classes)
-    sources = [open_source(spec, options) for spec in arguments.sources]
-    print(
-        describe(
-            run(
-                model, sources, settings, arguments.methods, arguments.unknown_share, not arguments.keep_scale
-            )
-        )
-    )
+    a = arguments
+    if a.worst_stretch and not a.missed_hazard:
+        raise SettingError("--worst-stretch goes with --missed-hazard")
+    budget = Budget(a.missed_hazard, a.worst_stretch or Budget.worst) if a.missed_hazard else None
+    settings, model = common.settings(a), load_model(a.bundle)
+    options = common.source_options(a, model.bundle.manifest.classes)
+    sources = [open_source(spec, options) for spec in a.sources]
+    print(describe(run(model, sources, settings, a.methods, a.unknown_share, not a.keep_scale, budget)))
 
 
 def add_sample(parser: Parser) -> None:

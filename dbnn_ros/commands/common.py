@@ -128,7 +128,8 @@ def add_source_options(parser: Parser, *, labels: bool = False) -> None:
             "--label-classes",
             type=Path,
             metavar="FILE",
-            help="the labels' own classes, one 'name' or 'name R G B' a line; matched to the model's by name",
+            help="the labels' own classes, matched to the model's by name: a class file, or camvid, "
+            "cityscapes, cityscapes-train, drivable or obstacles",
         )
         group.add_argument(
             "--map",
@@ -136,7 +137,8 @@ def add_source_options(parser: Parser, *, labels: bool = False) -> None:
             action="append",
             default=[],
             metavar="LABEL=CLASS",
-            help="score a label as another class, or as void; may repeat",
+            help="score labels A,B as the classes C,D, as not:C,D, as * (the rest), unknown or void; may "
+            "repeat",
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from importlib.util import find_spec
+from typing import Any
 
 from dbnn_ros.bundle.store import Bundle
 from dbnn_ros.outputs.status import UNFAMILIAR
@@ -38,6 +39,10 @@ def describe(bundle: Bundle) -> str:
         lines["Familiar"] = (
             f"a scene doubt of {calibration.familiar} nats; the status warns at {UNFAMILIAR:g} times that"
         )
+    if budget := manifest.provenance.get("budget"):
+        lines["Budget"] = f"\n{'':15}".join(_budget(budget, calibration.min_safety))
+    elif calibration.min_safety:
+        lines["Unknown"] += f", or safe ground under {calibration.min_safety}"
     package = str(name).partition(":")[0].partition(".")[0]
     if manifest.network.get("kind") == "factory" and not (package and find_spec(package)):
         lines["Problem"] = f"'{package}' cannot be imported here; install it, or add its folder to PYTHONPATH"
@@ -59,6 +64,23 @@ def describe(bundle: Bundle) -> str:
         groups = (f"{reason}: {_first_few(layers)}" for reason, layers in by_reason.items())
         lines["Deterministic"] = f"\n{'':15}".join(groups)
     return "\n".join(f"{key + ':':15}{value}" for key, value in lines.items())
+
+
+def _budget(record: dict[str, Any], min_safety: float) -> list[str]:
+    def change(name: str) -> str:
+        return "not measured" if None in record[name] else "{:.2f}% to {:.2f}%".format(*record[name])
+
+    count, worst = record["stretches"], record["worst_stretch"]
+    outcome = f"needs min_safety {min_safety}" if min_safety else "is met with no threshold added"
+    return [
+        f"{record['budget']:g}% of missed hazard {outcome}, for {record['method']} with "
+        f"{', '.join(record['safe_classes'])} as safe.",
+        f"On {count} stretches, missed hazard goes from {change('missed_hazard')}, and false alarms from "
+        f"{change('false_alarm')}. The margin for so few stretches takes {worst / (count + 1):.2f}%.",
+        "It bounds the average over stretches, and no single one. It assumes that later stretches are like "
+        "these,",
+        f"with the same camera and settings, and that none misses over {worst:g}%.",
+    ]
 
 
 def _first_few(names: list[str]) -> str:

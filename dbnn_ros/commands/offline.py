@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING
 
 from dbnn_ros.commands import common
 from dbnn_ros.commands.common import Arguments, Parser
+from dbnn_ros.errors import DbnnError
 from dbnn_ros.outputs.registry import OUTPUTS
 from dbnn_ros.table import as_text
 from dbnn_ros.traits import METHODS
 
 if TYPE_CHECKING:
     from dbnn_ros.batch.runs import Run
+    from dbnn_ros.evaluation.records import Metrics
+
+_NOT_MET = 3
+"""The exit status when a requirement fails. An error is 1, and a wrong option 2."""
 
 
 def _add_fleet(parser: Parser) -> None:
@@ -80,7 +85,8 @@ def add_evaluate(parser: Parser) -> None:
         "--method",
         type=common.names(METHODS),
         metavar="A,B",
-        help=f"by default {','.join(METHODS)}; mu costs 30 passes a frame, and the first ranks the frames",
+        help=f"by default {','.join(METHODS)}, or only dbnn with --require or --against; mu costs 30 passes "
+        "a frame, and the first is the one that is judged",
     )
     parser.add_argument(
         "--export",
@@ -89,26 +95,59 @@ def add_evaluate(parser: Parser) -> None:
         metavar="N",
         help="save the N most uncertain frames in DIR/to_label; ten frames apart, and 100 a source at most",
     )
+    parser.add_argument(
+        "--require",
+        action="append",
+        default=[],
+        metavar="'miou>=70'",
+        help="exit with status 3 unless the first method meets this; may repeat. Names include miou, nll, "
+        "ece, missed_hazard, false_alarm, and by class, missed_hazard.CLASS",
+    )
+    parser.add_argument(
+        "--against", type=Path, metavar="BUNDLE", help="compare with this one, on the same frames"
+    )
     parser.add_argument("--overwrite", action="store_true", help="evaluate finished sources again")
     common.add_source_options(parser, labels=True)
     common.add_settings(parser, method=False)
     _add_fleet(parser)
 
 
-def evaluate(arguments: Arguments) -> None:
-    """Compare methods: a table, metrics.json and report.html."""
-    from dbnn_ros.batch.runs import METRICS, REPORT, evaluate_all
+def evaluate(arguments: Arguments) -> int:
+    """Score a bundle, and say whether it meets your requirements."""
+    from dbnn_ros.batch.evaluate import METRICS, REPORT, evaluate_all
+    from dbnn_ros.bundle.store import Bundle
+    from dbnn_ros.evaluation.requirements import Requirement
     from dbnn_ros.evaluation.results import export_moments
-    from dbnn_ros.evaluation.tables import tables
 
+    requirements = [Requirement.parse(text) for text in arguments.require]
     run = _run(arguments, labelled=True)
-    metrics, failed = evaluate_all(run, arguments.methods)
+    other = Bundle.open(arguments.against.absolute()) if arguments.against else None
+    metrics, failed = evaluate_all(run, arguments.methods, requirements, other)
     if metrics:
-        for title, table in tables(metrics).items():
-            print(f"\n{title}\n{as_text(table)}")
+        _print_results(metrics)
         if arguments.export:
             chosen, folder = metrics["moments"][: arguments.export], run.out / "to_label"
             export_moments(chosen, run.options, folder)
             print(f"\nSaved {len(chosen)} of the {arguments.export} frames asked for in {folder}")
         print(f"\nWrote {run.out / REPORT} and {run.out / METRICS}")
     run.raise_for(failed)
+    assert metrics is not None
+    for verdict in metrics["requirements"]:
+        if verdict["value"] is None:
+            raise DbnnError(f"--require '{verdict['requirement']}' cannot be measured on these frames")
+    return 0 if all(verdict["met"] for verdict in metrics["requirements"]) else _NOT_MET
+
+
+def _print_results(metrics: Metrics) -> None:
+    from dbnn_ros.evaluation.requirements import verdict_line
+    from dbnn_ros.evaluation.tables import comparison_note, comparison_table, tables
+
+    for title, table in tables(metrics).items():
+        print(f"\n{title}\n{as_text(table)}")
+    if comparison := metrics["against"]:
+        print(f"\nAgainst {comparison['bundle']['path']}\n{as_text(comparison_table(comparison))}")
+        print(comparison_note(comparison))
+    for warning in metrics["warnings"]:
+        print(f"\nWarning: {warning}")
+    if metrics["requirements"]:
+        print("\nRequirements", *map(verdict_line, metrics["requirements"]), sep="\n")

@@ -2,130 +2,132 @@
 
 from __future__ import annotations
 
-import base64
 import time
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from dbnn_ros.classes import VOID
-from dbnn_ros.errors import SourceError
-from dbnn_ros.evaluation.records import (
-    Moment,
-    SourceResult,
-)
+from dbnn_ros.evaluation.bootstrap import MOST_STRETCHES, essentials
+from dbnn_ros.evaluation.moments import MOMENTS, SPACING, WORST, Highest, doubt_picture, error_picture
+from dbnn_ros.evaluation.records import SourceResult
+from dbnn_ros.evaluation.stretches import Stretches
 from dbnn_ros.evaluation.tally import Tally
-from dbnn_ros.images.pictures import encode, panel
-from dbnn_ros.images.resize import size_of
+from dbnn_ros.evaluation.truth import Truth, check_label_size
 from dbnn_ros.prediction import Prediction
-from dbnn_ros.recordings.feed import Feed
+from dbnn_ros.recordings.feed import Decoded, Feed
 from dbnn_ros.recordings.frames import Frame, Source
+from dbnn_ros.recordings.label_map import Grouping
 from dbnn_ros.segmenter import Segmenter
 
-MOMENTS, PICTURED, SPACING = 100, 12, 10
+
+class Contender:
+    """One method's figures and timeline."""
+
+    def __init__(self, segmenter: Segmenter) -> None:
+        self.segmenter, self.tally = segmenter, Tally(len(segmenter.classes))
+        self.epistemic: list[float | None] = []
+        self.scene_doubt: list[float | None] = []
+        self._last_stamp: float | None = None
+
+    def step(self, feed: Feed, decoded: Decoded) -> Prediction | None:
+        """None for a frame that only warms the state. An untrusted one stays out of the means of
+        uncertainty."""
+        (frame, rgb, restart, selected), tally, settings = decoded, self.tally, self.segmenter.settings
+        last, self._last_stamp = self._last_stamp, frame.stamp if selected else None
+        if restart:
+            self.segmenter.reset()
+        if not selected:
+            if settings.traits.stateful:
+                feed.step(self.segmenter, frame, rgb)
+            return None
+        start = time.perf_counter()
+        p = feed.step(self.segmenter, frame, rgb)
+        _ = (p.labels, p.confidence, (p.epistemic if settings.traits.has_spread else None))
+        tally.add(seconds=time.perf_counter() - start)
+        if restart or last is None or not 0 <= frame.stamp - last <= settings.max_gap:
+            tally.follow(None)
+        trusted, level = p.state == "ok", p.mean(p.epistemic)
+        tally.add(passes=p.passes, untrusted=not trusted, labelled=frame.labels is not None)
+        tally.add(confidence=p.mean(p.confidence), unknown=p.mean(p.mask == p.unknown_id))
+        tally.follow((p.labels if p.outside is None else p.labels[~p.outside]) if trusted else None)
+        if trusted:
+            tally.add(entropy=p.mean(p.entropy), epistemic=level)
+        self.epistemic.append(round(level, 5) if trusted else None)
+        if familiar := self.segmenter.policy.familiar:
+            self.scene_doubt.append(round((p.unfamiliarity or 0) * familiar, 5) if trusted else None)
+        return p
 
 
-class Moments:
-    """The frames of highest mean epistemic uncertainty, spaced apart. The first few have pictures."""
+class Highlights:
+    """What is kept for the first method alone: its notable frames, and its sums by stretch."""
 
-    def __init__(self) -> None:
-        self.kept: list[Moment] = []
+    def __init__(self, lead: Contender, rate: float) -> None:
+        self._lead, self._sums = lead, 0 * self._essentials(lead)
+        self.frames: list[int] = []
+        self.moments = Highest("epistemic", MOMENTS)
+        spacing = min(round(rate), SPACING)
+        self.worst = {name: Highest("pixels", WORST, spacing) for name in ("missed_hazard", "false_alarm")}
+        self.stretches = Stretches(MOST_STRETCHES)
 
-    def offer(self, frame: Frame, rgb: np.ndarray, p: Prediction, segmenter: Segmenter) -> None:
-        level = p.mean(p.epistemic)
-        near = [kept for kept in self.kept if frame.index - kept["frame"] < SPACING]
-        rivals = near or self.kept[MOMENTS - 1 :]
-        if p.state != "ok" or any(kept["epistemic"] >= level for kept in rivals):
-            return
-        moment: Moment = {"frame": frame.index, "name": frame.name, "stamp": frame.stamp, "epistemic": level}
-        self.kept = [kept for kept in self.kept if kept not in rivals]
-        self.kept.append(moment)
-        self.kept.sort(key=lambda kept: -kept["epistemic"])
-        if moment in self.kept[:PICTURED]:
-            picture = encode(
-                panel(
-                    rgb,
-                    p.labels,
-                    p.confidence,
-                    p.epistemic,
-                    segmenter.classes,
-                    novelty=p.novelty,
-                    hazard=p.hazard,
-                ),
-                ".jpg",
-            )
-            moment["picture"] = base64.b64encode(picture).decode()
-        for kept in self.kept[PICTURED:]:
-            kept.pop("picture", None)
+    @staticmethod
+    def _essentials(lead: Contender) -> np.ndarray:
+        return essentials(lead.tally.scores["calibrated"], lead.tally.safety)
+
+    def add_frame(self, frame: Frame, rgb: np.ndarray, p: Prediction) -> None:
+        self.frames.append(frame.index)
+        if p.state == "ok":
+            draw = partial(doubt_picture, rgb, p, self._lead.segmenter.classes)
+            self.moments.offer(frame, p.mean(p.epistemic), draw)
+
+    def add_errors(self, decoded: Decoded, p: Prediction, truth: Truth, counts: tuple[int, int]) -> None:
+        before, self._sums = self._sums, self._essentials(self._lead)
+        self.stretches.add(decoded.frame, self._sums - before)
+        for highest, count in zip(self.worst.values(), counts, strict=True):
+            if count:
+                highest.offer(decoded.frame, count, partial(error_picture, decoded.rgb, p, truth))
 
 
-def check_label_size(name: str, truth: np.ndarray, picture: np.ndarray) -> None:
-    if size_of(truth) != size_of(picture):
-        raise SourceError(
-            "frame {} is {}x{}, but its labels are {}x{}".format(name, *size_of(picture), *size_of(truth))
-        )
+def read_truth(decoded: Decoded, p: Prediction, source: Source, segmenter: Segmenter) -> Truth | None:
+    """The frame's labels, if it has any, less what is cropped away or shows the robot."""
+    if not decoded.frame.labels:
+        return None
+    ids, classes = decoded.frame.labels(), len(segmenter.classes)
+    check_label_size(decoded.frame.name, ids, decoded.rgb)
+    ids = ids if p.outside is None else np.where(p.outside, np.uint8(VOID), ids)
+    return Truth(ids, classes, source.grouping or Grouping.plain(classes), segmenter.policy.safe)
 
 
 def evaluate_source(segmenters: Mapping[str, Segmenter], source: Source) -> SourceResult:
-    """Tallies by name, a timeline, and the first Segmenter's most uncertain moments.
-
-    Frames before the selected ones warm the state and are not scored.
-    """
-    lead = next(iter(segmenters))
-    tallies = {name: Tally(len(segmenter.classes)) for name, segmenter in segmenters.items()}
-    timeline: dict[str, list[float | None]] = {name: [] for name in segmenters}
-    indices: list[int] = []
-    moments = Moments()
-    stateful = {name for name, s in segmenters.items() if s.settings.traits.stateful}
-    feed = Feed(source, "evaluate", warm=bool(stateful))
-    last_stamp, last_selected = 0.0, False
-    for frame, rgb, restart, selected in feed:
-        truth = frame.labels() if selected and frame.labels else None
-        if truth is not None:
-            check_label_size(frame.name, truth, rgb)
-        for name, segmenter in segmenters.items():
-            if restart:
-                segmenter.reset()
-            if not selected and name not in stateful:
+    """Frames before the selected ones warm the state and are not scored."""
+    contenders = {name: Contender(segmenter) for name, segmenter in segmenters.items()}
+    lead = next(iter(contenders.values()))
+    highlights = Highlights(lead, source.rate)
+    feed = Feed(source, "evaluate", warm=any(s.settings.traits.stateful for s in segmenters.values()))
+    for decoded in feed:
+        truth = None
+        for contender in contenders.values():
+            if (p := contender.step(feed, decoded)) is None:
                 continue
-            start = time.perf_counter()
-            p = feed.step(segmenter, frame, rgb)
-            if not selected:
-                continue
-            _ = (p.labels, p.confidence, (p.epistemic if segmenter.settings.traits.has_spread else None))
-            tally = tallies[name]
-            tally.add(seconds=time.perf_counter() - start)
-            if (
-                restart
-                or not last_selected
-                or not 0 <= frame.stamp - last_stamp <= segmenter.settings.max_gap
-            ):
-                tally.follow(None)
-            _score(tally, p, truth)
-            timeline[name].append(round(p.mean(p.epistemic), 5) if p.state == "ok" else None)
-            if name == lead:
-                indices.append(frame.index)
-                moments.offer(frame, rgb, p, segmenter)
-        last_stamp, last_selected = frame.stamp, selected
+            if contender is lead:
+                truth = read_truth(decoded, p, source, lead.segmenter)
+                highlights.add_frame(decoded.frame, decoded.rgb, p)
+            if truth:
+                errors = contender.tally.score(truth, p)
+                if contender is lead:
+                    highlights.add_errors(decoded, p, truth, errors)
     return {
         "source": source.name,
         "refused_frames": feed.refused,
         "failed_passes": feed.faults["failed"],
-        "tallies": {name: tally.state() for name, tally in tallies.items()},
-        "timeline": {"frames": indices, "epistemic": timeline},
-        "moments": moments.kept,
+        "tallies": {name: contender.tally.state() for name, contender in contenders.items()},
+        "timeline": {
+            "frames": highlights.frames,
+            "epistemic": {name: contender.epistemic for name, contender in contenders.items()},
+            "scene_doubt": {name: c.scene_doubt for name, c in contenders.items() if c.scene_doubt},
+        },
+        "moments": highlights.moments.kept,
+        "worst": {name: highest.kept for name, highest in highlights.worst.items()},
+        "stretches": [sums.tolist() for sums in highlights.stretches.sums],
     }
-
-
-def _score(tally: Tally, p: Prediction, truth: np.ndarray | None) -> None:
-    """An untrusted frame is scored as it is published, but is kept out of the means of uncertainty."""
-    trusted = p.state == "ok"
-    tally.add(passes=p.passes, untrusted=not trusted, labelled=truth is not None)
-    tally.add(confidence=p.mean(p.confidence), unknown=p.mean(p.mask == p.unknown_id))
-    tally.follow((p.labels if p.outside is None else p.labels[~p.outside]) if trusted else None)
-    if trusted:
-        tally.add(entropy=p.mean(p.entropy), epistemic=p.mean(p.epistemic))
-    if truth is not None:
-        truth = truth if p.outside is None else np.where(p.outside, np.uint8(VOID), truth)
-        for form, result in (("calibrated", p), ("raw", p.with_temperature(1.0))):
-            tally.scores[form].add(truth, result.labels, result.confidence, result.probabilities)

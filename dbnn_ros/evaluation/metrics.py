@@ -20,13 +20,18 @@ _SMALLEST_DOUBT = 2.0**-24
 _SMALLEST_PROBABILITY = 1e-12
 
 
+def _overlaps(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each class's right pixels, its true ones, and the union of its true and its labelled ones."""
+    hits, truth = np.diagonal(confusion), confusion.sum(axis=1)
+    return hits, truth, truth + confusion.sum(axis=0)[: len(truth)] - hits
+
+
 def class_iou(confusion: np.ndarray) -> np.ndarray:
     """Rows are the truth. A class that is not in the truth gets NaN, and stays out of means.
 
     A last column beyond the classes holds pixels that were given none.
     """
-    hits, truth = np.diagonal(confusion), confusion.sum(axis=1)
-    union = truth + confusion.sum(axis=0)[: len(truth)] - hits
+    hits, truth, union = _overlaps(confusion)
     return np.where(truth > 0, hits / np.maximum(union, 1), np.nan)
 
 
@@ -91,11 +96,26 @@ class Scores:
         for name, values in self._sums.items():
             values += np.array(state[name])
 
+    def shares(self) -> dict[str, tuple[float, float]]:
+        """The part and the whole of accuracy and of NLL."""
+        histogram, (scored, nll, _) = self._sums["histogram"], self._sums["proper"]
+        return {"acc": (histogram[1].sum(), histogram.sum()), "nll": (nll, scored)}
+
+    def gaps(self) -> np.ndarray:
+        """Right pixels less stated confidence, in each bin of the ECE."""
+        return (self._sums["histogram"][1] - self._sums["confidence"]).reshape(ECE_BINS, -1).sum(axis=1)
+
+    def overlaps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return _overlaps(self.confusion())
+
+    def confusion(self) -> np.ndarray:
+        """Pixels by true class and by label. The last column has those that were given none."""
+        return self._sums["confusion"].sum(axis=0)
+
     def summary(self, names: Sequence[str]) -> ScoreSummary:
         confusion, (wrong, right) = self._sums["confusion"], self._sums["histogram"]
         sure = slice(round(0.9 * BINS), None)
         pixels, sure_pixels = confusion.sum(), confusion[1].sum()
-        gaps = (right - self._sums["confidence"]).reshape(ECE_BINS, -1).sum(axis=1)
         scored, nll, brier = self._sums["proper"]
         ious = class_iou(confusion.sum(axis=0))
         return {
@@ -107,7 +127,7 @@ class Scores:
             "iou_90": _mean_iou(confusion[1]),
             "nll": ratio(nll, scored),
             "cov_90": ratio(sure_pixels, pixels, 100),
-            "ece": ratio(np.abs(gaps).sum(), pixels, 100),
+            "ece": ratio(np.abs(self.gaps()).sum(), pixels, 100),
             "brier": ratio(brier, scored),
             "auroc": self._auroc(),
             "class_iou": {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from dbnn_ros.evaluation.records import (
     TallyState,
 )
 from dbnn_ros.evaluation.tally import Tally
-from dbnn_ros.images.codec import read_pixels
+from dbnn_ros.evaluation.truth import Truth
+from dbnn_ros.images.codec import read_output, read_pixels
 from dbnn_ros.images.resize import resize_labels, size_of
 from dbnn_ros.recordings.bag_source import BagLabels, camera_topic, other_image_topics
 from dbnn_ros.recordings.bags import Bag, ByStamp
@@ -38,14 +40,18 @@ def _selected_stamps(bag: Bag, prefix: str, options: SourceOptions, selection: S
     return {stamp_ns(bag.parse(topic, raw)) for i, raw in enumerate(bag.read(topic)) if i in selection}
 
 
-def score_recorded(bag: Bag, prefix: str, options: SourceOptions, selection: Selection) -> TallyState:
+def score_recorded(
+    bag: Bag, prefix: str, options: SourceOptions, selection: Selection, safe: tuple[int, ...]
+) -> TallyState:
     """The topics hold no full probabilities, so there is no NLL or Brier score."""
     assert options.classes is not None
     classes = len(options.classes)
     _check_classes(bag, prefix, options.classes.names)
     wanted = _selected_stamps(bag, prefix, options, selection)
     truths = BagLabels(bag, options) if options.label_topic else None
-    topics = {name: f"{prefix}/{name}" for name in ("confidence", "entropy", "epistemic")}
+    topics = {
+        name: f"{prefix}/{name}" for name in ("confidence", "entropy", "epistemic", "hazard", "novelty")
+    }
     maps = {name: ByStamp(bag, topic) for name, topic in topics.items() if topic in bag.image_topics}
     tally = Tally(classes)
     for raw in bag.read(f"{prefix}/labels"):
@@ -65,11 +71,23 @@ def score_recorded(bag: Bag, prefix: str, options: SourceOptions, selection: Sel
             if trusted and name in maps and stamp in maps[name]:
                 tally.add(**{name: float(read_pixels(maps[name][stamp], "f4").mean())})
         if truths and labelled:
-            truth = truths.read(stamp)
-            size = size_of(truth)  # The node may have had an output size of its own.
-            tally.scores["calibrated"].add(
-                truth, resize_labels(labels, size), resize_labels(confidence, size)
-            )
+            truth = Truth(truths.read(stamp), classes, truths.grouping, safe)
+            images = {name: read_output(found[stamp]) for name, found in maps.items() if stamp in found}
+            _score(tally, truth, images | {"labels": labels})
     if truths and not tally.sums["labelled"]:
         raise SourceError(f"no label on {truths.topic} has the header stamp of a result on {prefix}")
     return tally.state()
+
+
+def _score(tally: Tally, truth: Truth, images: dict[str, np.ndarray]) -> None:
+    # The node may have had an output size of its own.
+    sized = {name: resize_labels(image, size_of(truth.ids)) for name, image in images.items()}
+    labels, most = sized.pop("labels"), np.float32(math.log(truth.classes))
+    shares = {name: m / (np.float32(255) if m.dtype == np.uint8 else most) for name, m in sized.items()}
+    confidence = shares.pop("confidence")
+    if truth.has_classes:
+        tally.scores["calibrated"].add(truth.of_classes, *truth.regrouped(labels, confidence))
+    if truth.grouping.has_obstacles(truth.classes):
+        tally.safety.rank(truth, shares)
+    if "hazard" in shares:
+        tally.safety.add(truth, shares["hazard"])

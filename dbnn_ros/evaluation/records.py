@@ -26,8 +26,33 @@ class ScoreSummary(TypedDict, total=False):
     class_iou: dict[str, float | None]
 
 
-class MethodSummary(ScoreSummary, total=False):
-    """The scores, ``curves`` and ``raw`` (the scores at temperature 1) are there only with labels."""
+class ClassSafety(TypedDict, total=False):
+    """``objects`` is a count, and the others are in per cent."""
+
+    missed_hazard: float | None
+    false_alarm: float | None
+    objects: int
+    missed_objects: float | None
+
+
+class SignalSummary(TypedDict):
+    """Average precision, and the false-positive rate at 95% recall, in per cent."""
+
+    ap: float | None
+    fpr95: float | None
+
+
+class SafetySummary(ClassSafety, total=False):
+    """Each point of ``hazard_curve`` is a threshold with its false alarms and missed hazard."""
+
+    safety_frames: int
+    class_safety: dict[str, ClassSafety]
+    hazard_curve: list[tuple[float, float, float]]
+    signals: dict[str, SignalSummary]
+
+
+class MethodSummary(ScoreSummary, SafetySummary, total=False):
+    """The scores, ``curves``, ``confusion`` and ``raw`` (the scores at temperature 1) need labels."""
 
     frames: int
     labelled_frames: int
@@ -41,28 +66,38 @@ class MethodSummary(ScoreSummary, total=False):
     flicker: float | None
     curves: dict[str, Curve]
     raw: ScoreSummary
+    confusion: list[list[int]]
 
 
 class Moment(TypedDict, total=False):
-    """A frame of high epistemic uncertainty. ``picture`` is a JPEG in base 64."""
+    """A frame of high ``epistemic`` uncertainty, or with many wrong ``pixels``. ``picture`` is a JPEG in
+    base 64."""
 
     source: str
     frame: int
     name: str
     stamp: float
     epistemic: float
+    pixels: int
     picture: str
 
 
-class Timeline(TypedDict):
-    """For each method, the mean epistemic uncertainty of each frame; None where it was untrusted."""
+class Timeline(TypedDict, total=False):
+    """For each method, the mean epistemic uncertainty of each frame; None where it was untrusted.
+
+    ``scene_doubt`` has the methods whose doubt can be held against the bundle's familiar level.
+    """
 
     frames: list[int]
     epistemic: dict[str, list[float | None]]
+    scene_doubt: dict[str, list[float | None]]
 
 
 class SourceResult(TypedDict, total=False):
-    """A bag that holds only a node's results has no ``timeline`` and no ``engine``."""
+    """A bag that holds only a node's results has no ``timeline`` and no ``engine``.
+
+    ``stretches`` has the first method's sums for a comparison, and ``titles`` the names of grouped classes.
+    """
 
     source: str
     refused_frames: int
@@ -71,6 +106,10 @@ class SourceResult(TypedDict, total=False):
     timeline: Timeline
     moments: list[Moment]
     engine: dict[str, str]
+    worst: dict[str, list[Moment]]
+    stretches: list[list[float]]
+    titles: dict[str, str]
+    warnings: list[str]
 
 
 class SourceSummary(TypedDict):
@@ -84,6 +123,8 @@ class SourceSummary(TypedDict):
     mean_epistemic: float | None
     unknown: float | None
     iou: float | None
+    missed_hazard: float | None
+    false_alarm: float | None
 
 
 class FailedSource(TypedDict):
@@ -95,6 +136,32 @@ class BundleSummary(TypedDict):
     path: str
     hash: str
     calibrated: bool
+    familiar: float | None
+
+
+class Difference(TypedDict):
+    """``interval`` holds ours less theirs with 95% confidence. It is None where the data is too little."""
+
+    ours: float
+    theirs: float
+    interval: tuple[float, float] | None
+
+
+class Comparison(TypedDict):
+    bundle: BundleSummary
+    method: str
+    frames: int
+    stretches: int
+    figures: dict[str, Difference]
+
+
+class Verdict(TypedDict):
+    """``value`` is None where the frames could not measure it, and then it is not ``met``."""
+
+    requirement: str
+    method: str
+    value: float | None
+    met: bool
 
 
 class Metrics(TypedDict):
@@ -109,3 +176,9 @@ class Metrics(TypedDict):
     engine: dict[str, str] | None
     settings: dict[str, Any]
     versions: dict[str, str]
+    classes: list[str]
+    safe_classes: list[str]
+    worst: dict[str, list[Moment]]
+    warnings: list[str]
+    requirements: list[Verdict]
+    against: Comparison | None

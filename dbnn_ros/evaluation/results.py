@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from dbnn_ros.bundle.store import Bundle
+from dbnn_ros.errors import SourceError
+from dbnn_ros.evaluation.bootstrap import differences
+from dbnn_ros.evaluation.caveats import of_result
+from dbnn_ros.evaluation.moments import WORST
 from dbnn_ros.evaluation.records import (
+    BundleSummary,
+    Comparison,
     FailedSource,
     MethodSummary,
     Metrics,
@@ -43,6 +49,44 @@ def _source_summary(part: SourceResult, names: Sequence[str]) -> SourceSummary:
         "mean_epistemic": lead["mean_epistemic"],
         "unknown": lead["unknown"],
         "iou": lead.get("iou"),
+        "missed_hazard": lead.get("missed_hazard"),
+        "false_alarm": lead.get("false_alarm"),
+    }
+
+
+def _gathered(parts: Sequence[SourceResult], of: Callable[[SourceResult], list[Moment]]) -> list[Moment]:
+    return [{"source": part["source"], **moment} for part in parts for moment in of(part)]
+
+
+def _worst(parts: Sequence[SourceResult], name: str) -> list[Moment]:
+    moments = _gathered(parts, lambda part: part.get("worst", {}).get(name, []))
+    return sorted(moments, key=lambda moment: -moment["pixels"])[:WORST]
+
+
+def _bundle_summary(bundle: Bundle) -> BundleSummary:
+    calibration = bundle.manifest.calibration
+    return {
+        "path": str(bundle.path),
+        "hash": bundle.digest,
+        "calibrated": calibration.labelled,
+        "familiar": calibration.familiar,
+    }
+
+
+def compare(
+    ours: Sequence[SourceResult], theirs: Sequence[SourceResult], other: Bundle, method: str
+) -> Comparison:
+    """From both bundles' results on the same sources, in the same order."""
+    rows = [[row for part in parts for row in part.get("stretches", ())] for parts in (ours, theirs)]
+    if not rows[0] or len(rows[0]) != len(rows[1]):
+        raise SourceError("--against needs camera frames with labels that both bundles can read")
+    frames = sum(int(part["tallies"][method]["sums"]["labelled"]) for part in ours if part.get("stretches"))
+    return {
+        "bundle": _bundle_summary(other),
+        "method": method,
+        "frames": frames,
+        "stretches": len(rows[0]),
+        "figures": differences(*rows),
     }
 
 
@@ -58,21 +102,27 @@ def merge(
     Sources and moments are ranked by the first method's mean epistemic uncertainty.
     """
     manifest = bundle.manifest
-    names = manifest.classes.names
-    sources = [_source_summary(part, names) for part in parts]
-    moments: list[Moment] = [
-        {"source": part["source"], **moment} for part in parts for moment in part["moments"]
-    ]
+    titles = {int(index): title for part in parts for index, title in part.get("titles", {}).items()}
+    names = [titles.get(index, name) for index, name in enumerate(manifest.classes.names)]
+    sources, summaries = [_source_summary(part, names) for part in parts], _summaries(parts, names)
+    warnings = [text for part in parts for text in part.get("warnings", ())]
+    warnings += of_result(next(iter(summaries.values())))
+    if len({str(part.get("titles", {})) for part in parts if part.get("stretches")}) > 1:
+        warnings.append(
+            "The sources group the model's classes differently, so the figures by class mix them."
+        )
     return {
-        "methods": _summaries(parts, names),
+        "requirements": [],
+        "warnings": list(dict.fromkeys(warnings)),
+        "methods": summaries,
+        "against": None,
         "sources": sorted(sources, key=lambda entry: -(entry["mean_epistemic"] or 0)),
         "failed": failed,
-        "moments": sorted(moments, key=lambda moment: -moment["epistemic"]),
-        "bundle": {
-            "path": str(bundle.path),
-            "hash": bundle.digest,
-            "calibrated": manifest.calibration.labelled,
-        },
+        "moments": sorted(_gathered(parts, lambda part: part["moments"]), key=lambda m: -m["epistemic"]),
+        "worst": {name: _worst(parts, name) for name in ("missed_hazard", "false_alarm")},
+        "classes": names,
+        "safe_classes": [manifest.classes.names[index] for index in manifest.policy(settings).safe],
+        "bundle": _bundle_summary(bundle),
         "temperatures": {
             name: manifest.policy(settings.changed(method=name)).temperature for name in methods
         },

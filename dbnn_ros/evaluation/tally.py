@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,8 +13,12 @@ from dbnn_ros.evaluation.records import (
     MethodSummary,
     TallyState,
 )
+from dbnn_ros.evaluation.safety import Safety
+from dbnn_ros.evaluation.truth import Truth
+from dbnn_ros.prediction import Prediction
 
 FORMS = ("calibrated", "raw")
+OBSTACLE = "obstacle of no class"
 
 
 class Tally:
@@ -21,6 +26,7 @@ class Tally:
 
     def __init__(self, classes: int) -> None:
         self.scores = {form: Scores(classes) for form in FORMS}
+        self.safety = Safety(classes)
         self.sums: Counter[str] = Counter()
         self._last_labels: np.ndarray | None = None
 
@@ -35,11 +41,26 @@ class Tally:
         for name, value in values.items():
             self.sums.update({name: float(value), f"{name}/count": 1})  # type: ignore[dict-item]
 
+    def score(self, truth: Truth, p: Prediction, raw: bool = True) -> tuple[int, int]:
+        """An untrusted frame is scored as it is published. Returns its missed pixels and its false alarms."""
+        if truth.has_classes:
+            for form, result in zip(FORMS[: 1 + raw], (p, p.with_temperature(1.0)), strict=False):
+                ours = truth.regrouped(result.labels, result.confidence, result.probabilities)
+                self.scores[form].add(truth.of_classes, *ours)
+        if truth.grouping.has_obstacles(truth.classes):
+            most = np.float32(math.log(truth.classes))
+            signals = {"hazard": p.hazard, "entropy": p.entropy / most, "epistemic": p.epistemic / most}
+            self.safety.rank(truth, signals if p.novelty is None else {"novelty": p.novelty} | signals)
+        return self.safety.add(truth, p.hazard)
+
     def state(self) -> TallyState:
-        return {"sums": dict(self.sums), **{form: scores.state() for form, scores in self.scores.items()}}
+        scores = {form: scores.state() for form, scores in self.scores.items()}
+        return {"sums": dict(self.sums), "safety": self.safety.state(), **scores}
 
     def merge(self, state: TallyState) -> None:
         self.sums.update(state["sums"])
+        if "safety" in state:  # Release 0.1 stored none.
+            self.safety.merge(state["safety"])
         for form, scores in self.scores.items():
             scores.merge(state[form])
 
@@ -62,6 +83,7 @@ class Tally:
         calibrated, raw = (self.scores[form].summary(names) for form in FORMS)
         if calibrated["pixels"]:
             result = {**result, **calibrated, "curves": self.scores["calibrated"].curves()}
+            result["confusion"] = self.scores["calibrated"].confusion().astype(int).tolist()
         if raw["pixels"]:
             result["raw"] = raw
-        return result
+        return {**result, **self.safety.summary([*names, OBSTACLE])}

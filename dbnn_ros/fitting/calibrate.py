@@ -19,7 +19,8 @@ from dbnn_ros.classes import VOID
 from dbnn_ros.doubt import familiar_level, scene_doubt
 from dbnn_ros.engine import Engine
 from dbnn_ros.errors import SourceError
-from dbnn_ros.evaluation.compare import check_label_size
+from dbnn_ros.evaluation.truth import Truth, check_label_size
+from dbnn_ros.fitting.budget import Budget, spend
 from dbnn_ros.novelty.spec import NOVELTY
 from dbnn_ros.policy import Calibration
 from dbnn_ros.posterior.scale import widened
@@ -27,13 +28,14 @@ from dbnn_ros.posterior.sources import Inf
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.recordings.feed import Feed
 from dbnn_ros.recordings.frames import Source
+from dbnn_ros.recordings.label_map import Grouping
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
 from dbnn_ros.traits import DEFAULT_METHOD, METHODS, host_method
 
-_PIXELS_A_FRAME = 5000
-_UNLABELLED_PIXELS = 500_000
-"""From a whole unlabelled recording, where every frame counts. Quantiles need no more."""
+_LEAST_PIXELS, _PIXELS_A_FRAME = 16, 5000
+_MOST_LOGITS = 5_000_000
+"""For each method, from the whole recording. A temperature and a few quantiles need no more."""
 _MAX_NOVELTY = (Calibration.max_novelty, 0.9)
 """A recording may raise the threshold, but never so far that real objects pass."""
 _WIDTHS = (1.0, 0.7, 1.4)
@@ -47,7 +49,8 @@ _log = logging.getLogger(__name__)
 class Sample:
     """One method's uncalibrated results at random pixels; the same ones for every method.
 
-    With labels, only labelled pixels are taken. ``doubts`` has each frame's scene doubt.
+    With labels, only labelled pixels are taken, and ``truths`` is true for each class that would be right.
+    ``doubts`` has each frame's scene doubt.
     """
 
     logits: list[Tensor] = field(default_factory=list)
@@ -56,11 +59,11 @@ class Sample:
     truths: list[Tensor] = field(default_factory=list)
     doubts: list[float] = field(default_factory=list)
 
-    def add(self, p: Prediction, truth: np.ndarray | None, seed: int, count: int) -> None:
+    def add(self, p: Prediction, truth: Truth | None, seed: int, count: int) -> None:
         if p.state != "ok":
             return
         assert p.framing is not None
-        usable = np.ones(p.size[::-1], bool) if truth is None else truth != VOID
+        usable = np.ones(p.size[::-1], bool) if truth is None else truth.of_classes != VOID
         usable = p.framing.view(usable if p.blind is None else usable & ~p.blind)
         if not usable.any():
             return
@@ -80,7 +83,10 @@ class Sample:
         if NOVELTY in p.mixture.scores:
             self.novelty.append(there(p.mixture.scores[NOVELTY][None]).sigmoid())
         if truth is not None:
-            self.truths.append(torch.from_numpy(p.framing.view(truth).ravel()[chosen]).long())
+            right = np.zeros((truth.classes, truth.classes), bool)
+            for index in truth.grouping.groups.keys() - {truth.classes}:
+                right[index, list(truth.grouping.groups[index])] = True
+            self.truths.append(torch.from_numpy(right[p.framing.view(truth.ids).ravel()[chosen]]))
 
     def fit(self) -> tuple[float, float]:
         return fit_temperature(torch.cat(self.logits), torch.cat(self.truths))
@@ -110,28 +116,36 @@ class Sample:
 def fit_temperature(logits: Tensor, truth: Tensor) -> tuple[float, float]:
     """The temperature, from 0.1 to 10, of least NLL for logits N×C, and that NLL.
 
-    NLL is convex in 1/T, so bisection on its slope finds the least.
+    ``truth`` is N ids, or N×C and true for each right class. With one right class NLL is convex in 1/T, so
+    bisection on its slope finds the least.
     """
-    of_truth = logits.gather(1, truth[:, None]).mean()
+    wrong = ~truth if truth.ndim == 2 else F.one_hot(truth, logits.size(1)) == 0
+    right = logits.masked_fill(wrong, -torch.inf)
     low, high = 0.1, 10.0
     for _ in range(14):
         middle = math.sqrt(low * high)
-        expected = ((logits / middle).softmax(dim=1) * logits).sum(dim=1).mean()
-        low, high = (middle, high) if expected > of_truth else (low, middle)
-    return middle, float(F.cross_entropy(logits / middle, truth))
+        slope = (((logits / middle).softmax(dim=1) - (right / middle).softmax(dim=1)) * logits).sum()
+        low, high = (middle, high) if slope > 0 else (low, middle)
+    return middle, float(((logits / middle).logsumexp(dim=1) - (right / middle).logsumexp(dim=1)).mean())
+
+
+def _labelled(source: Source) -> int:
+    return sum(frame.labels is not None for frame in source) if source.grouping else 0
 
 
 def _gather(
     segmenters: Mapping[str, Segmenter], sources: Sequence[Source], labelled: bool = True
 ) -> dict[str, Sample]:
     samples = {name: Sample() for name in segmenters}
-    frames = sum(source.selected or _UNLABELLED_PIXELS for source in sources)
-    count = _PIXELS_A_FRAME if labelled else min(max(_UNLABELLED_PIXELS // frames, 50), _PIXELS_A_FRAME)
+    classes = len(next(iter(segmenters.values())).classes)
+    frames = sum(_labelled(source) if labelled else source.selected or _MOST_LOGITS for source in sources)
+    count = min(max(_MOST_LOGITS // (frames * classes), _LEAST_PIXELS), _PIXELS_A_FRAME)
     for source in sources:
         for frame, rgb, restart, selected in Feed(source, "calibrate"):
-            truth = frame.labels() if selected and frame.labels else None
-            if truth is not None:
-                check_label_size(frame.name, truth, rgb)
+            truth = None
+            if labelled and selected and frame.labels:
+                truth = Truth(frame.labels(), classes, source.grouping or Grouping.plain(classes), ())
+                check_label_size(frame.name, truth.ids, rgb)
             for name, segmenter in segmenters.items():
                 if restart:
                     segmenter.reset()
@@ -162,23 +176,33 @@ def calibrate(
     methods: Sequence[str] = tuple(METHODS),
     unknown_share: float = 0.02,
     refine_scale: bool = True,
+    budget: Budget | None = None,
 ) -> Bundle:
     """Every method gets its temperature from the same pixels; the thresholds come from dbnn."""
+    if budget:
+        budget.check_sources(sources, model.bundle.manifest.policy(settings).safe)
+    elif "budget" in model.bundle.manifest.provenance:
+        _log.warning("min_safety stays, but its budget no longer holds; pass --missed-hazard to set it again")
     manifest = model.bundle.manifest
-    if not any(frame.labels for source in sources for frame in source):
-        return _set_levels(model, sources, settings, unknown_share)
+    manifest = replace(manifest, provenance={k: v for k, v in manifest.provenance.items() if k != "budget"})
+    classes = len(manifest.classes)
+    usable = [s for s in sources if s.grouping and s.grouping.scores_classes(classes) and _labelled(s)]
+    if not usable:
+        engine = Engine.start(model, settings := settings.changed(method=DEFAULT_METHOD))
+        manifest = _with_levels(manifest, Segmenter(engine, settings), sources, unknown_share)
+        return Bundle.write(model.bundle.path, _with_budget(manifest, engine, settings, sources, budget))
     if manifest.posterior is None:
         methods = [method for method in methods if not METHODS[method].bayesian] or methods
     settings = settings.changed(method=host_method(methods))
     source = model.weight_source() if settings.traits.bayesian else None
     width = 1.0
     if isinstance(source, Inf) and refine_scale:
-        width = _choose_width(model, source, sources, settings)
+        width = _choose_width(model, source, usable, settings)
         source = widened(source, width)
         manifest = _rescaled(manifest, source) if width != 1 else manifest
 
     base = Segmenter(Engine.start(model, settings, source), settings)
-    samples = _gather({method: base.fork(method=method) for method in methods}, sources)
+    samples = _gather({method: base.fork(method=method) for method in methods}, usable)
     fits = {method: sample.fit() for method, sample in samples.items()}
     temperatures = {method: round(temperature, 3) for method, (temperature, _) in fits.items()}
     calibration = replace(
@@ -193,9 +217,9 @@ def calibrate(
     losses = {method: round(loss, 4) for method, (_, loss) in fits.items()}
     provenance = manifest.provenance | {"calibrate": record | {"nll": losses}}
     outdated = {"samples": None} if width != 1 else {}
-    return Bundle.write(
-        model.bundle.path, replace(manifest, calibration=calibration, provenance=provenance), **outdated
-    )
+    manifest = replace(manifest, calibration=calibration, provenance=provenance)
+    manifest = _with_budget(manifest, base.engine, settings.changed(method=lead), sources, budget)
+    return Bundle.write(model.bundle.path, manifest, **outdated)
 
 
 def _rescaled(manifest: Manifest, posterior: Inf) -> Manifest:
@@ -209,15 +233,26 @@ def _rescaled(manifest: Manifest, posterior: Inf) -> Manifest:
     )
 
 
-def _set_levels(model: Model, sources: Sequence[Source], settings: Settings, unknown_share: float) -> Bundle:
+def _with_levels(
+    manifest: Manifest, segmenter: Segmenter, sources: Sequence[Source], share: float
+) -> Manifest:
     """What needs no labels: the thresholds and the familiar level. Temperatures stay as they are."""
-    _log.info("the frames have no labels, so only the thresholds and the familiar level are set")
-    settings = settings.changed(method=DEFAULT_METHOD)
-    segmenter = Segmenter(Engine.start(model, settings), settings)
-    sample = _gather({settings.method: segmenter}, sources, labelled=False)[settings.method]
-    manifest = model.bundle.manifest
-    calibration = sample.levels(manifest.calibration, settings.method, unknown_share)
-    provenance = manifest.provenance | {
-        "levels": {"frames": len(sample.doubts), "unknown_share": unknown_share}
-    }
-    return Bundle.write(model.bundle.path, replace(manifest, calibration=calibration, provenance=provenance))
+    _log.info("the frames have no labels of several classes, so the temperatures stay as they are")
+    method = segmenter.settings.method
+    sample = _gather({method: segmenter}, sources, labelled=False)[method]
+    provenance = manifest.provenance | {"levels": {"frames": len(sample.doubts), "unknown_share": share}}
+    return replace(
+        manifest, calibration=sample.levels(manifest.calibration, method, share), provenance=provenance
+    )
+
+
+def _with_budget(
+    manifest: Manifest, engine: Engine, settings: Settings, sources: Sequence[Source], budget: Budget | None
+) -> Manifest:
+    """The budget is spent last, under the calibration that the node will have."""
+    if budget is None:
+        return manifest
+    calibrated = replace(engine, bundle=replace(engine.bundle, manifest=manifest))
+    min_safety, record = spend(budget, Segmenter(calibrated, settings), sources)
+    calibration = replace(manifest.calibration, min_safety=min_safety)
+    return replace(manifest, calibration=calibration, provenance=manifest.provenance | {"budget": record})

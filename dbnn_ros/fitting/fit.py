@@ -178,7 +178,7 @@ def _with_posterior(
     provenance = {
         key: value
         for key, value in manifest.provenance.items()
-        if key not in ("calibrate", "levels", "samples")
+        if key not in ("calibrate", "levels", "samples", "budget")
     }
     manifest = replace(
         manifest, posterior=spec, calibration=calibration, provenance=provenance | {"fit": record}
@@ -196,7 +196,7 @@ def _store(
 ) -> Bundle:
     """Fit the novelty model and the int8 ranges, and write them with ``tensors`` in one step."""
     manifest, scorers, seen = model.bundle.manifest, {}, frames.every[:: max(1, len(frames.every) // 30)]
-    provenance = {key: value for key, value in manifest.provenance.items() if key != NOVELTY}
+    provenance = {key: value for key, value in manifest.provenance.items() if key not in (NOVELTY, "budget")}
     if plan:
         samples = source.draw(model.network, _NOVELTY_SAMPLES, options.seed + 1)
         scorers[NOVELTY] = NoveltyFit(model, plan, samples, frames, options.seed).run(options.novelty)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import Any
 
 import cv2
 import numpy as np
 
 from dbnn_ros.classes import Classes
-from dbnn_ros.images.resize import resize_labels, resize_picture, size_of
+from dbnn_ros.images.resize import resize_labels, resize_mask, resize_picture, size_of
 
 EPISTEMIC_TOP = 0.5
 """Nats at the bright end of the epistemic scale."""
@@ -19,6 +20,7 @@ _PANEL_WIDTH = 480
 _BAR = 24
 _INK, _PAPER = (235, 235, 235), (24, 24, 28)
 _SAFE_COLOUR, _HAZARD_COLOUR = np.array((0, 220, 110)), np.array((255, 20, 20))
+_COSTLY_COLOUR, _MISSED_COLOUR = (240, 200, 40), (255, 0, 255)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -68,6 +70,35 @@ def _legend(classes: Classes, width: int) -> np.ndarray:
     return canvas[: y + _BAR]
 
 
+def _small(rgb: np.ndarray) -> np.ndarray:
+    width, height = size_of(rgb)
+    return resize_picture(
+        rgb, (_PANEL_WIDTH, 2 * min(max(round(_PANEL_WIDTH * height / width / 2), 30), 320))
+    )
+
+
+def beside_truth(rgb: np.ndarray, safe: np.ndarray, unsafe: np.ndarray, flagged: np.ndarray) -> np.ndarray:
+    """The frame, what is truly safe and unsafe in it, and where the flags are wrong."""
+    camera = _small(rgb)
+
+    def marked(strength: float, *layers: tuple[np.ndarray, Any]) -> np.ndarray:
+        picture = camera.copy()
+        for where, colour in layers:
+            inside = resize_mask(where, size_of(camera))
+            picture[inside] = (1 - strength) * picture[inside] + strength * np.array(colour)
+        return picture
+
+    truth = marked(0.4, (safe, _SAFE_COLOUR), (unsafe, _HAZARD_COLOUR))
+    errors = marked(0.8, (safe & flagged, _COSTLY_COLOUR), (unsafe & ~flagged, _MISSED_COLOUR))
+    return np.hstack(
+        [
+            _titled(camera, "Camera"),
+            _titled(truth, "Truth: safe (green) and unsafe (red)"),
+            _titled(errors, "Missed hazard (magenta) and false alarms (yellow)"),
+        ]
+    )
+
+
 def panel(
     rgb: np.ndarray,
     labels: np.ndarray,
@@ -82,9 +113,8 @@ def panel(
 
     With ``novelty`` and ``hazard`` (0 to 1), those two make a third column.
     """
-    width, height = size_of(rgb)
-    size = (_PANEL_WIDTH, 2 * min(max(round(_PANEL_WIDTH * height / width / 2), 30), 320))
-    camera = resize_picture(rgb, size)
+    camera = _small(rgb)
+    size = size_of(camera)
 
     def heat(values: np.ndarray, title: str, colour_map: int, top: str = "1") -> np.ndarray:
         return _titled(_heat(resize_labels(values, size), colour_map), title, (colour_map, top))
@@ -126,7 +156,7 @@ def from_above(costs: np.ndarray, height: int, title: str) -> np.ndarray:
     Green is free, yellow costly, red lethal, and the dark ground is not seen.
     """
     palette = np.full((256, 1, 3), _PAPER, np.uint8)
-    palette[0], palette[1:100], palette[100] = _SAFE_COLOUR // 4 * 3, (240, 200, 40), _HAZARD_COLOUR
+    palette[0], palette[1:100], palette[100] = _SAFE_COLOUR // 4 * 3, _COSTLY_COLOUR, _HAZARD_COLOUR
     cells = cv2.applyColorMap(np.ascontiguousarray(costs.view(np.uint8).T[::-1, ::-1]), palette)
     side = len(cells)
     cv2.circle(cells, (side // 2, side // 2), max(side // 100, 1), _INK, -1)

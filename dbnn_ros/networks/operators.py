@@ -64,7 +64,7 @@ def _max_pool(
 ) -> Tensor:
     if pads[:2] != pads[2:]:
         x, pads = pad(x, pads, value=-torch.inf, axes=(2, 3)), (0, 0)
-    return torch.max_pool2d(x, kernel_shape, strides, pads[:2], dilations, bool(ceil_mode))
+    return F.max_pool2d(x, [*kernel_shape], [*strides], [*pads[:2]], [*dilations], bool(ceil_mode))
 
 
 def _average_pool(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import islice, pairwise
 
 import cv2
@@ -24,8 +25,12 @@ from dbnn_ros.recordings.options import SourceOptions
 _RATE_FRAMES = 10
 """The first frames, from which a camera's rate is taken."""
 _ID_TYPES = {"mono8": "u1", "8uc1": "u1", "mono16": "u2", "16uc1": "u2", "32sc1": "i4"}
+_LABEL_LIKE = re.compile(
+    r"(?i)[/_](labels?|masks?|(ground)?truth|gt|annot\w*|seg|segmentation|semantics?)(?![a-z])"
+)
 
 _log = logging.getLogger(__name__)
+_say_once = cache(_log.info)
 
 
 def node_outputs(bag: Bag) -> list[str]:
@@ -55,6 +60,10 @@ def camera_topic(bag: Bag, options: SourceOptions) -> str:
         raise SourceError(
             f"{', '.join(topics)}: a depth image cannot be segmented; use a colour or mono camera"
         )
+    plain = [topic for topic in cameras if not _LABEL_LIKE.search(topic)]
+    if len(cameras) > 1 and len(plain) == 1:
+        _say_once(f"{plain[0]} is the camera; for labels, pass --label-topic {min({*cameras} - {*plain})}")
+        return plain[0]
     if len(cameras) > 1:
         raise SourceError(
             f"{bag.path} has several camera topics; choose one with --topic: {', '.join(cameras)}"
@@ -70,6 +79,7 @@ class BagLabels:
         self.topic = bag.image_topic(options.label_topic)
         self.messages = ByStamp(bag, self.topic)
         self._reader = options.label_reader()
+        self.grouping = self._reader.grouping
 
     def read(self, stamp: int) -> np.ndarray:
         message, name = self.messages[stamp], f"{self.topic} at {stamp / NANOSECONDS:.3f} s"
@@ -105,6 +115,7 @@ def open_bag(bag: Bag, options: SourceOptions) -> Source:
         options.rate or rate,
         topic=topic,
         roles=tuple(roles.values()),
+        grouping=labels.grouping if labels else None,
     )
 
 

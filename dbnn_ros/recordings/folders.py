@@ -13,8 +13,8 @@ from dbnn_ros.conventions import NANOSECONDS
 from dbnn_ros.errors import FrameError, SourceError
 from dbnn_ros.images.compressed import decode_file
 from dbnn_ros.recordings.frames import Frame, Source
-from dbnn_ros.recordings.labels import CAMVID_SCHEME, CITYSCAPES_SCHEME, Scheme
 from dbnn_ros.recordings.options import SourceOptions
+from dbnn_ros.recordings.schemes import CAMVID_SCHEME, CITYSCAPES_SCHEME, Scheme
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 DEFAULT_RATE = 15.0
@@ -68,7 +68,9 @@ def open_images(path: Path, options: SourceOptions) -> Source:
         frames.append(Frame(index, image.stem, round(seconds * NANOSECONDS), sequence, rgb, labels))
     steps = [step for step in np.diff([frame.stamp for frame in frames]) if step > 0]
     rate = 1 / float(np.median(steps)) if steps else DEFAULT_RATE
-    return Source(str(path), lambda _: iter(frames), len(frames), rate)
+    return Source(
+        str(path), lambda _: iter(frames), len(frames), rate, grouping=reader.grouping if reader else None
+    )
 
 
 def _read_image(path: Path, bit_depth: int) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 
 from dbnn_ros.conventions import NANOSECONDS
 from dbnn_ros.errors import SourceError
+from dbnn_ros.recordings.label_map import Grouping
 
 Listener = Callable[[str, Any], None]
 """Takes the role of a topic beside the camera, and a message from it."""
@@ -69,10 +70,10 @@ class Selection:
 class Source:
     """Frames that can be read any number of times. ``count`` is None where it is unknown.
 
-    Before each frame, ``listener`` hears what the source has to say about that
-    frame on other topics: camera_info, depth, points, tf and tf_static. ``topic`` is the camera's own,
-    ``roles`` names the others that it has, and
-    ``settings`` are those of the geometry that a source knows about itself.
+    Before each frame, ``listener`` hears what the source has to say about it on other topics: camera_info,
+    depth, points, tf and tf_static. ``topic`` is the camera's own, and ``roles`` names the others that it
+    has. ``settings`` are those of the geometry that a source knows about itself. One with labels has a
+    ``grouping``.
     """
 
     name: str
@@ -84,6 +85,7 @@ class Source:
     roles: tuple[str, ...] = ()
     listener: Listener = lambda role, message: None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    grouping: Grouping | None = None
 
     def with_lead_in(self) -> Iterator[Frame]:
         """Every frame up to the last selected one: those between warm a stream's state."""

@@ -3,70 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
-from dbnn_ros.classes import CAMVID, VOID, Classes, Colour
-from dbnn_ros.errors import SourceError, did_you_mean
+from dbnn_ros.classes import VOID, Classes
+from dbnn_ros.errors import SourceError
+from dbnn_ros.recordings.label_map import match
+from dbnn_ros.recordings.schemes import Scheme
 
-_VOID_NAMES = {"void", "unlabelled", "unlabeled", "ignore"}
 _INVALID = -1
-
-
-@dataclass(frozen=True)
-class Scheme:
-    """What the ids and colours of some labels mean. ``synonyms`` serve where a name is missing."""
-
-    names: tuple[str, ...]
-    colours: tuple[Colour, ...] = ()
-    synonyms: Mapping[str, str] = field(default_factory=dict)
-
-
-CAMVID_SCHEME = Scheme(
-    (*CAMVID.names, "void"),
-    synonyms={
-        "pavement": "sidewalk",
-        "tree": "vegetation",
-        "sign": "traffic sign",
-        "pedestrian": "person",
-        "bicyclist": "rider",
-    },
-)
-
-# The 19 scored classes of Cityscapes by their ``labelIds``, each with the nearest CamVid class.
-_CITYSCAPES = {
-    7: ("road", "road"),
-    8: ("sidewalk", "pavement"),
-    11: ("building", "building"),
-    12: ("wall", "building"),
-    13: ("fence", "fence"),
-    17: ("pole", "pole"),
-    19: ("traffic light", "sign"),
-    20: ("traffic sign", "sign"),
-    21: ("vegetation", "tree"),
-    22: ("terrain", "tree"),
-    23: ("sky", "sky"),
-    24: ("person", "pedestrian"),
-    25: ("rider", "bicyclist"),
-    26: ("car", "car"),
-    27: ("truck", "car"),
-    28: ("bus", "car"),
-    31: ("train", "car"),
-    32: ("motorcycle", "bicyclist"),
-    33: ("bicycle", "bicyclist"),
-}
-CITYSCAPES_SCHEME = Scheme(
-    tuple(_CITYSCAPES.get(index, ("void",))[0] for index in range(34)), synonyms=dict(_CITYSCAPES.values())
-)
+_WHITE = 0xFFFFFF
 
 
 class LabelReader:
     """Reads labels of ``scheme`` (by default, of ``classes``) as ids of ``classes``.
 
-    ``renames`` maps a label's name to a class, or to ``void``. Id 255 is always void, and so
+    ``renames`` holds the pairs of ``--map``. Id 255 is always void, and so
     is black unless a class has it. Whatever else does not fit is an error.
     """
 
@@ -74,19 +28,16 @@ class LabelReader:
         self, classes: Classes, scheme: Scheme | None = None, renames: Mapping[str, str] | None = None
     ) -> None:
         scheme = scheme or Scheme(classes.names, classes.colours)
-        renames = {key.lower(): value for key, value in (renames or {}).items()}
-        names = [name.lower() for name in scheme.names]
-        for name in set(renames) - set(names):
-            raise SourceError(f"--map: the labels have no class '{name}'{did_you_mean(name, names)}")
-        self._count = len(names)
+        ids, self.grouping = match(classes, scheme, renames or {})
+        self._count = len(scheme.names)
         self._black_is_id = False
         self._by_id = np.full(256, _INVALID, np.int16)
         self._by_id[VOID] = VOID
-        for index, name in enumerate(names):
-            self._by_id[index] = _resolve(renames.get(name, name), classes, scheme)
+        self._by_id[: self._count] = [ids.get(name.lower(), _INVALID) for name in scheme.names]
         self._by_colour = {0: VOID} | {
             int(_pack(np.array(colour))): int(self._by_id[index])
             for index, colour in enumerate(scheme.colours)
+            if scheme.names[index]
         }
 
     def survey(self, paths: Sequence[Path]) -> None:
@@ -100,16 +51,19 @@ class LabelReader:
                 if image.mode != "P" and (pixels != pixels[..., :1]).any():
                     self._black_is_id = False
         if self._count == 2 and seen == {int(self._by_id[0]), VOID} and self._by_id[1] != VOID:
-            raise SourceError(
-                f"the labels in {paths[0].parent} hold only 0 and {VOID}, and {VOID} means void; "
-                "save the second class as 1"
-            )
+            if _WHITE not in self._by_colour:
+                raise SourceError(
+                    f"the labels in {paths[0].parent} hold only 0 and {VOID}, and {VOID} means void; save "
+                    "the second class as 1, or give it the colour 255 255 255 in the file for --label-classes"
+                )
+            self._by_id[VOID] = self._by_colour[_WHITE]
 
     def read(self, path: Path) -> np.ndarray:
         try:
-            with Image.open(path) as image:
-                if image.format == "JPEG":
+            with Image.open(path) as stored:
+                if stored.format == "JPEG":
                     raise ValueError("JPEG changes pixel values; save labels as PNG")
+                image = ImageOps.exif_transpose(stored) or stored
                 if image.mode == "P":
                     return self._from_palette(image, str(path))
                 if image.mode in ("RGBA", "LA"):
@@ -163,16 +117,3 @@ class LabelReader:
 
 def _pack(colours: np.ndarray) -> np.ndarray:
     return colours.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
-
-
-def _resolve(name: str, classes: Classes, scheme: Scheme) -> int:
-    for candidate in (name, scheme.synonyms.get(name, name)):
-        found = classes.find(candidate)
-        if found is not None:
-            return found
-    if name.lower() in _VOID_NAMES:
-        return VOID
-    raise SourceError(
-        f"the labels' class '{name}' is none of the model's ({', '.join(classes.names)}); "
-        f"pass --map '{name}=CLASS' or --map '{name}=void'"
-    )

@@ -18,8 +18,9 @@ from dbnn_ros.recordings.bag_writer import BAG
 from dbnn_ros.recordings.bags import Bag, bag_files
 from dbnn_ros.recordings.folders import IMAGE_SUFFIXES, open_images
 from dbnn_ros.recordings.frames import Frame, Listener, Selection, Source
-from dbnn_ros.recordings.labels import CAMVID_SCHEME
+from dbnn_ros.recordings.label_map import Grouping
 from dbnn_ros.recordings.options import SourceOptions
+from dbnn_ros.recordings.schemes import CAMVID_SCHEME
 from dbnn_ros.recordings.video import open_video
 from dbnn_ros.street.scene import Street
 
@@ -57,6 +58,7 @@ def _open(name: str, options: SourceOptions) -> Source:
                 Street.rate,
                 roles=("camera_info",),
                 settings={"camera_height": Street.camera_height},
+                grouping=_rendered_grouping(options),
             )
         raise SourceError(f"the source '{name}' does not exist")
     if bag_files(path):
@@ -68,6 +70,10 @@ def _open(name: str, options: SourceOptions) -> Source:
     if options.labels:
         raise SourceError(f"{name} is a video; --labels goes with a folder of images")
     return open_video(path, options.rate)
+
+
+def _rendered_grouping(options: SourceOptions) -> Grouping | None:
+    return options.label_reader(CAMVID_SCHEME).grouping if options.classes else None
 
 
 def _rendered(options: SourceOptions, listener: Listener) -> Iterator[Frame]:

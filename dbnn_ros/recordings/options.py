@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dbnn_ros.classes import Classes
-from dbnn_ros.files.class_list import read_classes
-from dbnn_ros.recordings.labels import LabelReader, Scheme
+from dbnn_ros.recordings.labels import LabelReader
+from dbnn_ros.recordings.schemes import Scheme, listed_scheme, read_scheme
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,13 @@ class SourceOptions:
     renames: Mapping[str, str] = field(default_factory=dict)
     geometry: bool = False
     ranging_topic: str | None = None
+    own_scheme: Classes | None = None
+    """What the labels' ids mean where neither a file nor the layout says; by default, ``classes``."""
 
     def label_reader(self, layout: Scheme | None = None) -> LabelReader:
         """The user's class file comes before the scheme that the ``layout`` implies."""
         assert self.classes is not None
-        if self.label_classes:
-            listed = read_classes(self.label_classes)
-            layout = Scheme(listed.names, listed.colours)
-        return LabelReader(self.classes, layout, self.renames)
+        scheme = read_scheme(self.label_classes) if self.label_classes else layout
+        if scheme is None and self.own_scheme:
+            scheme = listed_scheme(self.own_scheme.names, self.own_scheme.colours)
+        return LabelReader(self.classes, scheme, self.renames)

@@ -14,6 +14,11 @@ def labelled_frames(source: Source) -> list[Frame]:
     frames = [frame for frame in source if frame.labels]
     if not frames:
         raise SourceError(f"{source.name} has no labels; name them with --labels or --label-topic")
+    if source.grouping and source.grouping.vague:
+        label = source.grouping.vague[0]
+        raise SourceError(
+            f"training needs one class for the label '{label}'; pass --map '{label}=CLASS' or =void"
+        )
     return frames
 
 

@@ -4,18 +4,17 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from support import QUICK, ROOT, bag_messages, contents, write_mcap
 
 from dbnn_ros.batch.fleet import run_jobs
-from dbnn_ros.evaluation.compare import PICTURED, Moments
+from dbnn_ros.evaluation.moments import PICTURED, Highest
 
 
 @pytest.fixture
@@ -97,13 +96,11 @@ def test_a_rerun_resumes_and_novel_frames_are_ranked_and_exported(tmp_path, dbnn
     assert evaluate(dbnn, bags, tmp_path / "e")[1]["methods"]["dnn"]["frames"] == 2 + 4 + 7
 
 
-def test_moments_are_the_best_spaced_frames_and_the_first_have_pictures(tiny, drive):
-    rgb = drive[0][0]
-    p, moments = tiny.fork().step(rgb), Moments()
+def test_moments_are_the_best_spaced_frames_and_the_first_have_pictures(frames):
+    moments = Highest("epistemic", 100)
     levels = np.random.default_rng(0).random(300) / 1000
     for index, level in enumerate(levels):
-        mixture = replace(p.mixture, epistemic=torch.full_like(p.mixture.epistemic, level))
-        moments.offer(SimpleNamespace(index=index, name="", stamp=0), rgb, replace(p, mixture=mixture), tiny)
+        moments.offer(SimpleNamespace(index=index, name="", stamp=0), level, frames[0].copy)
     frames = [moment["frame"] for moment in moments.kept]
     assert len(frames) > PICTURED and frames[0] == levels.argmax() and np.diff(sorted(frames)).min() >= 10
     assert ["picture" in moment for moment in moments.kept] == [i < PICTURED for i in range(len(frames))]

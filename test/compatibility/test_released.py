@@ -75,6 +75,11 @@ def test_a_half_finished_evaluation_resumes_with_every_key(stored, dbnn):
     assert scores == pytest.approx(PUBLIC["fleet_scores"], rel=0.005)
 
 
+def test_a_requirement_is_never_judged_on_part_of_an_older_evaluation(stored, dbnn):
+    assert "earlier release" in dbnn(*surface.FLEET["evaluate"])
+    assert "earlier release" not in dbnn(*surface.FLEET["evaluate"], "--require", "missed_hazard<=100")
+
+
 def test_a_training_checkpoint_resumes_as_the_same_run(stored, dbnn, monkeypatch):
     learn, losses = Trainer.learn, []
     monkeypatch.setattr(Trainer, "learn", lambda *given: losses.append(learn(*given)) or losses[-1])

@@ -11,9 +11,10 @@ from support import bag_messages, write_folder, write_mcap, write_rosbag2
 from dbnn_ros import SourceError
 from dbnn_ros.classes import CAMVID, Classes
 from dbnn_ros.files.class_list import read_classes
-from dbnn_ros.recordings.labels import LabelReader, Scheme
+from dbnn_ros.recordings.labels import LabelReader
 from dbnn_ros.recordings.opening import open_source
 from dbnn_ros.recordings.options import SourceOptions
+from dbnn_ros.recordings.schemes import Scheme
 
 LABELLED = SourceOptions(classes=CAMVID)
 
@@ -75,8 +76,7 @@ def test_sparse_labels_match_by_stamp_wherever_they_lie(tmp_path, drive):
     source = open_source(str(bag), SourceOptions(classes=CAMVID, label_topic="truth"))
     found = {frame.index: frame.labels() for frame in source if frame.labels}
     assert list(found) == [2, 7] and np.array_equal(found[7], drive[7][1])
-    with pytest.raises(SourceError, match="several camera topics.*/camera, /truth"):
-        open_source(str(bag))
+    assert open_source(str(bag)).topic == "/camera"
     with pytest.raises(SourceError, match="did you mean '/camera'"):
         open_source(str(bag), SourceOptions(topic="/camra"))
 

@@ -1,0 +1,51 @@
+"""The frames of a source that are worth a look."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from dbnn_ros.classes import Classes
+from dbnn_ros.evaluation.records import Moment
+from dbnn_ros.evaluation.safety import ALARM
+from dbnn_ros.evaluation.truth import SAFE, UNSAFE, Truth
+from dbnn_ros.images.pictures import beside_truth, encode, panel
+from dbnn_ros.prediction import Prediction
+from dbnn_ros.recordings.frames import Frame
+
+MOMENTS, PICTURED, SPACING = 100, 12, 10
+WORST = 3
+
+
+class Highest:
+    """The ``count`` frames that are highest in ``key``, spaced apart. The first few have pictures."""
+
+    def __init__(self, key: Literal["epistemic", "pixels"], count: int, spacing: int = SPACING) -> None:
+        self.kept: list[Moment] = []
+        self._key, self._count, self._spacing = key, count, spacing
+
+    def offer(self, frame: Frame, level: float, draw: Callable[[], np.ndarray]) -> None:
+        near = [kept for kept in self.kept if frame.index - kept["frame"] < self._spacing]
+        rivals = near or self.kept[self._count - 1 :]
+        if any(kept[self._key] >= level for kept in rivals):
+            return
+        moment: Moment = {"frame": frame.index, "name": frame.name, "stamp": frame.stamp}
+        moment[self._key] = level  # type: ignore[typeddict-item]
+        self.kept = [kept for kept in self.kept if kept not in rivals]
+        self.kept.append(moment)
+        self.kept.sort(key=lambda kept: -kept[self._key])
+        if moment in self.kept[:PICTURED]:
+            moment["picture"] = base64.b64encode(encode(draw(), ".jpg")).decode()
+        for kept in self.kept[PICTURED:]:
+            kept.pop("picture", None)
+
+
+def doubt_picture(rgb: np.ndarray, p: Prediction, classes: Classes) -> np.ndarray:
+    return panel(rgb, p.labels, p.confidence, p.epistemic, classes, novelty=p.novelty, hazard=p.hazard)
+
+
+def error_picture(rgb: np.ndarray, p: Prediction, truth: Truth) -> np.ndarray:
+    return beside_truth(rgb, truth.roles == SAFE, truth.roles == UNSAFE, p.hazard >= ALARM)

@@ -1,0 +1,121 @@
+"""The gate of ``dbnn evaluate --require``."""
+
+from __future__ import annotations
+
+import logging
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dbnn_ros.classes import Classes
+from dbnn_ros.errors import SettingError, did_you_mean
+from dbnn_ros.evaluation.records import Metrics, Verdict
+from dbnn_ros.evaluation.tally import OBSTACLE
+from dbnn_ros.recordings.label_map import Grouping
+
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_FORM = re.compile(r"\s*(.+?)\s*(>=|<=|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*%?\s*")
+_SHARES = ("miou", "iou", "iou_90", "acc", "acc_90", "unc_90", "cov_90")
+"""In per cent, and better when higher."""
+_OF_CLASSES = (*_SHARES, "nll", "ece", "brier", "auroc")
+_OF_SAFETY = ("missed_hazard", "missed_objects", "false_alarm")
+_OF_SIGNALS, _SIGNALS = ("ap", "fpr95"), ("novelty", "hazard", "entropy", "epistemic")
+_OF_STREAM = (
+    *("frames", "labelled_frames", "untrusted_frames", "refused_frames", "passes", "throughput"),
+    *("unknown", "flicker", "mean_confidence", "mean_entropy", "mean_epistemic"),
+)
+NAMES = (*_OF_CLASSES, *_OF_SAFETY, *_OF_SIGNALS, *_OF_STREAM)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """``part`` is the class or signal after a dot, as in ``missed_hazard.pedestrian<=1``."""
+
+    text: str
+    name: str
+    part: str
+    comparison: str
+    limit: float
+
+    @classmethod
+    def parse(cls, text: str) -> Requirement:
+        form = _FORM.fullmatch(text.lower().replace("≥", ">=").replace("≤", "<="))
+        if not form:
+            raise SettingError(f"--require '{text}' is not of the form 'miou>=70'; a shell needs the quotes")
+        name, _, part = form[1].partition(".")
+        name = name.replace("-", "_").replace(" ", "_").replace("miou_", "iou_")
+        if name not in NAMES:
+            hint = did_you_mean(name, NAMES) or f"; the names are {', '.join(NAMES)}"
+            raise SettingError(f"--require '{text}': there is no figure '{name}'{hint}")
+        if part and name not in ("iou", *_OF_SAFETY, *_OF_SIGNALS):
+            raise SettingError(f"--require '{text}': {name} is not measured by class")
+        if name in (*_SHARES, "ap") and 0 < float(form[3]) < 1:
+            _log.warning(f"--require '{text}': {name} is in per cent, so this asks for under 1%")
+        return cls(text.strip(), name, part or "novelty" * (name in _OF_SIGNALS), form[2], float(form[3]))
+
+    def check(
+        self, classes: Classes, safe: Sequence[int], scorers: Sequence[str], labels: list[Grouping]
+    ) -> None:
+        """Refuse what cannot be measured on sources with these ``labels``."""
+        if self.name in _OF_STREAM:
+            return
+        problems = [self._problem(classes, safe, scorers, grouping) for grouping in labels]
+        if all(problems):
+            why = problems[0] if problems else "no source has labels; see --labels and --label-topic"
+            raise SettingError(f"--require '{self.text}' cannot be measured: {why}")
+        # One source whose false claims never count would flatter the sum of all.
+        if self.name in _OF_CLASSES and any(g.voided and not g.scores_classes(len(classes)) for g in labels):
+            raise SettingError(f"--require '{self.text}' cannot be measured: a source has only one class")
+
+    def _problem(
+        self, classes: Classes, safe: Sequence[int], scorers: Sequence[str], grouping: Grouping
+    ) -> str:
+        if self.name in _OF_SIGNALS:
+            if self.part not in _SIGNALS:
+                return f"the signals are {', '.join(_SIGNALS)}"
+            if self.part == "novelty" and self.part not in scorers:
+                return "the bundle has no novelty; 'dbnn fit' adds it"
+            return "" if grouping.has_obstacles(len(classes)) else "it needs --label-classes obstacles"
+        if self.name in _OF_CLASSES:
+            if not grouping.scores_classes(len(classes)):
+                return "the labels have only one class, so its false claims would never count"
+            ids, kind = list(grouping.groups.keys() - {len(classes)}), "labelled"
+        elif not safe:
+            return "no class is safe; pass --set safe_classes=A,B"
+        else:
+            of_safe = self.name == "false_alarm"
+            ids, kind = grouping.safe_and_unsafe(safe)[not of_safe], "safe" if of_safe else "unsafe"
+        names = [grouping.titles.get(i, (*classes.names, "obstacle")[i]).lower() for i in ids]
+        if self.part and self.part not in names:
+            return f"'{self.part}' is none of the {kind} classes ({', '.join(names)})"
+        return "" if names else f"no label stands for {kind} classes alone"
+
+    def judge(self, metrics: Metrics) -> Verdict:
+        """On the first method."""
+        method, row = next(iter(metrics["methods"].items()))
+        value = self._value({**row, "refused_frames": sum(s["refused_frames"] for s in metrics["sources"])})
+        met = value is not None and _COMPARISONS[self.comparison](value, self.limit)
+        return {"requirement": self.text, "method": method, "value": value, "met": met}
+
+    def _value(self, row: dict[str, Any]) -> float | None:
+        if self.name in _OF_CLASSES and sum(iou is not None for iou in row.get("class_iou", {}).values()) < 2:
+            return None
+        if not self.part:
+            return row.get("iou" if self.name == "miou" else self.name)
+        table = (
+            "class_iou" if self.name == "iou" else "class_safety" if self.name in _OF_SAFETY else "signals"
+        )
+        parts = {key.lower(): value for key, value in row.get(table, {}).items()}
+        found = parts.get(self.part, parts.get(OBSTACLE) if self.part == "obstacle" else None)
+        return found[self.name] if isinstance(found, dict) else found
+
+
+def verdict_line(verdict: Verdict) -> str:
+    if verdict["value"] is None:
+        return f"NOT MEASURED  {verdict['requirement']}: these frames do not determine it"
+    word = "PASS" if verdict["met"] else "FAIL"
+    return f"{word}  {verdict['requirement']}: {verdict['method']} has {verdict['value']:.4g}"
