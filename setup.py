@@ -42,12 +42,14 @@ setup(
         "pyyaml",
         "rosbags>=0.11",
         "safetensors>=0.4",
-        "torch>=2.0",
+        "simplejpeg>=1.7",
+        "torch>=2.0,<3",
         "tqdm",
         "zstandard",
     ],
     extras_require={
-        "onnx": ["onnx", "onnxruntime>=1.17"],
+        # The export to ONNX uses torch's tracing exporter, which is deprecated. 2.13 is the last one tried.
+        "onnx": ["onnx", "onnxruntime>=1.17", "torch<2.14"],
         "huggingface": ["transformers"],
         "train": ["huggingface_hub"],
         "cluster": ["dask[distributed]"],

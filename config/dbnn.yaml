@@ -36,6 +36,10 @@
     # to 1000.0)
     max_rate: 0.0
 
+    # Seconds. A frame whose stamp is older is an error, with cautious outputs. 0 is no limit. (0.0
+    # to 3600.0)
+    max_age: 2.0
+
     # Seconds of ROS time with no usable frame before the status is an error. (0.05 to 3600.0)
     stale_after: 1.0
 
@@ -153,6 +157,10 @@
     # Grey levels. A frame with less detail counts as covered. 0 turns the lens checks off. (0.0 to
     # 50.0)
     min_contrast: 1.5
+
+    # What a picture that stops changing gives. error makes every output cautious, also while the
+    # robot stands. (warn, error, ignore)
+    frozen_picture: "warn"
 
     # Divides the log-probabilities. 0 is the bundle's. (0.0 to 100.0)
     temperature: 0.0

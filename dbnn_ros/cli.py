@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import io
 import logging
 import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
+from dbnn_ros.bundle.lock import changing
 from dbnn_ros.commands import bundles, importing, live, offline
 from dbnn_ros.commands.common import Arguments, Parser
 from dbnn_ros.errors import DbnnError
@@ -29,6 +32,8 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None], Callable[[Arguments], int |
     "play": (live.add_play, live.play),
     "bench": (live.add_bench, live.bench),
 }
+_CHANGES = {"import": "out", "train": "out", "fit": "bundle", "calibrate": "bundle", "sample": "bundle"}
+"""For each command that writes a bundle, the argument that names it."""
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -39,7 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (add_options, run) in _COMMANDS.items():
         command = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
-        command.set_defaults(run=run)
+        command.set_defaults(run=run, changes=_CHANGES.get(name))
         add_options(command)
     return parser
 
@@ -47,6 +52,8 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     log, handler = logging.getLogger("dbnn_ros"), logging.StreamHandler()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be text in any encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     keep_freed_memory()
     shorten_spinning()
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # Or FFmpeg adds its own account of a bad file.
@@ -55,7 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # SIGTERM unwinds like Ctrl-C, so that outputs are closed and children stopped.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return arguments.run(arguments) or 0
+        with changing(getattr(arguments, arguments.changes)) if arguments.changes else nullcontext():
+            return arguments.run(arguments) or 0
     except (DbnnError, OSError) as error:
         print(f"dbnn: error: {error}", file=sys.stderr)
         return 1

@@ -43,9 +43,9 @@ class Prediction:
     The mixture is interpolated up to the network's input size at most. Beyond that there is
     no detail to gain, and pixels are repeated.
 
-    When ``state`` is not ``ok`` (``covered``, ``saturated``, ``noise``, ``nan`` or ``failed``) nothing is
-    known: every label is ``unknown_id``, confidence and support are 0, and entropy, epistemic, novelty
-    and hazard are at their largest. The same goes for the pixels of a good frame that are ``blind``.
+    When ``state`` is not ``ok`` (``covered``, ``saturated``, ``noise``, ``frozen``, ``nan`` or ``failed``)
+    nothing is known: every label is ``unknown_id``, confidence and support are 0, and entropy, epistemic,
+    novelty and hazard are at their largest. The same goes for the pixels of a good frame that are ``blind``.
     """
 
     mixture: Mixture
@@ -64,6 +64,8 @@ class Prediction:
     """Where something on the lens hides the scene, as a small map like the mixture."""
     unfamiliarity: float | None = None
     """The scene's doubt over the last few frames, as a multiple of the bundle's familiar level."""
+    frozen: bool = False
+    """Whether the picture has stopped changing, but for noise."""
 
     @classmethod
     def fault(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
+import traceback
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -29,10 +31,13 @@ from dbnn_ros.stream.lens import LENS_FAULTS, lens_fault
 from dbnn_ros.stream.methods import Method, make_method
 from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.stream.obstruction import Obstruction
+from dbnn_ros.stream.stillness import FROZEN, Stillness
 from dbnn_ros.traits import DEFAULT_METHOD
 
 _SCENE_RATE = 0.25
 """The weight of the newest frame in the scene's doubt, so that one odd weight sample raises no warning."""
+
+_log = logging.getLogger(__name__)
 
 
 class Segmenter:
@@ -48,6 +53,7 @@ class Segmenter:
         self.engine, self.settings = engine, settings
         self.policy = engine.bundle.manifest.policy(settings)
         self._mounting = read_mounting(settings)
+        self._reported: set[object] = set()
         self.reset()
 
     @classmethod
@@ -57,7 +63,7 @@ class Segmenter:
         *,
         method: str = DEFAULT_METHOD,
         preset: str | None = None,
-        backend: str = "auto",
+        backend: str | None = None,
         device: str = "auto",
         seed: int = 0,
         weight_source: WeightSource | None = None,
@@ -65,9 +71,10 @@ class Segmenter:
     ) -> Segmenter:
         """Open a bundle, or the default one, and draw the weight set.
 
-        ``settings`` are the fields of ``Settings``. A ``weight_source`` replaces the bundle's.
+        ``settings`` are the fields of ``Settings``. A ``weight_source`` replaces the bundle's. With no
+        ``backend``, it is the preset's, or else auto.
         """
-        if backend != "auto":
+        if backend is not None:
             settings["backend"] = backend
         chosen = Settings.create(preset, method=method, device=device, seed=seed, **settings)
         model = load_model(bundle)
@@ -111,8 +118,7 @@ class Segmenter:
         self._framing: Framing | None = None
         self._obstruction = Obstruction()
         self._scene_doubt: float | None = None
-        self._last = np.empty(0, np.uint8)
-        self._repeats = 0
+        self._stillness = Stillness()
         self._behind = False
 
     def skip(self, stamp: float | None) -> None:
@@ -142,11 +148,13 @@ class Segmenter:
         size = _check_frame(rgb)
         now, framing = self._admit(rgb, stamp)
         if state := lens_fault(now.rgb, self.settings.min_contrast, now.body):
-            return self._fault(state, LENS_FAULTS[state], size)
+            return self.distrust(state, LENS_FAULTS[state], size)
+        if self._stillness.frozen and self.settings.frozen_picture == "error":
+            return self.distrust("frozen", FROZEN, size)
         try:
             mixture = self._fuse(now)
             if not mixture.is_finite():
-                return self._fault("nan", "the network gave NaN or infinite values", size, now.passes)
+                return self.distrust("nan", "the network gave NaN or infinite values", size, now.passes)
             return self._judge(mixture, now, framing)
         except Exception as error:  # Out of memory, a lost GPU, or anything in the user's model.
             return self.failure(error, size, now.passes)
@@ -162,8 +170,8 @@ class Segmenter:
         if np.may_share_memory(frame, rgb):  # The caller may fill its buffer again.
             frame = frame.copy()
         now = Instant(frame, self.engine.backend, self._behind, framing.body)
-        self._repeats = self._repeats + 1 if np.array_equal(frame, self._last) else 0
-        self._framing, self._last, self._behind = framing, frame, False
+        self._stillness.update(frame, now.small)
+        self._framing, self._behind = framing, False
         return now, framing
 
     @torch.no_grad()
@@ -185,14 +193,17 @@ class Segmenter:
             framing.camera,
             working,
             now.passes,
-            repeats=self._repeats,
+            repeats=self._stillness.repeats,
+            frozen=self._stillness.frozen and self.settings.frozen_picture == "warn",
             framing=framing,
             obstructed=obstructed,
             unfamiliarity=self._unfamiliarity(mixture, now),
         )
 
     def _policy_for(self, mixture: Mixture) -> Policy:
-        """No more support is asked for than the method has reached anywhere, as with ``du`` on a still."""
+        """By default, no more support is asked for than the method has reached, as with ``du`` on a still."""
+        if self.policy.min_support > Settings.min_support:
+            return self.policy
         reached = max(float(mixture.support.numpy().max()), 1.0)
         return replace(self.policy, min_support=reached) if reached < self.policy.min_support else self.policy
 
@@ -205,14 +216,25 @@ class Segmenter:
 
     def failure(self, error: Exception, size: Size, passes: int = 0) -> Prediction:
         """The result for a frame on which ``error`` was raised. The stream starts afresh after it."""
-        return self._fault("failed", f"inference failed: {type(error).__name__}: {error}"[:300], size, passes)
+        self.report(error)
+        return self.distrust(
+            "failed", f"inference failed: {type(error).__name__}: {error}"[:300], size, passes
+        )
 
-    def _fault(self, state: str, detail: str, size: Size, passes: int = 0) -> Prediction:
+    def report(self, error: Exception) -> None:
+        """Log a traceback, once for each place that raises."""
+        place = tuple((frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__))[-1:]
+        if place not in self._reported:
+            self._reported.add(place)
+            _log.error("a frame failed; the same fault is not logged again", exc_info=error)
+
+    def distrust(self, state: str, detail: str, size: Size, passes: int = 0) -> Prediction:
+        """The result for a frame that cannot be trusted. The stream starts afresh after it."""
         self._method = None
         fault = Prediction.fault(state, detail, len(self.classes), size, passes, self.engine.maps[1:])
         unfamiliarity = self.policy.familiar and (self._scene_doubt or 0.0) / self.policy.familiar
         framing = self._framing if self._framing and self._framing.camera == size else None
-        return replace(fault, repeats=self._repeats, framing=framing, unfamiliarity=unfamiliarity)
+        return replace(fault, repeats=self._stillness.repeats, framing=framing, unfamiliarity=unfamiliarity)
 
 
 def _check_frame(rgb: object) -> Size:

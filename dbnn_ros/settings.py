@@ -17,6 +17,7 @@ POLICY_SETTINGS = frozenset(
         "min_support",
         "safe_classes",
         "min_contrast",
+        "frozen_picture",
         "max_novelty",
         "min_safety",
         "unknown_rule",
@@ -142,6 +143,13 @@ class Settings(Checked):
         (0.0, 50.0),
         live=True,
     )
+    frozen_picture: str = setting(
+        "warn",
+        "What a picture that stops changing gives. error makes every output cautious, also while the robot "
+        "stands.",
+        choices=("warn", "error", "ignore"),
+        live=True,
+    )
     temperature: float = setting(
         0.0, "Divides the log-probabilities. 0 is the bundle's.", (0.0, 100.0), live=True
     )
@@ -241,6 +249,12 @@ class NodeSettings(Checked):
         0.0,
         "The most frames a second for each camera; one with a burst counts as two. 0 is no limit.",
         (0.0, 1000.0),
+        live=True,
+    )
+    max_age: float = setting(
+        2.0,
+        "Seconds. A frame whose stamp is older is an error, with cautious outputs. 0 is no limit.",
+        (0.0, 3600.0),
         live=True,
     )
     stale_after: float = setting(

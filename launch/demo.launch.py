@@ -3,7 +3,7 @@
 from launch import Action, LaunchContext, LaunchDescription
 
 from dbnn_ros.ros.environment import private_network
-from dbnn_ros.ros.launching import describe, with_node
+from dbnn_ros.ros.launching import UNHURRIED, describe, with_node
 from dbnn_ros.street import RENDERED_CAMERA_HEIGHT
 
 
@@ -12,9 +12,10 @@ def _actions(context: LaunchContext) -> list[Action]:
     command = ["demo", given["source"], "--attach", "--out", given["out"]]
     command += ["--topic", given["topic"]] if given["topic"] else []
     rendered = given["source"].partition("@")[0] == "rendered" and not given["camera_height"]
-    return with_node(
-        context, command, private_network(), {"camera_height": RENDERED_CAMERA_HEIGHT} if rendered else {}
+    parameters = {"cameras": [""], **UNHURRIED} | (
+        {"camera_height": RENDERED_CAMERA_HEIGHT} if rendered else {}
     )
+    return with_node(context, command, private_network(), parameters)
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -41,6 +41,7 @@ class Rig:
         self.got = defaultdict(list)
         self.clock = itertools.count(10**18, PERIOD)
         self._clients = {}
+        self.tracebacks = 0
 
     def listen(self, topic, kind=Image, qos=50):
         self.node.create_subscription(kind, topic, self.got[topic].append, qos)
@@ -147,4 +148,4 @@ def rig(*ros_arguments, base=QUICK, private_tf=True, **parameters):
         made = Rig(namespace, process)
         stack.callback(made.node.destroy_node)
         yield made
-        assert "Traceback" not in process.log
+        assert process.log.count("Traceback") == made.tracebacks, process.log

@@ -240,3 +240,13 @@ def test_a_burst_is_honoured_beyond_the_historys_size(tiny, frames):
     first, second = run(tiny.fork(burst=8), frames[:2])
     assert (first.passes, second.passes) == (8, 1)
     assert first.support.min() == pytest.approx(8) and second.support.max() <= 4.001
+
+
+def test_a_named_backend_comes_before_the_presets():
+    assert Segmenter.load(TINY, preset="fast", backend="auto", samples=2).settings.backend == "auto"
+
+
+def test_the_status_describes_the_mask_that_is_published(tiny, frames):
+    p = tiny.fork().step(frames[0])
+    assert p.summary["unknown_share"] < (small := p.resized((16, 12))).summary["unknown_share"]
+    assert small.summary["unknown_share"] == pytest.approx((small.mask == small.unknown_id).mean())

@@ -38,6 +38,7 @@ def attempt(job: Job[R]) -> R | Failure:
     except (DbnnError, OSError) as error:
         return Failure(str(error))
     except Exception as error:  # One odd recording must not cost a fleet's run.
+        _log.error(f"{job.source} failed", exc_info=error)
         return Failure(repr(error))
 
 
@@ -126,8 +127,15 @@ def _on_cluster(jobs: dict[int, Job[R]], scheduler: str) -> Iterator[tuple[int, 
         if not client.nthreads():
             _log.warning(f"the scheduler at {scheduler} has no workers yet; waiting for one")
         futures = {client.submit(attempt, job, pure=False): index for index, job in jobs.items()}
+        suspects = []
         for future in as_completed(futures):
             try:
                 yield futures[future], future.result()
             except KilledWorker:
-                yield futures[future], Failure("every worker that took it died")
+                suspects.append(futures[future])
+        # Dask blames every task that a dying worker had in hand. Alone, only the guilty one fails.
+        for index in suspects:
+            try:
+                yield index, client.submit(attempt, jobs[index], pure=False).result()
+            except KilledWorker:
+                yield index, Failure("every worker that took it died")

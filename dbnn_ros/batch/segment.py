@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
@@ -16,7 +17,10 @@ from dbnn_ros.geometry.costs import CostTable
 from dbnn_ros.geometry.settings import GeometrySettings
 from dbnn_ros.geometry.surroundings import Surroundings
 from dbnn_ros.geometry.survey import Surveyor
+from dbnn_ros.images.codec import notice
+from dbnn_ros.images.resize import size_of
 from dbnn_ros.outputs.registry import View, metrics
+from dbnn_ros.recordings.bags import bag_files
 from dbnn_ros.recordings.feed import Feed
 from dbnn_ros.recordings.frames import Source
 from dbnn_ros.recordings.opening import split_spec
@@ -34,9 +38,20 @@ class Counts(TypedDict):
 
 def check_apart(spec: str, out: Path) -> None:
     """Results may not replace the source, lie among its files or be written around it."""
-    origin, target = Path(split_spec(spec)[0]).resolve(), out.resolve()
-    if origin.is_relative_to(target) or (target.parent == origin and target.suffix == ".mcap"):
+    origin, target = Path(split_spec(spec)[0]).expanduser().resolve(), out.resolve()
+    among = origin.is_relative_to(target) or (target.parent == origin and target.suffix == ".mcap")
+    linked = target.is_file() and origin.exists() and any(map(target.samefile, [origin, *bag_files(origin)]))
+    if among or linked:
         raise DbnnError(f"writing to {out} would damage the source {spec}; choose another --out")
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        with uninterrupted():
+            yield
+    except OSError as error:
+        raise DbnnError(f"cannot write {out}: {error.strerror or error}") from error
 
 
 def segment(
@@ -69,15 +84,19 @@ def segment(
                     if not problems:
                         _log.warning(f"frame {frame.index} has no geometry: {survey.problem}")
                     problems[survey.problem] += 1
-                with uninterrupted():
+                camera, mismatch = surroundings.calibration(size_of(rgb), frame.frame_id)
+                if mismatch and not surveyor:
+                    notice(f"{source.name}: {mismatch}")
+                with _writing(out):
                     sink = sink or open_sink(out, segmenter, outputs, source.rate)
-                    sink.add(frame, View(rgb, segmenter.classes, surroundings.intrinsics, survey), prediction)
+                    sink.add(frame, View(rgb, segmenter.classes, camera, survey, (mismatch,)), prediction)
                 frames += 1
                 untrusted += prediction.state != "ok"
     finally:
         if sink:
-            with uninterrupted():
+            with _writing(out):
                 sink.close()
+    feed.check_not_all_failed()
     if problems.total() == frames - untrusted > 0:
         raise SourceError(f"{out} is written, but no frame has geometry: {problems.most_common(1)[0][0]}")
     untrusted += problems.total()

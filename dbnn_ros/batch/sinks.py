@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import io
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,6 @@ from dbnn_ros.errors import DbnnError
 from dbnn_ros.images.pictures import encode, panel
 from dbnn_ros.outputs.model_info import model_info
 from dbnn_ros.outputs.registry import OUTPUTS, View, pictures
-from dbnn_ros.outputs.status import Status
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.recordings.bag_writer import BAG, BagWriter
 from dbnn_ros.recordings.frames import Frame
@@ -51,9 +51,7 @@ class BagSink:
         for name, output in self._outputs.items():
             if (message := output.message(BAG, header, prediction, view)) is not None:
                 write(f"/dbnn/{name}", message, when, output.latched)
-        write(
-            "/dbnn/status", BAG.status(header, "dbnn", Status.of(prediction).with_survey(view.survey)), when
-        )
+        write("/dbnn/status", BAG.status(header, "dbnn", view.status(prediction)), when)
 
     def close(self) -> None:
         self._writer.close()
@@ -85,7 +83,7 @@ class FolderSink:
         for name in outputs:
             (path / name).mkdir(parents=True)
         (path / _INFO).write_text(model_info(segmenter))
-        self._file = (path / _TABLE).open("w", newline="", encoding="utf-8")
+        self._file = (path / _TABLE).open("w", newline="", encoding="utf-8", errors="backslashreplace")
         self._table = csv.writer(self._file)
 
     def add(self, frame: Frame, view: View, prediction: Prediction) -> None:
@@ -97,16 +95,23 @@ class FolderSink:
             if pixels.dtype == np.uint8:
                 (self._path / name / f"{stem}.png").write_bytes(encode(pixels, ".png"))
             else:
-                np.save(self._path / name / f"{stem}.npy", pixels)
-        row = {"name": stem, "stamp_ns": frame.stamp_ns, "frame_id": frame.frame_id} | Status.of(
-            prediction
-        ).pairs()
+                np.save(
+                    buffer := io.BytesIO(), pixels
+                )  # Writing to a file itself, NumPy hides why that fails.
+                (self._path / name / f"{stem}.npy").write_bytes(buffer.getbuffer())
+        row = {"name": _as_text(stem), "stamp_ns": frame.stamp_ns, "frame_id": _as_text(frame.frame_id)}
+        row |= view.status(prediction).pairs()
         if not self._file.tell():
             self._table.writerow(row)
         self._table.writerow(row.values())
 
     def close(self) -> None:
         self._file.close()
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet takes a cell that starts with one of these for a formula, unless a quote comes first."""
+    return f"'{cell}" if cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else cell
 
 
 def check_destination(path: Path, overwrite: bool) -> None:

@@ -81,6 +81,11 @@ class Bundle:
         except BundleError:
             obsolete = set()
         files = dict(manifest.files)
+        for role in files.keys() - tensors.keys():
+            if not cls(path, manifest)._file(files[role]).is_file():
+                raise BundleError(
+                    f"the {role} of {path} changed while this ran, so nothing is written; run it again"
+                )
         created = not path.exists()
         added: list[Path] = []
         try:

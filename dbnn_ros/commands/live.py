@@ -69,7 +69,8 @@ def add_play(parser: Parser) -> None:
         action="append",
         default=[],
         metavar="NAME=TOPIC",
-        help="play a bag's TOPIC as the node's camera NAME, on /NAME/image; may repeat",
+        help="play a bag's TOPIC as the node's camera NAME, on /NAME/image; with no TOPIC, the one that has "
+        "NAME in it; may repeat",
     )
     common.add_ranging_option(parser)
     common.add_source_options(parser)
@@ -77,11 +78,13 @@ def add_play(parser: Parser) -> None:
 
 def play(arguments: Arguments) -> None:
     """Publish a source as a camera topic."""
-    from dbnn_ros.recordings.opening import open_source
+    from dbnn_ros.recordings.opening import assign_topics, open_source
 
     options = replace(common.source_options(arguments), geometry=True)
-    topics = dict(arguments.camera) or {"": options.topic}
+    topics: dict[str, Any] = dict(arguments.camera) or {"": options.topic}
     NodeSettings(cameras=tuple(topics))  # Refuses a name that the node would.
+    if arguments.camera:
+        topics = assign_topics(arguments.source, options, dict(arguments.camera))
     sources = {
         name: open_source(arguments.source, replace(options, topic=topic)) for name, topic in topics.items()
     }

@@ -117,6 +117,7 @@ def evaluate_source(segmenters: Mapping[str, Segmenter], source: Source) -> Sour
                 errors = contender.tally.score(truth, p)
                 if contender is lead:
                     highlights.add_errors(decoded, p, truth, errors)
+    feed.check_not_all_failed()
     return {
         "source": source.name,
         "refused_frames": feed.refused,

@@ -22,10 +22,11 @@ def read_mounting(settings: Settings) -> Mounting:
 
 def read_self_mask(path: Path) -> np.ndarray:
     """True on the body: what is painted on a transparent background, or else what is not black."""
-    from PIL import Image  # A Segmenter with no mask needs only torch, NumPy, OpenCV and safetensors.
+    from PIL import Image, ImageOps  # A Segmenter with no mask does without Pillow.
 
     try:
-        with Image.open(path) as image:
+        with Image.open(path) as stored:
+            image = ImageOps.exif_transpose(stored) or stored
             if image.mode.startswith(("I", "F")):
                 paint = np.asarray(image)
             else:

@@ -15,7 +15,6 @@ from dbnn_ros.images.resize import Size
 _COEFFICIENTS = {"plumb_bob": 8, "rational_polynomial": 8, "equidistant": 4, "": 8}
 _ANGLES = np.linspace(0, np.radians(110), 881)
 """Angles from the axis at which a lens's curve is tabulated. No usable lens reaches further."""
-_SHAPE_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -34,11 +33,8 @@ class CameraModel:
     @classmethod
     def of(cls, camera: Intrinsics, size: Size, rectified: bool) -> CameraModel:
         """Raises GeometryError if the calibration cannot be used."""
-        width, height = camera.window[2:]
-        if abs(width * size[1] / (height * size[0]) - 1) > _SHAPE_TOLERANCE:
-            raise GeometryError(
-                "CameraInfo is for a {}x{} picture, and the frame is {}x{}".format(width, height, *size)
-            )
+        if problem := camera.mismatch(size):
+            raise GeometryError(problem)
         scaled = camera.at(size)
         matrix = scaled.p if rectified and scaled.p[0, 0] else scaled.k
         k = tuple(matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())

@@ -38,7 +38,7 @@ class CostTable:
 
         costs = np.full(256, UPRIGHT, np.uint8)
         flat = settings.flat_classes or [name for name in _USUALLY_FLAT if classes.find(name) is not None]
-        costs[[find(name, "flat_classes") for name in flat]] = LETHAL
+        costs[[find(name, "flat_classes") for name in classes.join_split(flat)]] = LETHAL
         costs[list(safe)] = FREE
         for entry in settings.class_costs:
             name, _, cost = entry.rpartition("=")

@@ -63,6 +63,13 @@ class Surroundings:
         else:
             self.transforms.add_message(message, static=role == "tf_static")
 
+    def calibration(self, size: Size, frame_id: str) -> tuple[Intrinsics | None, str]:
+        """The calibration of such a frame. If what has come is another camera's, there is a reason
+        instead."""
+        camera = self.intrinsics
+        problem = camera.mismatch(size, frame_id) if camera else ""
+        return None if problem else camera, problem
+
     def forget_readings(self) -> None:
         self.expected.clear()
         for kept in self._readings.values():
@@ -76,6 +83,8 @@ class Surroundings:
             raise GeometryError(
                 "no CameraInfo that states a size has come; remap camera_info to the camera's"
             )
+        if problem := self.intrinsics.mismatch(size, frame_id):
+            raise GeometryError(problem)
         rectified = settings.image_model == "rectified" or (
             settings.image_model == "auto" and "rect" in self.topic
         )

@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 
 from dbnn_ros.errors import FrameError
+from dbnn_ros.images.mismatch import check_buffer, check_values
 
 MAX_PIXELS = 8192 * 8192
 MAX_SIDE = 16384
@@ -66,7 +67,8 @@ def decode_raw(message: Any, bit_depth: int = 16) -> np.ndarray:
     if encoding in DEPTH_ENCODINGS:
         raise FrameError(f"{message.encoding} is a depth image; use a colour or mono camera topic")
     if encoding in _GUESSED:
-        _notice_guess(encoding)
+        if encoding != "8uc1":
+            notice(f"{encoding.upper()} names no colour order; reading it as {_GUESSED[encoding]}")
         encoding = _GUESSED[encoding]
     if encoding not in _PACKED and encoding not in _PLANAR:
         raise FrameError(f"the encoding {message.encoding[:40]!r} is not supported")
@@ -80,7 +82,9 @@ def decode_raw(message: Any, bit_depth: int = 16) -> np.ndarray:
     channels, size, conversion = _PACKED[encoding]
     if channels == 2 and width % 2:
         raise FrameError(f"{encoding} needs an even width, not {width}")
+    check_buffer(message, channels * size)
     pixels = read_pixels(message, f"u{size}", channels)
+    check_values(pixels, encoding, bit_depth)
     pixels = to_8_bits(pixels, bit_depth)
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
 
@@ -117,6 +121,6 @@ def _rows(message: Any, rows: int, row_bytes: int) -> np.ndarray:
 
 
 @cache
-def _notice_guess(encoding: str) -> None:
-    if encoding != "8uc1":
-        _log.warning(f"{encoding.upper()} names no colour order; reading it as {_GUESSED[encoding]}")
+def notice(text: str) -> None:
+    """Said once, though every frame would give cause."""
+    _log.warning(text)

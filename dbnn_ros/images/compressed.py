@@ -12,9 +12,19 @@ import numpy as np
 from PIL import Image
 
 from dbnn_ros.errors import FrameError
-from dbnn_ros.images.codec import BAYER, DEPTH_ENCODINGS, MAX_PIXELS, check_size, decode_raw, to_8_bits
+from dbnn_ros.images.codec import (
+    BAYER,
+    DEPTH_ENCODINGS,
+    MAX_PIXELS,
+    check_size,
+    decode_raw,
+    notice,
+    to_8_bits,
+)
+from dbnn_ros.images.jpeg import check_complete, decode_strictly
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
+_ORIENTATION = 0x0112
 _VIDEO = re.compile(r"[hx]\.?26[45]|hevc|av1|vp[89]|theora")
 _TO_RGB = {1: cv2.COLOR_GRAY2RGB, 3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGB}
 
@@ -38,7 +48,9 @@ def decode_message(message: Any, bit_depth: int = 16) -> np.ndarray:
         )
     pixels = to_8_bits(decode_pixels(bytes(message.data)), bit_depth)
     mosaic = re.fullmatch(rf"bayer_({'|'.join(BAYER)})(8|16)", original)
-    if mosaic and pixels.ndim == 2:
+    if mosaic and "compressed mono" in form:
+        notice("image_transport made this Bayer camera grey; for colour, compress it after demosaicing")
+    elif mosaic and pixels.ndim == 2:
         return cv2.cvtColor(pixels, BAYER[mosaic[1]])
     if re.search(r"compressed rgba?(8|16)", form) and pixels.ndim == 3:
         # The publisher gave RGB to an encoder that expects BGR, and says so.
@@ -47,36 +59,41 @@ def decode_message(message: Any, bit_depth: int = 16) -> np.ndarray:
 
 
 def decode_file(data: bytes, bit_depth: int = 16) -> np.ndarray:
-    """The content of an image file as uint8 H×W×3."""
-    return _to_rgb(to_8_bits(decode_pixels(data), bit_depth))
+    """The content of an image file as uint8 H×W×3, turned as its EXIF orientation says."""
+    return _to_rgb(to_8_bits(decode_pixels(data, upright=True), bit_depth))
 
 
-def decode_pixels(data: bytes) -> np.ndarray:
+def decode_pixels(data: bytes, upright: bool = False) -> np.ndarray:
     """The values as stored: grey, BGR or BGRA, of 8 or 16 bits."""
     # Pillow reads the declared size without decoding; OpenCV decodes 16-bit colour, and faster.
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             with Image.open(io.BytesIO(data), formats=_FORMATS) as header:
-                size, kind = header.size, header.format
+                size, kind, mode = header.size, header.format, header.mode
+                turned = upright and Image.Image.getexif(header).get(_ORIENTATION, 1) != 1
     except Image.DecompressionBombError as error:
         raise FrameError(f"the frame is too large; the limit is {MAX_PIXELS} pixels") from error
     except Exception as error:  # Pillow's header parsers raise many types.
         raise FrameError("the data is no JPEG, PNG or other known picture, or is truncated") from error
     check_size(*size)
-    # libjpeg paints what is missing grey, which would pass for a picture.
-    if kind in ("JPEG", "MPO") and data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):
-        raise FrameError("the JPEG is truncated")
+    is_jpeg = kind in ("JPEG", "MPO")
+    whole = decode_strictly(data, mode == "L") if is_jpeg else None
+    if whole is not None and not turned:
+        return whole
     if kind == "PNG" and b"IEND" not in data:
         raise FrameError("the PNG is truncated")
     try:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR if turned else cv2.IMREAD_UNCHANGED
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
         pixels = None
     if pixels is None:
         raise FrameError(f"the {kind} data is damaged")
     if pixels.dtype not in (np.uint8, np.uint16):
         raise FrameError(f"the {kind} holds {pixels.dtype} values, as a depth image would")
+    if is_jpeg and whole is None:  # The end of the data is at another corner of a turned picture.
+        check_complete(data, decode_pixels(data) if turned else pixels)
     return pixels
 
 

@@ -9,6 +9,9 @@ import numpy as np
 
 from dbnn_ros.images.resize import Size
 
+_SHAPE_TOLERANCE = 0.02
+"""A calibration serves for a picture of any size whose shape is its own to within this share."""
+
 
 @dataclass(frozen=True)
 class Intrinsics:
@@ -23,6 +26,7 @@ class Intrinsics:
     k: np.ndarray
     r: np.ndarray
     p: np.ndarray
+    frame_id: str = ""
 
     @classmethod
     def of(cls, info: Any) -> Intrinsics | None:
@@ -32,7 +36,24 @@ class Intrinsics:
         d, k, r, p = (np.array(getattr(info, n if hasattr(info, n) else n.upper()), float) for n in "dkrp")
         roi = info.roi
         window = (roi.x_offset, roi.y_offset, roi.width or info.width, roi.height or info.height)
-        return cls(window, info.distortion_model, d, k.reshape(3, 3), r.reshape(3, 3), p.reshape(3, 4))
+        return cls(
+            window,
+            info.distortion_model,
+            d,
+            k.reshape(3, 3),
+            r.reshape(3, 3),
+            p.reshape(3, 4),
+            info.header.frame_id,
+        )
+
+    def mismatch(self, size: Size, frame_id: str = "") -> str:
+        """Why this is not the calibration of such a frame, or nothing if it may be."""
+        width, height = self.window[2:]
+        if abs(width * size[1] / (height * size[0]) - 1) > _SHAPE_TOLERANCE:
+            return "CameraInfo is for a {}x{} picture, and the frame is {}x{}".format(width, height, *size)
+        if frame_id and self.frame_id.lstrip("/") not in ("", frame_id.lstrip("/")):
+            return f"CameraInfo is for '{self.frame_id}', and the frame is from '{frame_id}'"
+        return ""
 
     def at(self, size: Size) -> Intrinsics:
         """The calibration of the same picture at another size, with binning and window folded in."""

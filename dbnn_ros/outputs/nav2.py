@@ -19,6 +19,19 @@ _CAMERA_OFFSET = 5.0
 _log = logging.getLogger(__name__)
 
 
+class _Quoted(str):
+    """ROS takes more bare words for numbers and booleans than YAML does, such as y, 08 and inf."""
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+_Dumper.add_representer(
+    _Quoted, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, '"')
+)
+
+
 def stock_nav2(settings: GeometrySettings, node: str = "/dbnn") -> str:
     """YAML to merge into Nav2's parameters. Every value here differs from a default that would lose marks."""
     reach, heights = float(settings.max_range), {"min_obstacle_height": -1.0, "max_obstacle_height": 2.0}
@@ -88,7 +101,12 @@ def nav2_layer(bundle: Bundle, settings: Settings) -> str:
 
     def group(classes: list[str], base: int, most: int, samples: int, dominant: bool) -> dict[str, object]:
         costs = {"base_cost": base, "max_cost": most, "mark_confidence": 0}
-        return {"classes": classes, **costs, "samples_to_max_cost": samples, "dominant_priority": dominant}
+        return {
+            "classes": list(map(_Quoted, classes)),
+            **costs,
+            "samples_to_max_cost": samples,
+            "dominant_priority": dominant,
+        }
 
     groups = {
         "safe": group(safe, 0, 0, 0, False),
@@ -114,4 +132,5 @@ def nav2_layer(bundle: Bundle, settings: Settings) -> str:
         "observation_sources": "camera",
         "camera": camera,
     }
-    return yaml.safe_dump({"semantic_segmentation_layer": layer}, sort_keys=False, default_flow_style=None)
+    whole = {"semantic_segmentation_layer": layer}
+    return yaml.dump(whole, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True)

@@ -14,6 +14,7 @@ from dbnn_ros.classes import Classes
 from dbnn_ros.images.intrinsics import Intrinsics
 from dbnn_ros.images.pictures import overlay
 from dbnn_ros.outputs.messages import Messages
+from dbnn_ros.outputs.status import Status
 
 if TYPE_CHECKING:  # It would load torch, which asking for help must not.
     from dbnn_ros.geometry.survey import Survey
@@ -28,6 +29,10 @@ class View:
     classes: Classes
     camera: Intrinsics | None = None
     survey: Survey | None = None
+    warnings: tuple[str, ...] = ()
+
+    def status(self, prediction: Prediction) -> Status:
+        return Status.of(prediction).with_survey(self.survey).with_warnings(*self.warnings)
 
 
 class Output(ABC):

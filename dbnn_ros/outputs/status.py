@@ -12,8 +12,6 @@ if TYPE_CHECKING:
 OK, WARN, ERROR = 0, 1, 2
 UNFAMILIAR = 4.0
 """A scene with this many times the familiar doubt raises a warning."""
-_FROZEN_AFTER = 5
-"""Identical frames in a row. A camera that repeats a frame now and then to keep its rate is not frozen."""
 
 
 @dataclass(frozen=True)
@@ -37,13 +35,23 @@ class Status:
             warnings.append(
                 f"{hidden:.0%} of the view is hidden; clean the lens, or set self_mask if that is the robot"
             )
-        if prediction.repeats >= _FROZEN_AFTER:
-            warnings.append("frames are identical; is the camera frozen?")
+        if prediction.frozen:
+            warnings.append(
+                "frames are identical but for noise; is the camera frozen, or the robot standing?"
+            )
+        if not prediction.policy.safe:
+            warnings.append("no class is safe, so hazard is 255 everywhere; set safe_classes")
         if values.get("unfamiliarity", 0) > UNFAMILIAR:
             warnings.append(
                 f"the scene is unfamiliar, with {values['unfamiliarity']:.0f} times the model's usual doubt"
             )
-        return cls(WARN if warnings else OK, "ok", "; ".join(warnings), values)
+        return cls(OK, "ok", values=values).with_warnings(*warnings)
+
+    def with_warnings(self, *warnings: str) -> Status:
+        """Empty ones are no warning. An error keeps its own words."""
+        if self.level == ERROR or not any(warnings):
+            return self
+        return replace(self, level=WARN, detail="; ".join(filter(None, (self.detail, *warnings))))
 
     def with_survey(self, survey: Survey | None) -> Status:
         """A frame that cannot be placed on the ground is an error to whoever asked for metres."""

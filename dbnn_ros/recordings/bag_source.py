@@ -48,7 +48,7 @@ def other_image_topics(bag: Bag, options: SourceOptions) -> list[str]:
     return [topic for topic in bag.image_topics if topic != labels and topic not in outputs]
 
 
-def camera_topic(bag: Bag, options: SourceOptions) -> str:
+def camera_topics(bag: Bag, options: SourceOptions) -> list[str]:
     if not any(topic.messages for topic in bag.topics.values()):
         raise SourceError(f"{bag.path} is empty: it holds no messages")
     topics = [bag.image_topic(options.topic)] if options.topic else other_image_topics(bag, options)
@@ -61,9 +61,15 @@ def camera_topic(bag: Bag, options: SourceOptions) -> str:
             f"{', '.join(topics)}: a depth image cannot be segmented; use a colour or mono camera"
         )
     plain = [topic for topic in cameras if not _LABEL_LIKE.search(topic)]
-    if len(cameras) > 1 and len(plain) == 1:
-        _say_once(f"{plain[0]} is the camera; for labels, pass --label-topic {min({*cameras} - {*plain})}")
-        return plain[0]
+    if 0 < len(plain) < len(cameras):
+        _say_once(
+            f"{min({*cameras} - {*plain})} is taken for labels, which --label-topic reads, and no camera"
+        )
+    return plain or cameras
+
+
+def camera_topic(bag: Bag, options: SourceOptions) -> str:
+    cameras = camera_topics(bag, options)
     if len(cameras) > 1:
         raise SourceError(
             f"{bag.path} has several camera topics; choose one with --topic: {', '.join(cameras)}"

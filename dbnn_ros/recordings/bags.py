@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import yaml
 import zstandard
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
@@ -18,9 +19,18 @@ from rosbags.typesys.store import Typestore
 from dbnn_ros.conventions import IMAGE_TYPES, NANOSECONDS, TF_MESSAGE, stamp_ns
 from dbnn_ros.errors import FrameError, SourceError, did_you_mean
 from dbnn_ros.recordings.folders import natural_order
-from dbnn_ros.recordings.storage import IndexedStorage, McapStorage, Raw, Storage, Topic
+from dbnn_ros.recordings.storage import (
+    McapStorage,
+    Raw,
+    Ros1Storage,
+    SqliteStorage,
+    Storage,
+    Topic,
+    add_topic,
+)
 
 _ROS2_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
+_METADATA = "metadata.yaml"
 _ZSTD = b"\x28\xb5\x2f\xfd"
 
 _log = logging.getLogger(__name__)
@@ -38,12 +48,30 @@ def typestore(ros1: bool = False) -> Typestore:
 def bag_files(path: Path) -> list[Path]:
     """The storage files in order; none if this is no bag.
 
-    They are found by name, because ``metadata.yaml`` is only written when recording ends well.
+    ``metadata.yaml`` lists them, but it is only written when a recording ends well. Without it, and where its
+    files have been renamed, they are found by name.
     """
-    if path.is_file():
+    if path.name == _METADATA:
+        return bag_files(path.parent)
+    if not path.is_dir():
         return [path] if path.name.lower().endswith((*_ROS2_SUFFIXES, ".bag", ".bag.active")) else []
     files = {file for file in path.iterdir() if file.name.endswith(_ROS2_SUFFIXES) and file.name[0] != "."}
+    listed = _listed_files(path)
+    if listed and all(file.is_file() for file in listed):
+        return listed
     return sorted((file for file in files if file.with_suffix("") not in files), key=natural_order)
+
+
+def _listed_files(folder: Path) -> list[Path]:
+    try:
+        about = yaml.safe_load((folder / _METADATA).read_bytes())["rosbag2_bagfile_information"]
+        # Before version 4, each path began with the bag's own folder.
+        return [
+            folder / (name if about["version"] >= 4 else Path(name).name)
+            for name in about["relative_file_paths"]
+        ]
+    except (OSError, yaml.YAMLError, KeyError, TypeError):
+        return []
 
 
 class Bag:
@@ -51,11 +79,12 @@ class Bag:
         self.path = path
         self._storages: list[Storage] = []
         files = bag_files(path)
+        if path.is_dir():
+            _compare_with_metadata(path, files)
         for file in files:
             try:
-                plain = self._decompressed(file) if file.suffix == ".zstd" else file
                 self._storages.append(
-                    (McapStorage if plain.suffix.lower() == ".mcap" else IndexedStorage)(plain)
+                    self._open(self._decompressed(file) if file.suffix == ".zstd" else file)
                 )
             except SourceError as error:
                 if not self._storages or file != files[-1]:
@@ -64,18 +93,27 @@ class Bag:
         self.topics: dict[str, Topic] = {}
         for storage in self._storages:
             for name, topic in storage.topics.items():
-                before = self.topics[name].messages if name in self.topics else 0
-                self.topics[name] = Topic(topic.kind, before + topic.messages)
+                add_topic(self.topics, name, topic)
 
-    def _decompressed(self, file: Path) -> Path:
+    def _open(self, file: Path) -> Storage:
+        if file.suffix.lower() == ".db3":
+            return SqliteStorage(file, self._scratch)
+        return McapStorage(file) if file.suffix.lower() == ".mcap" else Ros1Storage(file)
+
+    def _scratch(self) -> Path:
+        """A new folder that goes when this object does."""
         folder = Path(tempfile.mkdtemp(prefix="dbnn-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
+    def _decompressed(self, file: Path) -> Path:
+        target = self._scratch() / file.stem
         try:
-            with file.open("rb") as packed, (folder / file.stem).open("wb") as plain:
+            with file.open("rb") as packed, target.open("wb") as plain:
                 zstandard.ZstdDecompressor().copy_stream(packed, plain)
         except (OSError, zstandard.ZstdError) as error:
             raise SourceError(f"cannot decompress {file}: {error}") from error
-        return folder / file.stem
+        return target
 
     @property
     def image_topics(self) -> list[str]:
@@ -103,15 +141,34 @@ class Bag:
                 yield from storage.read(topics)
 
     def parse(self, topic: str, raw: Raw) -> Any:
-        kind, data = self.topics[topic].kind, raw.data
+        """Like ROS, it ignores bytes after a message, which the RealSense recorder adds. The store's own
+        functions would refuse them.
+        """
+        store, data = typestore(ros1=True) if raw.ros1 else typestore(), raw.data
         try:
+            form = store.get_msgdef(self.topics[topic].kind)
             if raw.ros1:
-                return typestore(ros1=True).deserialize_ros1(data, kind)
+                return form.deserialize_ros1(data, 0, form.cls, store)[0]
             if data.startswith(_ZSTD):  # Recorded with message compression.
                 data = zstandard.ZstdDecompressor().stream_reader(data).read(2**29)
-            return typestore().deserialize_cdr(data, kind)
+            if data[:2] not in (b"\0\0", b"\0\1"):
+                raise ValueError("it is not in plain CDR")
+            read = form.deserialize_cdr_le if data[1] else form.deserialize_cdr_be
+            return read(data[4:], 0, form.cls, store)[0]
         except Exception as error:  # Generated parsers fail in many ways on bad bytes.
             raise FrameError(f"a message on {topic} is damaged ({error})") from error
+
+
+def _compare_with_metadata(folder: Path, files: list[Path]) -> None:
+    listed = _listed_files(folder)
+    if len(files) < len(listed):
+        missing = ", ".join(file.name for file in listed if not file.exists())
+        _log.warning(f"{folder} lacks part of the recording that {_METADATA} lists: {missing}")
+    others = {file for suffix in (".mcap", ".db3") for file in folder.glob(f"[!.]*{suffix}")} - set(files)
+    if files == listed and others:
+        _log.warning(
+            f"leaving out {', '.join(sorted(f.name for f in others))}, which {_METADATA} does not list"
+        )
 
 
 class ByStamp:

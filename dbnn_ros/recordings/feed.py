@@ -45,6 +45,7 @@ class Feed:
         self._lead_in = _LEAD_IN if warm and source.rate >= 2 else 0
         self.refused = 0
         self.faults: Counter[str] = Counter()
+        self._worked, self._failure = False, ""
 
     def step(self, segmenter: Segmenter, frame: Frame, rgb: np.ndarray) -> Prediction:
         """Segment a frame, and report the first fault of each kind."""
@@ -53,7 +54,14 @@ class Feed:
             if prediction.state not in self.faults:
                 _log.warning(f"frame {frame.index} is untrusted: {prediction.detail}")
             self.faults[prediction.state] += 1
+        self._worked = self._worked or prediction.state == "ok"
+        if prediction.state in ("failed", "nan"):
+            self._failure = prediction.detail
         return prediction
+
+    def check_not_all_failed(self) -> None:
+        if self._failure and not self._worked:
+            raise SourceError(f"every frame of {self._source.name} failed: {self._failure}")
 
     def _wanted(self, index: int) -> bool:
         return any(span.start - self._lead_in <= index < span.stop for span in self._source.selection.spans)

@@ -3,21 +3,41 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from dbnn_ros.classes import CAMVID
 from dbnn_ros.conventions import NANOSECONDS
 from dbnn_ros.errors import FrameError, SourceError
+from dbnn_ros.images.codec import notice
 from dbnn_ros.images.compressed import decode_file
 from dbnn_ros.recordings.frames import Frame, Source
 from dbnn_ros.recordings.options import SourceOptions
-from dbnn_ros.recordings.schemes import CAMVID_SCHEME, CITYSCAPES_SCHEME, Scheme
+from dbnn_ros.recordings.schemes import CAMVID_SCHEME, CITYSCAPES_SCHEME, Scheme, read_scheme
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+IMAGE_SUFFIXES = {
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".jpe",
+    ".pnm",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+}
 DEFAULT_RATE = 15.0
+_OTHER_PICTURES = {".heic", ".heif", ".avif", ".jxl", ".jp2", ".gif", ".exr", ".dng"}
+_MASK_NAME = re.compile(r"(.+?)(?:[_.-](?:mask|labels?|labelids|seg|gt|l))?", re.IGNORECASE)
+_CLASS_LIST = "_classes.csv"
+"""Roboflow exports this beside its images and masks."""
 
 # These data sets name a file after its sequence and its frame number at a known rate.
 _CAMVID_NAME = re.compile(r"(0001TP|0006R0|0016E5|Seq05VD)_f?(\d+)")
@@ -51,12 +71,23 @@ def open_images(path: Path, options: SourceOptions) -> Source:
         images = list_images(_with_sequences(folder, cityscapes), "**/*_leftImg8bit.*")
     else:
         images = list_images(folder / "images" if (folder / "images").is_dir() else folder)
+    images, beside = _set_masks_apart(images)
+    if path.is_dir() and (others := [f for f in folder.iterdir() if f.suffix.lower() in _OTHER_PICTURES]):
+        notice(f"{len(others)} pictures such as {others[0]} are left out; convert them to PNG or JPEG")
     if not images:
         inside = sorted(child.name for child in folder.iterdir() if child.is_dir())[:8]
         hint = f"; name one of the folders in it ({', '.join(inside)})" if inside else ""
         raise SourceError(f"{folder} holds no images and no bag{hint}")
 
     files, scheme = _find_labels(folder, images, options) if options.classes else ({}, None)
+    if beside and not files:
+        if options.classes and (options.label_classes or (folder / _CLASS_LIST).is_file()):
+            files, scheme = beside, read_scheme(options.label_classes or folder / _CLASS_LIST)
+        else:
+            notice(
+                f"{len(beside)} masks such as {min(beside.values())} are no frames, and are left out; "
+                "--label-classes makes them the labels"
+            )
     reader = options.label_reader(scheme) if files else None
     if reader:
         reader.survey(list(files.values()))
@@ -71,6 +102,33 @@ def open_images(path: Path, options: SourceOptions) -> Source:
     return Source(
         str(path), lambda _: iter(frames), len(frames), rate, grouping=reader.grouping if reader else None
     )
+
+
+def _set_masks_apart(pictures: list[Path]) -> tuple[list[Path], dict[Path, Path]]:
+    """The frames, and the masks that lie beside some: ``a_mask.png``, or an ``a.png`` of ids, beside
+    ``a.jpg``."""
+    by_stem: dict[Path, list[Path]] = {}
+    for picture in pictures:
+        by_stem.setdefault(picture.with_suffix(""), []).append(picture)
+    masks = {}
+    for mask in (picture for picture in pictures if picture.suffix.lower() == ".png"):
+        stem = _image_stem(mask)
+        for image in by_stem.get(mask.parent / stem, ()):
+            if image != mask and (stem != mask.stem or (_holds_ids(mask) and not _holds_ids(image))):
+                masks[image] = mask
+    apart = set(masks.values())
+    return [picture for picture in pictures if picture not in apart], masks
+
+
+def _image_stem(mask: Path) -> str:
+    match = _MASK_NAME.fullmatch(mask.stem)
+    return match[1] if match else mask.stem
+
+
+def _holds_ids(picture: Path) -> bool:
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(picture) as image:
+        return image.mode in ("1", "L", "P")
+    return False
 
 
 def _read_image(path: Path, bit_depth: int) -> np.ndarray:
@@ -110,7 +168,7 @@ def related_folders(path: Path, options: SourceOptions) -> list[Path]:
 def _labels_folder(folder: Path, options: SourceOptions) -> Path | None:
     """The one that the user named, else the one that the layout puts beside the images."""
     folder = folder.absolute()
-    candidates = [folder.with_name(f"{folder.name}annot"), folder / "labels"]
+    candidates = [folder.parent / f"{folder.name}annot", folder / "labels"]
     if folder.name == "images":
         candidates.append(folder.with_name("labels"))
     if root := _cityscapes_root(folder):
@@ -135,7 +193,9 @@ def _find_labels(
             for file in list_images(place, "**/*_gtFine_labelIds.png")
         }
     else:
-        by_stem = {file.stem: file for file in list_images(place)}
+        frames = set(map(Path.absolute, images))
+        masks = [file for file in list_images(place) if file.absolute() not in frames]
+        by_stem = {_image_stem(file): file for file in masks} | {file.stem: file for file in masks}
         camvid_layout = place.name.endswith("annot") and (
             _CAMVID_NAME.fullmatch(images[0].stem) or options.classes == CAMVID
         )

@@ -13,7 +13,7 @@ import numpy as np
 
 from dbnn_ros.conventions import NANOSECONDS
 from dbnn_ros.errors import SourceError
-from dbnn_ros.recordings.bag_source import open_bag
+from dbnn_ros.recordings.bag_source import camera_topics, open_bag
 from dbnn_ros.recordings.bag_writer import BAG
 from dbnn_ros.recordings.bags import Bag, bag_files
 from dbnn_ros.recordings.folders import IMAGE_SUFFIXES, open_images
@@ -43,6 +43,27 @@ def open_source(spec: str, options: SourceOptions | None = None) -> Source:
         return replace(_open(name, options or SourceOptions()), name=spec, selection=selection)
     except OSError as error:
         raise SourceError(f"cannot read {name}: {error.strerror}") from error
+
+
+def assign_topics(spec: str, options: SourceOptions, cameras: dict[str, str]) -> dict[str, str]:
+    """The topics to play as a node's named cameras. One with none gets the topic that has its name in it.
+
+    A source with a single camera plays as the first.
+    """
+    path = Path(split_spec(spec)[0]).expanduser()
+    known = camera_topics(Bag(path), options) if path.exists() and bag_files(path) else [""]
+    found = {}
+    for name, topic in cameras.items():
+        fitting = [topic] if topic else [t for t in known if name.lower() in t.lower()]
+        if len(fitting) == 1:
+            found[name] = fitting[0]
+    if not found and len(known) == 1:
+        found = {next(iter(cameras)): known[0]}
+    if len(found) < min(len(cameras), len(known)):
+        raise SourceError(
+            f"say which of {', '.join(known)} is which of the cameras {', '.join(cameras)}, as NAME=TOPIC"
+        )
+    return found
 
 
 def _open(name: str, options: SourceOptions) -> Source:

@@ -37,6 +37,8 @@ from dbnn_ros.segmenter import Segmenter
 
 HEARTBEAT = 0.2
 _LOG_PAUSE = 10.0
+_OTHER_CLOCK = 24 * 3600.0
+"""Seconds. A stamp this far from the node's time is from another clock, such as one that counts from boot."""
 _NO_RESULT = ("waiting", "refused", "stale", "stalled", "inactive")
 
 
@@ -137,9 +139,11 @@ class Camera:
             with self._lock:
                 self._catch_up()  # It can fail: a self mask may have gone since it was checked.
             outcome = partial(self._watch.published, *self._serve(message, arrived))
+        except DbnnError as error:
+            outcome = partial(self._watch.refused, str(error))
         except Exception as error:  # Beyond bad frames: a huge one can exhaust memory at any stage.
-            cause = str(error) if isinstance(error, DbnnError) else repr(error)[:300]
-            outcome = partial(self._watch.refused, cause)
+            self._segmenter.report(error)
+            outcome = partial(self._watch.refused, repr(error)[:300])
         with self._lock:
             outcome()
             if self._active:
@@ -155,19 +159,28 @@ class Camera:
             self._frame_id = message.header.frame_id
             self._segmenter.reset()
         size, decoded = self._output_size(size_of(rgb)), time.monotonic()
-        status, outputs = self._segment(message, rgb, size, arrived)
+        age = self._age(message)
+        status, outputs = self._segment(message, rgb, size, min(arrived, decoded - (age or 0)), age)
         step = time.monotonic() - decoded
+        # A burst takes two turns. Otherwise a lower rate, which loses more history, could cost more.
         if status.values["passes"] > self._segmenter.settings.usual_passes:
-            self._last_turn = (
-                self._last_turn[0],
-                2,
-            )  # Or a lower rate, which loses more history, could cost more.
+            self._last_turn = self._last_turn[0], 2
         if not self._active:
             raise FrameError("the node was deactivated during this frame")
         self._outlet.publish(outputs)
         now = time.monotonic()
         seconds = {"latency": now - arrived, "processing": now - started, "messages": now - started - step}
-        return status, seconds
+        return status, seconds if age is None else seconds | {"age": age + now - decoded}
+
+    def _age(self, message: Any) -> float | None:
+        """Seconds since the stamp. None where that is not on the node's clock, as in a replay with no
+        /clock."""
+        clock = self._node.get_clock()
+        now, stamp = clock.now().nanoseconds, stamp_ns(message)
+        if not (now and stamp) or (self._intake.is_replay and not clock.ros_time_is_active):
+            return None
+        age: float = (now - stamp) / NANOSECONDS
+        return age if abs(age) < _OTHER_CLOCK else None
 
     def _catch_up(self) -> None:
         """Tell the Segmenter what happened since its last frame."""
@@ -181,21 +194,30 @@ class Camera:
             self._segmenter.reset()
 
     def _segment(
-        self, message: Any, rgb: np.ndarray, size: Size, arrived: float
+        self, message: Any, rgb: np.ndarray, size: Size, taken: float, age: float | None
     ) -> tuple[Status, dict[str, Any]]:
+        """``taken`` is when the picture was, or at least when it came, on the steady clock."""
+        header, limit = message.header, self._parameters.node.max_age or math.inf
+        camera, mismatch = self._surroundings.calibration(size_of(rgb), header.frame_id)
+        warnings = [mismatch, *self._intake.warnings()]
+        if age and -age > limit:
+            warnings.append(f"the stamp is {-age:.1f} s in the future; synchronise the camera's clock")
+
         def outputs(prediction: Prediction) -> tuple[Status, dict[str, Any]]:
             survey = None
             if self.wants_geometry and self._active:
                 place = (self._name, self._surroundings)
-                survey = self._ground.survey(
-                    self._number, prediction, message.header, arrived, place, self._segmenter
-                )
-            view = View(rgb, self._segmenter.classes, self._surroundings.intrinsics, survey)
+                survey = self._ground.survey(self._number, prediction, header, taken, place, self._segmenter)
+            view = View(rgb, self._segmenter.classes, camera, survey, tuple(warnings))
             prediction = prediction.resized(size)
-            return Status.of(prediction).with_survey(survey), self._outlet.build(
-                message.header, prediction, view
-            )
+            return view.status(prediction), self._outlet.build(header, prediction, view)
 
+        if age and age > limit:
+            detail = (
+                f"the frame is {age:.1f} s old, and max_age is {limit:g} s; the camera lags, or its clock is "
+                "not the node's. For a replay, set use_sim_time or max_age 0"
+            )
+            return outputs(self._segmenter.distrust("late", detail, size_of(rgb)))
         try:
             return outputs(self._segmenter.step(rgb, stamp_ns(message) / NANOSECONDS))
         except FrameError:  # The mounting does not fit this frame.
@@ -226,7 +248,9 @@ class Camera:
     def health(self) -> DiagnosticStatus:
         expected = self._parameters.segmenter.usual_passes
         with self._lock:
-            return ROS.diagnostic(self._outlet.name, self._intake.topic, self._watch.health(expected))
+            return ROS.diagnostic(
+                self._outlet.diagnostic_name, self._intake.topic, self._watch.health(expected)
+            )
 
     def _now(self) -> Header:
         return ROS.header(self._node.get_clock().now().nanoseconds, self._frame_id)

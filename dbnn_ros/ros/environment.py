@@ -23,19 +23,31 @@ def _naming(profile: Path, environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def large_image_profile(environment: Mapping[str, str]) -> dict[str, str]:
-    """What to set for the shipped Fast DDS profile: nothing, where the user has their own.
+    """What to set for the shipped Fast DDS profile: nothing, where the user has their own, has chosen
+    transports, or uses another middleware.
 
     Humble's ROS_LOCALHOST_ONLY counts as their own, as the profile's UDP would get around it.
     """
-    theirs = any(environment.get(name) for name in _PROFILE_VARIABLES)
+    theirs = any(environment.get(name) for name in (*_PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS"))
     if (
         theirs
+        or "fastrtps" not in (environment.get("RMW_IMPLEMENTATION") or "fastrtps")
         or environment.get("ROS_LOCALHOST_ONLY") == "1"
         or Path("DEFAULT_FASTDDS_PROFILES.xml").exists()
     ):
         return {}
     local = environment.get("ROS_AUTOMATIC_DISCOVERY_RANGE", "").upper() == "LOCALHOST"
     return _naming(_LOOPBACK_PROFILE if local else PROFILE, environment)
+
+
+def transport_advice(middleware: str) -> str:
+    """How to stop losing large images."""
+    if "fastrtps" not in middleware:
+        return f"use a reliable or compressed topic, or raise the buffers of {middleware}"
+    return (
+        f"start the camera with {' and '.join(_PROFILE_VARIABLES)} set to the profile {PROFILE}, "
+        "or use a compressed topic"
+    )
 
 
 def private_network() -> dict[str, str]:

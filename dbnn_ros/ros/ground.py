@@ -10,7 +10,7 @@ from typing import Any
 from rclpy.node import Node
 from std_msgs.msg import Header
 
-from dbnn_ros.conventions import NANOSECONDS, TF_MESSAGE, stamp_ns
+from dbnn_ros.conventions import TF_MESSAGE, stamp_ns
 from dbnn_ros.geometry.costs import CostTable
 from dbnn_ros.geometry.surroundings import Surroundings
 from dbnn_ros.geometry.survey import Survey, Surveyor
@@ -21,8 +21,6 @@ from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.ranging import TfListener
 from dbnn_ros.segmenter import Segmenter
 
-_OTHER_CLOCK = 24 * 3600.0
-"""Seconds. A stamp this far from the node's time is from another clock, as a replayed bag's is."""
 _PAUSE = 0.15
 """Seconds with no frame after which the speed limit is lowered for its age."""
 
@@ -62,11 +60,11 @@ class Ground:
         camera: int,
         prediction: Prediction,
         header: Header,
-        arrived: float,
+        taken: float,
         place: Place,
         segmenter: Segmenter,
     ) -> Survey:
-        """``arrived`` is when the frame came, on the steady clock. The shared outputs are published here."""
+        """``taken`` is when the picture was, on the steady clock. The shared outputs are published here."""
         name, surroundings = place
         settings = self._parameters.geometry_for(name)
         table = CostTable.of(segmenter.classes, segmenter.policy.safe, settings)
@@ -74,9 +72,7 @@ class Ground:
             survey = self._surveyor.update(
                 camera, prediction, stamp_ns(header), header.frame_id, surroundings, table, settings
             )
-            by_clock = (self._node.get_clock().now().nanoseconds - stamp_ns(header)) / NANOSECONDS
-            age = max(time.monotonic() - arrived, by_clock if by_clock < _OTHER_CLOCK else 0)
-            survey = replace(survey, age=survey.age + age)
+            survey = replace(survey, age=survey.age + time.monotonic() - taken)
             if "TF has no way" in survey.problem and not is_installed(TF_MESSAGE):
                 survey = replace(
                     survey, problem="TF needs tf2_msgs, which is not installed; or set camera_height"

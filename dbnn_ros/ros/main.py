@@ -30,7 +30,7 @@ class _RosLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            self._logger.warning(record.getMessage())
+            self._logger.warning(self.format(record))
         else:
             self._logger.info(record.getMessage())
 
@@ -40,8 +40,9 @@ def _on_signals(action: Callable[[], object]) -> None:
         signal.signal(number, lambda *_: action())
 
 
-def _abandon_start() -> None:
+def _abandon_start(stop: threading.Event) -> None:
     _on_signals(lambda: None)
+    stop.set()  # Compiled code may turn the exception into one of its own.
     raise _Stop
 
 
@@ -75,6 +76,10 @@ def _run() -> int:
     try:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     except RuntimeError as error:
+        if "logging" in str(error):
+            raise DbnnError(
+                f"ROS cannot write its log; set ROS_LOG_DIR to a writable folder: {error}"
+            ) from error
         raise DbnnError(f"cannot read the ROS arguments or the parameter file: {error}") from error
     node = None
     try:
@@ -83,11 +88,11 @@ def _run() -> int:
         library.addHandler(_RosLog(node.get_logger()))
         library.setLevel(logging.INFO)
         if node.parameters.node.autostart and not stop.is_set():
-            _on_signals(_abandon_start)
+            _on_signals(lambda: _abandon_start(stop))
             node.trigger_configure()
             _on_signals(stop.set)
             if node.failure:
-                return 1
+                return 0 if stop.is_set() else 1
             node.trigger_activate()
         executor = SingleThreadedExecutor()
         executor.add_node(node)

@@ -26,6 +26,7 @@ from dbnn_ros.ros.camera import HEARTBEAT, Camera
 from dbnn_ros.ros.ground import Ground
 from dbnn_ros.ros.managed import Bond, guard_transitions
 from dbnn_ros.ros.messages import ROS
+from dbnn_ros.ros.outlet import diagnostic_name
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.worker import Worker
 from dbnn_ros.segmenter import Segmenter
@@ -135,7 +136,7 @@ class DbnnNode(LifecycleNode):
             own = segmenter.fork(**asdict(self.parameters.for_camera(name)))
             self._cameras.append(Camera(self, name, own, self.parameters, self._lock, self._ground))
         self.parameters.apply = self._apply
-        if not segmenter.policy.safe:
+        if not segmenter.policy.safe:  # The status says so too, once there are frames.
             self.get_logger().warning("no class is safe, so ~/hazard is 255 everywhere; set safe_classes")
         backend = segmenter.engine.backend
         self.get_logger().info(f"{segmenter.settings.method} is ready on {backend.device} ({backend.name})")
@@ -206,9 +207,9 @@ class DbnnNode(LifecycleNode):
 
     def _diagnose(self) -> None:
         entries = [camera.health() for camera in self._cameras if self._worker]
-        name = self.get_name()
+        name = diagnostic_name(self)
         if not entries:
-            idle = Status(ERROR, "unconfigured", self.failure) if self.failure else Status(WARN, "inactive")
+            idle = Status(ERROR, "unconfigured", self.failure) if self.failure else Status(ERROR, "inactive")
             entries.append(ROS.diagnostic(name, "", idle))
         if self.parameters.misspelt:
             misspelt = Status(WARN, "misspelt", "; ".join(self.parameters.misspelt))

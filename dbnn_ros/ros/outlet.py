@@ -15,6 +15,11 @@ from dbnn_ros.ros.messages import ROS, message_class, qos
 from dbnn_ros.settings import NodeSettings
 
 
+def diagnostic_name(node: Node) -> str:
+    """With its namespace, since every node shares /diagnostics and entries of one name replace each other."""
+    return str(node.get_fully_qualified_name()).lstrip("/")
+
+
 class Outlet:
     def __init__(self, node: Node, prefix: str, outputs: dict[str, Output], settings: NodeSettings) -> None:
         self._node, self._outputs = (
@@ -22,6 +27,7 @@ class Outlet:
             {name: output for name, output in outputs.items() if not output.shared},
         )
         self.name = f"{node.get_name()}/{prefix}".rstrip("/")
+        self.diagnostic_name = f"{diagnostic_name(node)}/{prefix}".rstrip("/")
         profile = qos(settings.output_reliability, settings.output_depth)
         self._publishers = {
             name: node.create_publisher(message_class(output.kind), f"~/{prefix}{name}", profile)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -13,6 +14,7 @@ from rclpy.parameter import Parameter
 from dbnn_ros.declaration import Checked, Rule
 from dbnn_ros.errors import DbnnError, SettingError, did_you_mean
 from dbnn_ros.geometry.settings import PLACEMENT_SETTINGS, GeometrySettings
+from dbnn_ros.ros.parameter_files import ignored_files
 from dbnn_ros.settings import MOUNTING_SETTINGS, NodeSettings, Settings
 
 Mountings = dict[str, dict[str, Any]]
@@ -76,6 +78,7 @@ class Parameters:
             for name in given
             if name not in RULES and name not in own_names and not name.startswith(_NOT_OURS)
         ]
+        self.misspelt += ignored_files(sys.argv, node.get_fully_qualified_name(), RULES)
         for name, value in _flat(self.node, self.segmenter, self.geometry).items():
             # An empty list has no type in ROS, so it is written as one empty name.
             stored = (list(value) or [""]) if isinstance(value, tuple) else value

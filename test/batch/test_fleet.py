@@ -137,3 +137,23 @@ def test_a_killed_worker_loses_nothing(tmp_path, request, where):
     jobs = [Fatal("a"), Fatal("b", tmp_path / "died"), Fatal("c")]
     assert run_jobs(jobs, None, **options) == [{"done": name} for name in "abc"]
     assert (tmp_path / "died").exists()
+
+
+@dataclass
+class Slow(Fatal):
+    """The one named crash always takes its worker down, while the others are in hand."""
+
+    def run(self):
+        time.sleep(0.3 if self.source == "crash" else 1)
+        if self.source == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return {"done": self.source}
+
+
+def test_a_source_that_crashes_a_worker_with_several_threads_fails_alone(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT / 'test'}:{Path(__file__).parent}", prepend=":")
+    place = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"allowed_failures": 0}}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **place) as cluster:
+        good, bad = run_jobs([Slow("a"), Slow("crash")], None, scheduler=cluster.scheduler_address)
+    assert good == {"done": "a"} and "died" in bad.error

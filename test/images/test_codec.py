@@ -83,6 +83,7 @@ def test_deep_mono_is_the_same_picture_as_mono8(bits, big_endian):
         (compressed(RGB, "rgb8; jpeg compressed rgb8", ".jpg"), RGB),
         (compressed(RGB[..., 1], "mono8; jpeg compressed ", ".jpg"), RGB * 0 + 90),
         (compressed(mosaic("rggb"), "bayer_rggb8; jpeg compressed ", ".jpg"), RGB),
+        (compressed(mosaic("rggb"), "bayer_rggb8; png compressed mono8"), mosaic("rggb")[..., None]),
     ],
 )
 def test_compressed_formats(message, expected):

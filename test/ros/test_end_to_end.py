@@ -93,6 +93,15 @@ service.include_launch_description(launch.LaunchDescription([include]))
 sys.exit(service.run())
 """
 
+ROBOT = """
+from launch import LaunchDescription
+from launch.actions import IncludeLaunchDescription, OpaqueFunction, Shutdown
+
+def generate_launch_description():
+    show = OpaqueFunction(function=lambda context: print("left behind:", list(context.launch_configurations)))
+    return LaunchDescription([IncludeLaunchDescription({ours!r}), show, Shutdown()])
+"""
+
 
 @pytest.fixture
 def launch(tmp_path, monkeypatch):
@@ -118,7 +127,27 @@ def test_demo_launch(launch, tmp_path):
 def test_replay_launch(launch, tmp_path, drive):
     bag = write_mcap(tmp_path / "in.mcap", bag_messages(drive))
     assert "/image: ok" in command(*launch("replay", f"bag:={bag}")).stdout
-    assert "does not exist" in command(*launch("replay", "bag:=/no/bag")).stdout
+    missing = command(*launch("replay", "bag:=/no/bag"))
+    assert missing.returncode and "does not exist" in missing.stdout
+
+
+def test_replay_launch_with_two_cameras_from_a_parameter_file(launch, tmp_path, drive):
+    messages = [m for name in ("front", "rear") for m in bag_messages(drive, topic=f"/{name}_camera")]
+    (tmp_path / "p.yaml").write_text("/**:\n  ros__parameters:\n    cameras: [front, rear]")
+    given = (
+        f"bag:={write_mcap(tmp_path / 'in.mcap', messages)}",
+        f"params_file:={tmp_path}/p.yaml",
+        "speed:=0",
+    )
+    done = command(*launch("replay", *given))
+    assert "/front/image: ok" in done.stdout and "/rear/image: ok" in done.stdout
+    assert done.returncode == 0 and "ERROR" not in done.stdout
+
+
+def test_no_argument_leaks_into_a_file_that_is_included_later(launch, tmp_path):
+    (tmp_path / "robot.launch.py").write_text(ROBOT.format(ours=str(ROOT / "launch/camera.launch.py")))
+    *start, _, bundle = launch("camera")
+    assert "left behind: ['bundle']" in command(*start, tmp_path / "robot.launch.py", bundle).stdout
 
 
 def test_camera_launch(launch):

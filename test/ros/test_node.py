@@ -12,11 +12,12 @@ import yaml
 pytest.importorskip("rclpy")
 
 import outside_models
+import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.srv import DescribeParameters
 from rig import QUICK, pixels, rig, values
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import CameraInfo, CompressedImage
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_srvs.srv import Trigger
 from support import ROOT, SMALL
 
@@ -26,6 +27,7 @@ from dbnn_ros.memory import resident_mb
 from dbnn_ros.outputs.registry import View, offered, pictures
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.client.process import running_node
+from dbnn_ros.ros.intake import Intake
 from dbnn_ros.ros.messages import ROS
 from dbnn_ros.ros.parameters import RULES
 
@@ -142,6 +144,8 @@ def test_every_fault_gives_cautious_outputs_and_clears(tmp_path, frames, monkeyp
             r.wait(lambda state=state: state in [values(entry)["state"] for entry in diagnostics])
             assert r.send(camera, r.frame(frames[0]))["level"] == 0
             assert min(outputs[2][-1].data) > 0
+        r.send(camera, r.frame(tinted[0]))
+        r.tracebacks = 2  # One for each place that raised, however often.
 
 
 def test_it_follows_any_camera_and_names_the_cause_of_silence(frames):
@@ -343,3 +347,82 @@ def test_novelty_and_each_cameras_own_mounting(novel, frames):
         assert r.set("front.crop_bottom", 90).successful
         refused = r.send(cameras["front"], r.frame(frames[0]), "front/")
         assert refused["state"] == "refused" and "leaves nothing" in refused["message"]
+
+
+def test_late_frames_are_an_error_unless_they_are_a_replay(frames):
+    with rig(max_age=60) as r:
+        hazard, camera = r.listen("dbnn/hazard"), r.camera()
+
+        def send(seconds_old):
+            return r.send(camera, r.frame(frames[0], time.time_ns() - seconds_old * 10**9))
+
+        fresh = send(1)
+        assert fresh["level"] == 0 and 1000 < float(fresh["age_ms"]) < 60_000 and min(hazard[-1].data) < 128
+        late = send(3600)
+        assert (late["level"], late["state"], set(hazard[-1].data)) == (2, "late", {255})
+        assert "in the future" in send(-3600)["message"]
+        assert "age_ms" not in r.send(camera, r.frame(frames[1])), "this stamp is decades old"
+        r.node.destroy_publisher(camera)
+        player = rclpy.create_node("rosbag2_player", namespace=r.namespace)
+        camera = player.create_publisher(Image, "image", 10)
+        r.wait(camera.get_subscription_count)
+        r.be_discovered()
+        r.repeat(lambda: send(3600), lambda: r.status()["state"] == "ok")
+        player.destroy_node()
+
+
+def test_a_mixed_or_miscalibrated_camera_is_named_under_the_nodes_own_name(frames):
+    with rig() as r:
+        diagnostics, infos = (
+            r.listen("diagnostics", DiagnosticArray),
+            r.listen("dbnn/camera_info", CameraInfo),
+        )
+        calibration, camera = r.camera("camera_info", CameraInfo), r.camera()
+
+        def until(words, info):
+            r.repeat(
+                lambda: calibration.publish(info),
+                lambda: words in r.send(camera, r.frame(frames[0]))["message"],
+            )
+
+        until("CameraInfo is for a 640x360", CameraInfo(width=640, height=360))
+        until("CameraInfo is for 'rear'", CameraInfo(header=ROS.header(0, "rear"), width=128, height=96))
+        assert not infos
+        r.camera()
+        until("has 2 publishers", CameraInfo())
+        assert r.transition("deactivate") and r.transition("cleanup")
+        r.wait(lambda: diagnostics and diagnostics[-1].status[0].hardware_id == "")
+        assert values(diagnostics[-1])["level"] == 2
+        assert {entry.status[0].name for entry in diagnostics} == {f"{r.namespace[1:]}/dbnn"}
+
+
+def test_frames_that_dds_loses_are_counted_from_their_numbers():
+    rclpy.init(args=[])
+    try:
+        node = rclpy.create_node("lossy")
+        intake, _ = (
+            Intake(node, "lossy/image", lambda _: None),
+            node.create_publisher(Image, "lossy/image", 1),
+        )
+        while not intake.has_publisher:
+            intake.follow("auto")
+        for numbers, expected in ((range(1, 31), []), (range(33, 123, 3), ["DDS loses 67%"])):
+            for number in numbers:
+                intake._receive(None, {"publication_sequence_number": number})
+            assert [warning[:13] for warning in intake.warnings()] == expected
+    finally:
+        rclpy.try_shutdown()
+
+
+def test_a_rate_limit_drops_frames_in_place_of_working_on_them(frames):
+    with rig(max_rate=0.5, stale_after=600) as r:
+        camera, start = r.camera(), time.monotonic()
+        r.repeat(lambda: camera.publish(r.frame(frames[0])), lambda: int(r.status()["published"]) >= 2)
+        assert time.monotonic() - start >= 2 and int(r.status()["dropped"]) > 0
+
+
+def test_a_log_folder_that_cannot_be_made_is_named(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("ROS_LOG_DIR", str(tmp_path / "file/log"))
+    with running_node(QUICK) as node:
+        assert node.process.wait(120) == 1 and "set ROS_LOG_DIR" in node.log

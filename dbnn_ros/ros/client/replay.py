@@ -40,7 +40,8 @@ def play(sources: Mapping[str, Source], topic: str, node: str, speed: float, loo
             _play_once(heapq.merge(*feeds, key=itemgetter(0)), speed)
             if not loop:
                 break
-        stand_in.wait(lambda: False, 1.0)  # Lets the last frame be delivered and worked on.
+        if speed:  # Lets the last frame be delivered. After a longer wait, the node would blame the camera.
+            stand_in.wait(lambda: False, 0.3)
 
 
 def _frames(source: Source, stand_in: StandIn) -> Iterator[tuple[float, StandIn, Decoded]]:

@@ -96,6 +96,10 @@ class StandIn:
         self.wait(self._camera.get_subscription_count, float("inf"))
         self.wait(lambda: False, 0.3)  # The other side may match a moment later.
 
+    def stop_publishing(self) -> None:
+        """Leave the topic to a camera of the caller's own."""
+        self.node.destroy_publisher(self._camera)
+
     def relay(self, role: str, message: Any) -> None:
         """Publish a source's CameraInfo, depth, cloud or TF, beside the camera's topic or on TF's own."""
         kind = message.__msgtype__
