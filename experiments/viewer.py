@@ -55,7 +55,11 @@ def main() -> None:
         stand_in.wait_for_node()
         stand_in.stop_publishing()
         rows = {}
-        for state, number in (("running", signal.SIGCONT), ("frozen", signal.SIGSTOP), ("killed", signal.SIGKILL)):
+        for state, number in (
+            ("running", signal.SIGCONT),
+            ("frozen", signal.SIGSTOP),
+            ("killed", signal.SIGKILL),
+        ):
             process.send_signal(number)
             heard.clear()
             start = time.monotonic()

@@ -199,7 +199,7 @@ class Camera:
         """``taken`` is when the picture was, or at least when it came, on the steady clock."""
         header, limit = message.header, self._parameters.node.max_age or math.inf
         camera, mismatch = self._surroundings.calibration(size_of(rgb), header.frame_id)
-        warnings = [mismatch, *self._intake.warnings()]
+        warnings = [mismatch, self._outlet.warning, *self._intake.warnings()]
         if age and -age > limit:
             warnings.append(f"the stamp is {-age:.1f} s in the future; synchronise the camera's clock")
 

@@ -8,7 +8,7 @@
       <transport_id>large_shm</transport_id>
       <type>SHM</type>
       <segment_size>25165824</segment_size>
-      <port_queue_capacity>4096</port_queue_capacity>
+      <port_queue_capacity>1024</port_queue_capacity>
     </transport_descriptor>
     <transport_descriptor>
       <transport_id>udp</transport_id>
