@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>dbnn_ros</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Bayesian semantic segmentation of camera streams, with per-pixel confidence and uncertainty, for the cost of one forward pass.</description>
   <maintainer email="maintainers@dbnn-ros.invalid">dbnn_ros maintainers</maintainer>
   <license>Apache-2.0</license>
@@ -24,7 +24,7 @@
   <!-- For the example subscriber. The node has its own codec: see docs/architecture.md. -->
   <exec_depend>cv_bridge</exec_depend>
 
-  <!-- torch, safetensors, rosbags and mcap come from pip: see docs/install.md. -->
+  <!-- torch, safetensors, rosbags, mcap and simplejpeg come from pip: see docs/install.md. -->
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-opencv</exec_depend>
   <exec_depend>python3-pil</exec_depend>

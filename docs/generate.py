@@ -19,8 +19,8 @@ _PAGE = """\
 
 Copy [config/dbnn.yaml](../config/dbnn.yaml) and pass it as `params_file:=`. A live parameter changes
 while frames flow (`ros2 param set /dbnn max_epistemic 0.2`); the others, only while the node is
-unconfigured. A bad value is refused and the old one stays. A key that the node does not know is
-reported, with the nearest name, in the log and on `/diagnostics`.
+unconfigured. A bad value is refused and the old one stays. A key that the node does not know, and a file
+for another node's name, are reported in the log and on `/diagnostics`.
 
 ## The node
 
