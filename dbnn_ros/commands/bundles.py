@@ -163,14 +163,7 @@ def add_fit(parser: Parser) -> None:
         help="of training (1000); 0 leaves novelty out",
     )
     group.add_argument("--novelty-only", action="store_true", help="keep the posterior and the calibration")
-    parser.add_argument(
-        "--set",
-        type=common.pair,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help=f"the camera's mounting: {', '.join(MOUNTING_SETTINGS)}; may repeat",
-    )
+    common.add_set(parser, f"the camera's mounting: {', '.join(MOUNTING_SETTINGS)}; may repeat")
     common.add_source_options(parser)
 
 
@@ -283,14 +276,7 @@ def add_info(parser: Parser) -> None:
     only.add_argument(
         "--nav2", action="store_true", help="print only the YAML for the third-party semantic layer"
     )
-    parser.add_argument(
-        "--set",
-        type=common.pair,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="the node's max_range or base_height",
-    )
+    common.add_set(parser, "the node's max_range or base_height")
     parser.add_argument("--safe-classes", default="", metavar="A,B", help="classes that cost nothing there")
 
 

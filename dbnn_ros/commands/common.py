@@ -69,6 +69,10 @@ def pair(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
+def add_set(parser: Any, meaning: str) -> None:
+    parser.add_argument("--set", type=pair, action="append", default=[], metavar="NAME=VALUE", help=meaning)
+
+
 def add_settings(parser: Parser, *, bundle: bool = True, method: bool = True) -> None:
     group = parser.add_argument_group("model")
     if bundle:
@@ -79,14 +83,7 @@ def add_settings(parser: Parser, *, bundle: bool = True, method: bool = True) ->
         group.add_argument(
             f"--{name}", help=rule.meaning + (f" One of {rule.allowed}." if rule.choices else "")
         )
-    group.add_argument(
-        "--set",
-        type=pair,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="any other setting; may repeat",
-    )
+    add_set(group, "any other setting; may repeat")
 
 
 def settings(arguments: Arguments) -> Settings:

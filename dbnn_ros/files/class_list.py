@@ -83,8 +83,12 @@ def _entries(lines: list[str]) -> dict[int, Entry]:
             break
     entries: dict[int, Entry] = {}
     for place, (line, row) in enumerate(zip(lines, rows, strict=True)):
-        if re.search(r"[,;\t]\s*\d|^\d+\s*[,;\t]|(?:^|\s)\d+\s+\d+(?:\s|$)", row["name"]):
-            raise ValueError(f"'{line}' has columns that are not known; write every line as {_FORMS}")
+        has_cells = form is not _PLAIN and re.search(r"[,;]\S", row["name"])
+        if has_cells or re.search(r"[,;\t]\s*\d|^\d+\s*[,;\t]|(?:^|\s)\d+\s+\d+(?:\s|$)", row["name"]):
+            raise ValueError(
+                f"'{line}' has columns that are not known, or other lines lack them; write every line alike, "
+                f"as {_FORMS}"
+            )
         index = int(row.get("id") or place)
         if index in entries:
             raise ValueError(f"the id {index} is given twice")
