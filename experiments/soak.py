@@ -17,6 +17,7 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+import rclpy
 from common import parser
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
@@ -90,17 +91,18 @@ class Soak:
 
     def run(self, seconds: float, watcher: subprocess.Popen[bytes]) -> dict[str, Any]:
         stand_in, camera, forms = self._player, None, cycle(FORMS)
-        info = stand_in.node.create_publisher(CameraInfo, "/camera_info", 5)
+        driver = rclpy.create_node("camera")  # The node does not judge the age of a player's frames.
+        info = driver.create_publisher(CameraInfo, "/camera_info", 5)
         start = due = time.monotonic()
         memory: list[float] = []
         while (now := time.monotonic() - start) < seconds:
             if camera is None or now > RESTART_EVERY * self._events["camera starts"]:
                 if camera:
-                    stand_in.node.destroy_publisher(camera)
+                    driver.destroy_publisher(camera)
                     stand_in.wait(lambda: False, 2)
                 self._events["camera starts"] += 1
                 kind, reliability = next(forms)
-                camera = stand_in.node.create_publisher(kind, "/image", messages.qos(reliability, 5))
+                camera = driver.create_publisher(kind, "/image", messages.qos(reliability, 5))
                 stand_in.wait(camera.get_subscription_count, 10)
                 due = time.monotonic()
             watcher.send_signal(signal.SIGSTOP if now % FREEZE_EVERY > FREEZE_EVERY - 25 else signal.SIGCONT)

@@ -29,7 +29,7 @@ from dbnn_ros.posterior.curvature import Curvature, CurvatureFit
 from dbnn_ros.posterior.forward import dropout_layers, run_sample
 from dbnn_ros.posterior.layers import Layer, find_layers
 from dbnn_ros.posterior.recentre import STEPS, recentred
-from dbnn_ros.posterior.scale import evidence_tau, layer_priors, match_divergence
+from dbnn_ros.posterior.scale import evidence_tau, layer_priors, match_divergence, narrowed_early
 from dbnn_ros.posterior.sources import Inf, McDropout, WeightSource
 from dbnn_ros.posterior.sparse import sparsify
 from dbnn_ros.progress import progress
@@ -50,7 +50,7 @@ class FitOptions:
     frames: int = 100
     layers: tuple[str, ...] = ("*",)
     rank: int = 1024
-    divergence: float = 0.03
+    divergence: float = 0.01
     shared_prior: bool = False
     keep_mean: bool = False
     seed: int = 0
@@ -100,6 +100,7 @@ def fit_inf(model: Model, sources: Sequence[Source], options: FitOptions) -> Bun
     _log.info("choosing tau")
     tau = evidence_tau(layers, curvatures, len(fitted))
     priors = {} if options.shared_prior else layer_priors(layers, curvatures, len(fitted), tau)
+    priors = narrowed_early(priors, model.network, model.probe())
     forms = {
         layer.name: sparsify(curvatures.pop(layer.name), options.rank)
         for layer in progress(layers, "sparsify", unit="layer")

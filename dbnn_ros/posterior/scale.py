@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -19,6 +21,8 @@ G = TypeVar("G", bound=Gaussian)
 
 _TEMPERING = 10.0
 """With the evidence's own τ, the spread gathers in a few directions that unfamiliar scenes may miss."""
+_DEEP_STRIDE, _EARLY = 14, 300.0
+"""The stride from which a map is deep, and how many times as precise the prior is before that."""
 
 
 def evidence_tau(layers: Sequence[Layer], curvatures: Mapping[str, Curvature], n: float) -> float:
@@ -41,6 +45,27 @@ def layer_priors(
     """
     own = {layer.name: evidence_tau([layer], curvatures, n) / tau for layer in layers}
     return {name: _TEMPERING * min(max(ratio, 0.01), 100) for name, ratio in own.items()}
+
+
+@torch.no_grad()
+def narrowed_early(priors: Mapping[str, float], network: nn.Module, probe: Tensor) -> dict[str, float]:
+    """With a far narrower prior for the layers that run before the network's maps have become coarse.
+
+    Those see edges and textures, which every scene has. Their noise costs accuracy everywhere, and for the
+    same cost, noise in the deep layers tells an unfamiliar scene several times as clearly.
+    """
+    order: list[tuple[str, bool]] = []
+
+    def note(name: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        order.append((name, inputs[0].ndim == 4 and 2 < inputs[0].size(3) <= probe.size(3) / _DEEP_STRIDE))
+
+    with ExitStack() as hooks:
+        for name in priors:
+            hooks.enter_context(network.get_submodule(name).register_forward_pre_hook(partial(note, name)))
+        network(probe)
+    first_deep = next((index for index, (_, deep) in enumerate(order) if deep), 0)
+    early = {name for name, _ in order[:first_deep]}
+    return {name: prior * (_EARLY if name in early else 1) for name, prior in priors.items()}
 
 
 def widened(posterior: G, factor: float) -> G:

@@ -11,7 +11,7 @@ from dbnn_ros.posterior.curvature import CurvatureFit, sampled_cross_entropy
 from dbnn_ros.posterior.forward import run_sample
 from dbnn_ros.posterior.layers import Layer, find_layers
 from dbnn_ros.posterior.sampler import InfSampler, gram
-from dbnn_ros.posterior.scale import evidence_tau, match_divergence
+from dbnn_ros.posterior.scale import evidence_tau, match_divergence, narrowed_early
 from dbnn_ros.posterior.sources import Diagonal, Efb, Ensemble, Inf, Kfac, McDropout, coordinates
 from dbnn_ros.posterior.sparse import select, sparsify
 
@@ -222,3 +222,12 @@ def test_folding_and_layer_choice_leave_out_what_they_must():
     assert [layer.name for layer in layers] == ["a", "b"]
     assert set(skipped) == {"tied", "twin", "unused", "norm_b"}
     assert find_layers(network, x, ["b"])[1]["a"] == "not chosen"
+
+
+def test_layers_before_the_maps_are_coarse_get_a_narrower_prior():
+    network = nn.Sequential(
+        nn.Conv2d(3, 4, 4, 4), nn.Conv2d(4, 4, 4, 4), nn.Conv2d(4, 4, 1), nn.Upsample(16), nn.Conv2d(4, 2, 1)
+    )
+    priors = dict.fromkeys("0124", 2.0)
+    assert narrowed_early(priors, network, torch.ones(1, 3, 64, 64)) == {"0": 600, "1": 600, "2": 2, "4": 2}
+    assert narrowed_early({"0": 2.0}, network, torch.ones(1, 3, 64, 64)) == {"0": 2}
