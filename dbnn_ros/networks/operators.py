@@ -158,6 +158,17 @@ def _gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     return picked.reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
 
 
+def _gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    """PyTorch's exporter writes adaptive pooling with this."""
+    if batch_dims:
+        raise NotImplementedError("GatherND with batch dimensions")
+    sides = [int(side) for side in x.shape[: int(indices.shape[-1])]]
+    flat = torch.zeros_like(indices[..., 0])
+    for axis, side in enumerate(sides):
+        flat = flat * side + indices[..., axis] % side
+    return _gather(x.flatten(0, len(sides) - 1), flat)
+
+
 def _reshape(x: Tensor, shape: Ints, **_: Any) -> Tensor:
     """``shape`` is the output's. This serves for every operator that only changes a shape."""
     return x.reshape(*shape)
@@ -214,6 +225,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Equal": torch.eq,
     "Expand": lambda x, shape: x.expand(*shape),
     "Gather": _gather,
+    "GatherND": _gather_nd,
     "Gelu": lambda x, approximate="none": F.gelu(x, approximate=approximate),
     "Gemm": _gemm,
     "GlobalAveragePool": lambda x: x.mean(dim=(2, 3), keepdim=True),

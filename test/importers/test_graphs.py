@@ -50,6 +50,21 @@ def test_every_format_gives_the_originals_logits(tmp_path, name, kind):
     torch.testing.assert_close(load_model(bundle).network(X), model(X), atol=1e-4, rtol=1e-4)
 
 
+def test_picking_by_coordinates_as_the_newer_exporter_writes_adaptive_pooling(tmp_path):
+    model = onnx.load(as_onnx(torch.nn.Conv2d(3, 4, 1), tmp_path / "m.onnx"))
+    places = np.stack(np.meshgrid(range(-96, 0, 2), range(127, 0, -2), indexing="ij"), axis=-1)
+    graph, node = model.graph, onnx.helper.make_node
+    graph.initializer.append(onnx.numpy_helper.from_array(places.astype(np.int64), "places"))
+    graph.node.append(node("Transpose", [graph.output[0].name], ["last"], perm=[2, 3, 0, 1]))
+    graph.node.append(node("GatherND", ["last", "places"], ["picked"]))
+    graph.node.append(node("Transpose", ["picked"], ["first"], perm=[2, 3, 0, 1]))
+    graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("first", 1, [1, 4, 48, 64]))
+    onnx.save(model, tmp_path / "m.onnx")
+    weights = [torch.tensor(onnx.numpy_helper.to_array(part)) for part in graph.initializer[:2]]
+    network = load_model(import_model(tmp_path / "m.onnx", tmp_path / "b")).network
+    torch.testing.assert_close(network(X), torch.conv2d(X, *weights).flip(3)[..., ::2, ::2])
+
+
 def test_a_graph_gets_a_posterior_in_every_layer_and_runs_on_every_backend(tmp_path, dbnn, drive, folder):
     file, bundle = as_onnx(briefly_trained(Hourglass(), drive), tmp_path / "m.onnx"), tmp_path / "b"
     dbnn("import", file, "--out", bundle)
