@@ -40,6 +40,13 @@ _SCENE_RATE = 0.25
 _log = logging.getLogger(__name__)
 
 
+class _Unnamed(str):
+    """A default that reads as its value, and can be told from the same value given by a caller."""
+
+
+_UNNAMED = _Unnamed("auto")
+
+
 class Segmenter:
     """Segments one camera's stream. Use it, and its forks, from one thread at a time.
 
@@ -63,7 +70,7 @@ class Segmenter:
         *,
         method: str = DEFAULT_METHOD,
         preset: str | None = None,
-        backend: str | None = None,
+        backend: str = _UNNAMED,
         device: str = "auto",
         seed: int = 0,
         weight_source: WeightSource | None = None,
@@ -74,7 +81,7 @@ class Segmenter:
         ``settings`` are the fields of ``Settings``. A ``weight_source`` replaces the bundle's. With no
         ``backend``, it is the preset's, or else auto.
         """
-        if backend is not None:
+        if backend is not _UNNAMED:
             settings["backend"] = backend
         chosen = Settings.create(preset, method=method, device=device, seed=seed, **settings)
         model = load_model(bundle)

@@ -14,7 +14,7 @@ def test_a_bag_gives_metres_from_one_pass(tmp_path, dbnn, drive, monkeypatch):
     wall = [np.full((96, 128), 4.0, np.float32)] * 6
     bag = write_mcap(tmp_path / "in.mcap", with_geometry(bag_messages(drive[:6]), wall))
     whole, scan = [], McapStorage._scan
-    monkeypatch.setattr(McapStorage, "_scan", lambda self: (yield from scan(self)) or whole.append(1))
+    monkeypatch.setattr(McapStorage, "_scan", lambda *given: (yield from scan(*given)) or whole.append(1))
     monkeypatch.setattr("dbnn_ros.recordings.bag_source._RATE_FRAMES", 3)
     dbnn("segment", bag, *OUTPUTS, "--set", "max_range=10", "--out", tmp_path / "o.mcap", *QUICK)
     topics = read_bag(tmp_path / "o.mcap")
