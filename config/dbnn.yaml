@@ -215,6 +215,10 @@
     # grass.
     flat_classes: [""]
 
+    # Metres. A smaller unknown patch that is labelled safe costs 90 and is not lethal. 0 spares
+    # none. (0.0 to 1.0)
+    speck_size: 0.1
+
     # Metres. With depth or lidar, whatever stands higher above the ground is an obstacle. (0.01 to
     # 5.0)
     obstacle_height: 0.2

@@ -14,6 +14,8 @@ from dbnn_ros.prediction import Prediction
 
 FREE, LETHAL = 0, 100
 """Costs between these are those of ``class_costs``. LETHAL lies flat, so the ground behind it is seen."""
+SUSPECT = 90
+"""A speck of doubt, or ground that was seen free and that one frame alone now calls lethal."""
 UPRIGHT = 101
 """Lethal, and hides what is behind it."""
 HIDDEN, COVERED, UNSEEN = 253, 254, 255

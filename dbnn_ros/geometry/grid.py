@@ -5,12 +5,9 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from dbnn_ros.geometry.costs import HIDDEN, LETHAL, UNSEEN, UPRIGHT
+from dbnn_ros.geometry.costs import HIDDEN, LETHAL, SUSPECT, UNSEEN, UPRIGHT
 from dbnn_ros.geometry.scan import Scan
 from dbnn_ros.geometry.settings import GeometrySettings
-
-SUSPECT = 90
-"""The cost of ground that was seen free, and that one frame alone now calls lethal."""
 
 _MOST_EVIDENCE = 3
 """Frames that must see free ground where an obstacle long stood, before it goes."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from dbnn_ros.geometry.costs import HIDDEN, LETHAL, UNSEEN, UPRIGHT, CostTable
 from dbnn_ros.geometry.fan import Fan, fan_for, first_true, stand_up
 from dbnn_ros.geometry.relief import Readings, with_relief
 from dbnn_ros.geometry.settings import GeometrySettings
+from dbnn_ros.geometry.specks import spare_specks
 from dbnn_ros.geometry.surroundings import Sighting
 from dbnn_ros.prediction import Prediction
 
@@ -39,6 +41,7 @@ class Scan:
         p = prediction.at_full_detail()
         fan = fan_for(sighting.model.at(p.size), sighting.camera, settings.max_range, settings.resolution)
         picture = table.picture(p)
+        spare_specks(picture, cv2.LUT(p.labels, table.by_class), fan, settings.speck_size)
         flat = fan.sample(picture)
         if sighting.points is None:
             feet = first_true(flat == UPRIGHT)

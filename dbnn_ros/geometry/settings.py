@@ -40,6 +40,12 @@ class GeometrySettings(Checked):
         "Unsafe classes that lie flat, and hide nothing. Empty means pavement, sidewalk, terrain and grass.",
         live=True,
     )
+    speck_size: float = setting(
+        0.1,
+        "Metres. A smaller unknown patch that is labelled safe costs 90 and is not lethal. 0 spares none.",
+        (0.0, 1.0),
+        live=True,
+    )
     obstacle_height: float = setting(
         0.2,
         "Metres. With depth or lidar, whatever stands higher above the ground is an obstacle.",

@@ -3,6 +3,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import torch
 from world import (
     CAR,
     HEIGHT,
@@ -77,6 +78,21 @@ def test_doubt_never_lowers_a_cost():
     costs = [Robot(class_costs=["tree=40"]).look(q).costmap.costs for q in (p, wavering, unknown)]
     for doubted in costs[1:]:
         assert ((doubted == 100) | (doubted == -1)).all() and (doubted == 100).any()
+
+
+def test_only_a_small_near_patch_of_doubt_that_is_labelled_safe_is_not_lethal():
+    def worst(ahead, side, labelled=False, **settings):
+        labels = see([(ahead, 0, side, 0, side, CAR)])[0]
+        p = sure(labels if labelled else CLEAR)
+        novelty = torch.from_numpy(np.where(labels == CAR, 9, -9)).float()
+        p = replace(p, mixture=replace(p.mixture, scores={"novelty": novelty}))
+        p = replace(p, policy=replace(p.policy, max_novelty=0.5))
+        assert (p.mask == p.unknown_id).any()
+        return max(along(Robot(**settings).look(p).costmap, 3, 19))
+
+    assert worst(4.0, 0.07) == 90
+    assert worst(4.0, 0.07, speck_size=0) == worst(4.0, 0.07, labelled=True) == 100
+    assert worst(4.0, 0.15) == worst(12.0, 0.25) == 100
 
 
 def test_clearing_stops_short_of_the_mark_and_starts_at_the_camera():
