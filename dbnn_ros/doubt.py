@@ -59,8 +59,8 @@ def scene_doubt(epistemic: Tensor, body: np.ndarray | None = None) -> float:
 
 
 def familiar_level(doubts: Sequence[float]) -> float:
-    """From the scene doubt of familiar frames."""
-    return round(max(float(np.mean(doubts)), _LEAST_FAMILIAR), 5)
+    """What three in four familiar frames stay under. A mean would be dragged down by stills and stops."""
+    return round(max(float(np.quantile(doubts, 0.75)), _LEAST_FAMILIAR), 5)
 
 
 def _opened(values: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ def test_scene_doubt_counts_broad_spread_and_not_edges():
 def test_an_unfamiliar_scene_warns_until_an_unlabelled_recording_makes_it_familiar(
     novel_bundle, dbnn, drive, tmp_path
 ):
-    strange = [(np.ascontiguousarray(255 - rgb[::-1]), truth) for rgb, truth in drive]
+    strange = [(rgb * 3, truth) for rgb, truth in drive[:5]]  # The colours wrap around.
 
     def status(clip):
         segmenter = Segmenter.load(novel_bundle, backend="torch", device="cpu", samples=8)

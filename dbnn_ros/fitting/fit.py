@@ -36,7 +36,7 @@ from dbnn_ros.progress import progress
 from dbnn_ros.recordings.frames import Source
 from dbnn_ros.stream.mixture import Passes
 
-_LEAST_MAX_EPISTEMIC = 0.05
+_LEAST_MAX_EPISTEMIC, _DOUBT_OF_FLOW = 0.08, 0.004
 """Nats. A stream adds the flow's errors to what the stills of a fit show."""
 _NOVELTY_SAMPLES = 8
 
@@ -50,7 +50,7 @@ class FitOptions:
     frames: int = 100
     layers: tuple[str, ...] = ("*",)
     rank: int = 1024
-    divergence: float = 0.01
+    divergence: float = 0.005
     shared_prior: bool = False
     keep_mean: bool = False
     seed: int = 0
@@ -174,7 +174,9 @@ def _with_posterior(
         levels.append(mixer.result().epistemic.cpu())
     calibration = Calibration(
         max_epistemic=max(round(float(np.quantile(torch.stack(levels), 0.98)), 4), _LEAST_MAX_EPISTEMIC),
-        familiar=familiar_level([scene_doubt(epistemic, frames.body) for epistemic in levels]),
+        familiar=familiar_level(
+            [scene_doubt(epistemic, frames.body) + _DOUBT_OF_FLOW for epistemic in levels]
+        ),
     )
     provenance = {
         key: value

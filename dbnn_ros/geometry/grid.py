@@ -74,8 +74,10 @@ class Grid:
     def add(self, camera: int, scan: Scan, remember: bool) -> np.ndarray:
         """Returns which cells the scan saw. Without ``remember``, it replaces that camera's last one."""
         seen = scan.fan.at(scan.costs, *self._in_base(self._centres[None], self._centres[:, None]))
-        columns, rows, inside = self._cells(*scan.edges)
-        edges = rows[inside], columns[inside]  # A thin pole may lie between the cells' centres.
+        # A speck or a thin pole may lie between the cells' centres.
+        specks = self._index(scan.fan.places[:2, scan.costs == SUSPECT])
+        seen[specks] = np.maximum(seen[specks], SUSPECT)
+        edges = self._index(scan.edges)
         seen[edges] = np.where(seen[edges] == LETHAL, LETHAL, UPRIGHT)
         lethal, passable = (seen == LETHAL) | (seen == UPRIGHT), seen < LETHAL
         others = self._seen_by != camera
@@ -126,6 +128,11 @@ class Grid:
             for p, c in zip(places, self._corner, strict=True)
         )
         return columns, rows, (np.minimum(columns, rows) >= 0) & (np.maximum(columns, rows) < self._side)
+
+    def _index(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of those places, 2×N, that the grid has."""
+        columns, rows, inside = self._cells(*places)
+        return rows[inside], columns[inside]
 
     def at(self, ahead: np.ndarray, left: np.ndarray) -> np.ndarray:
         """The costs at places in the robot's frame."""

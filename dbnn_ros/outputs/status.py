@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from dbnn_ros.prediction import Prediction
 
 OK, WARN, ERROR = 0, 1, 2
-UNFAMILIAR = 4.0
+UNFAMILIAR = 5.0
 """A scene with this many times the familiar doubt raises a warning."""
 
 

@@ -59,11 +59,33 @@ def weather_ground(rng: Generator, rgb: np.ndarray, ground: np.ndarray) -> np.nd
     surface = rgb * gain[..., None] * np.exp(warmth).astype(np.float32)
     if rng.uniform() < 0.3:
         _paint_lines(rng, surface, rng.choice(places))
+    for _ in range(rng.poisson(0.6)):
+        _paint_dashes(rng, surface, int(places[0, 1]))
     return cv2.copyTo(to_bytes(surface), ground.view(np.uint8), rgb.copy())
 
 
+def _paint_colour(rng: Generator) -> np.ndarray:
+    return rng.uniform(170, 255) * np.array([1, 1, 1] if rng.uniform() < 0.7 else [1, 0.82, 0.3])
+
+
+def _paint_dashes(rng: Generator, surface: np.ndarray, far_end: int) -> None:
+    """A lane's dashes in perspective. The picture's edge cuts the nearest to a stub, which looks like a box.
+
+    Distances are multiples of that of the bottom row, and ``far_end`` is the ground's top row.
+    """
+    width, height = size_of(surface)
+    horizon = np.array([rng.normal(0.5, 0.1) * width, far_end - 0.03 * height])
+    foot = np.array([rng.uniform(0.1, 0.9) * width, height]) - horizon
+    half = np.array([rng.uniform(0.03, 0.09) * foot[1], 0])
+    length, colour = rng.uniform(0.3, 1.0), _paint_colour(rng)
+    for end in 1 + log_uniform(rng, 0.01, 0.6) + length * rng.uniform(2, 3.5) * np.arange(4):
+        start = max(end - length, 0.9)
+        corners = [(foot - half) / start, (foot + half) / start, (foot + half) / end, (foot - half) / end]
+        cv2.fillPoly(surface, [(horizon + corners).astype(np.int32)], colour.tolist())
+
+
 def _paint_lines(rng: Generator, surface: np.ndarray, start: np.ndarray) -> None:
-    colour = rng.uniform(170, 255) * np.array([1, 1, 1] if rng.uniform() < 0.7 else [1, 0.82, 0.3])
+    colour = _paint_colour(rng)
     along, across = rng.normal(0, (70, 35)), rng.normal(0, (25, 8))
     for index in range(rng.integers(1, 5)):
         first = start + index * across

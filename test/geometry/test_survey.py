@@ -82,7 +82,7 @@ def test_doubt_never_lowers_a_cost():
 
 def test_only_a_small_near_patch_of_doubt_that_is_labelled_safe_is_not_lethal():
     def worst(ahead, side, labelled=False, **settings):
-        labels = see([(ahead, 0, side, 0, side, CAR)])[0]
+        labels = see([(ahead, 0.05, side, 0, side, CAR)])[0]
         p = sure(labels if labelled else CLEAR)
         novelty = torch.from_numpy(np.where(labels == CAR, 9, -9)).float()
         p = replace(p, mixture=replace(p.mixture, scores={"novelty": novelty}))

@@ -1,6 +1,7 @@
 """Novelty from ``dbnn fit`` to the outputs."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import cv2
@@ -9,7 +10,7 @@ import outside_models
 import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
-from support import PLAIN, QUICK, SMALL, TINY, contents, read_bag
+from support import PLAIN, QUICK, SMALL, TINY, contents, read_bag, write_folder
 
 from dbnn_ros import Segmenter, import_model
 from dbnn_ros.bundle.store import Bundle
@@ -33,12 +34,24 @@ def boxed():
     return [with_box(street.render(index)[0]) for index in range(7)]
 
 
-def test_fit_learns_to_rank_objects_over_the_road_with_no_labels(novel, drive):
-    rgb, truth = (part.copy() for part in drive[0])
-    for left, colour in ((20, (20, 200, 20)), (80, (255, 200, 0))):
-        rgb[68:84, left : left + 20], truth[68:84, left : left + 20] = colour, 255
-    novelty, scored = novel.fork().step(rgb).novelty, np.isin(truth, (3, 255))
-    assert roc_auc_score(truth[scored] == 255, novelty[scored]) > 0.9
+def test_fit_learns_to_rank_objects_over_the_road_with_no_labels(default, dbnn, drive, tmp_path):
+    # The test bundle's features are too poor for this, so it takes the shipped network at a small size.
+    bundle = Bundle.open(shutil.copytree(default.engine.bundle.path, tmp_path / "b"))
+    small = replace(bundle.manifest.input, width=SMALL[0], height=SMALL[1])
+    Bundle.write(bundle.path, replace(bundle.manifest, input=small, novelty=None), novelty=None)
+    folder = write_folder(tmp_path / "drive", drive, labels=False)
+    dbnn("fit", bundle.path, folder, "--novelty-only", "--novelty-steps", 100)
+    segmenter, rng, areas = (
+        Segmenter.load(bundle.path, backend="torch", samples=4),
+        np.random.default_rng(0),
+        [],
+    )
+    for rgb, truth in ((rgb.copy(), truth.copy()) for rgb, truth in drive):
+        for left in (20, 80):
+            rgb[68:84, left : left + 20], truth[68:84, left : left + 20] = rng.integers(256, size=3), 255
+        novelty, scored = segmenter.fork().step(rgb).novelty, np.isin(truth, (3, 255))
+        areas.append(roc_auc_score(truth[scored] == 255, novelty[scored]))
+    assert np.mean(areas) > 0.9
 
 
 @pytest.mark.parametrize("method", METHODS)
