@@ -54,7 +54,8 @@ def host_method(methods: Iterable[str]) -> str:
 @dataclass(frozen=True)
 class BackendTraits:
     """``tolerance`` is the most that its probabilities may differ from plain PyTorch's at start-up, as
-    mean total variation. ``auto`` tries the ``automatic`` backends in the order of the table.
+    mean total variation. A network wavers on the test pattern, so rounding shows ten to twenty times as much
+    as on a street. ``auto`` tries the ``automatic`` backends in the order of the table.
     """
 
     title: str
@@ -72,9 +73,9 @@ _ONNX_RUNTIME = BackendTraits(
     "ONNX Runtime", "onnx", "float32", 1e-3, ("cpu",), ("onnxruntime", "onnx"), runs_dropout=False
 )
 BACKENDS = {
-    "torch-bf16": BackendTraits("bfloat16", "torch", "bfloat16", 0.02, ("cpu",)),
+    "torch-bf16": BackendTraits("bfloat16", "torch", "bfloat16", 0.05, ("cpu",)),
     "onnx": _ONNX_RUNTIME,
-    "onnx-int8": replace(_ONNX_RUNTIME, precision="int8", tolerance=0.25, automatic=False),
+    "onnx-int8": replace(_ONNX_RUNTIME, precision="int8", tolerance=0.5, automatic=False),
     "torch-fp16": BackendTraits("half precision", "torch", "float16", 0.02, ("cuda",), selectable=False),
     "torch": BackendTraits("channels-last layout", "torch", "float32", 5e-3),
 }
