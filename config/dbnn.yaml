@@ -215,6 +215,10 @@
     # grass.
     flat_classes: [""]
 
+    # Metres under a car, truck or bus. With no depth, ground that may be seen beneath one is not
+    # freed. (0.0 to 2.0)
+    ground_clearance: 0.25
+
     # Metres. A smaller unknown patch that is labelled safe costs 90 and is not lethal. 0 spares
     # none. (0.0 to 1.0)
     speck_size: 0.1

@@ -68,10 +68,10 @@ def transform(messages, parent, child, place, rotation=(0, 0, 0, 1), stamp=0):
 
 
 class Robot:
-    """Frames come a tenth of a second apart."""
+    """Frames come a tenth of a second apart. By default its cars are boxes that reach the ground."""
 
     def __init__(self, cameras=1, **settings):
-        self.settings, self.stamp = GeometrySettings(**settings), SECOND
+        self.settings, self.stamp = GeometrySettings(**{"ground_clearance": 0} | settings), SECOND
         self.surveyor, self.around = Surveyor(self.settings, cameras), Surroundings()
         self.around.intrinsics = intrinsics()
         for frame, rotation in (("camera", FORWARD), ("rear", BACKWARD)):

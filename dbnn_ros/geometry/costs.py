@@ -22,13 +22,15 @@ HIDDEN, COVERED, UNSEEN = 253, 254, 255
 """Behind something upright; behind something on the lens; outside the picture or behind the robot's body."""
 
 _USUALLY_FLAT = ("pavement", "sidewalk", "terrain", "grass")
+_ON_WHEELS = ("car", "truck", "bus", "van", "trailer", "vehicle")
 
 
 @dataclass(frozen=True)
 class CostTable:
-    """``by_class`` has the cost of each of 256 ids."""
+    """``by_class`` has the cost of each of 256 ids, and ``on_wheels`` is 1 for those of vehicles."""
 
     by_class: np.ndarray
+    on_wheels: np.ndarray
 
     @classmethod
     def of(cls, classes: Classes, safe: tuple[int, ...], settings: GeometrySettings) -> CostTable:
@@ -45,7 +47,9 @@ class CostTable:
         for entry in settings.class_costs:
             name, _, cost = entry.rpartition("=")
             costs[find(name, "class_costs")] = int(cost)
-        return cls(costs)
+        on_wheels = np.zeros(256, np.uint8)
+        on_wheels[[index for name in _ON_WHEELS if (index := classes.find(name)) is not None]] = 1
+        return cls(costs, on_wheels)
 
     def picture(self, p: Prediction) -> np.ndarray:
         """Doubt never lowers a cost: the unknown may be an object, and a cheap label must be likely."""

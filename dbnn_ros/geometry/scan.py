@@ -45,7 +45,8 @@ class Scan:
         flat = fan.sample(picture)
         if sighting.points is None:
             feet = first_true(flat == UPRIGHT)
-            return cls(fan, stand_up(flat, feet, feet), p)
+            clear = _before_overhang(fan, feet, table.on_wheels, p.labels, settings.ground_clearance)
+            return cls(fan, stand_up(flat, clear, feet), p)
         readings = Readings.in_view(fan, sighting.points, picture)
         return cls(fan, with_relief(fan, flat, readings, picture, settings), p, readings)
 
@@ -85,3 +86,12 @@ class Scan:
         ):
             cloud[name] = np.nan if values is None else values[rows, columns]
         return cloud
+
+
+def _before_overhang(
+    fan: Fan, feet: np.ndarray, on_wheels: np.ndarray, labels: np.ndarray, clearance: float
+) -> np.ndarray:
+    """Where each bearing's free ground ends. A ray that passes under a bumper meets the ground behind it."""
+    columns, rows = fan.pixels[np.minimum(feet, len(fan.ranges) - 1), np.arange(len(feet))].T
+    raised = on_wheels[labels[rows, columns]].view(bool) & (feet < len(fan.ranges))
+    return np.where(raised, feet * max(1 - clearance / fan.camera[2, 3], 0.5), feet).astype(np.int16)

@@ -40,6 +40,12 @@ class GeometrySettings(Checked):
         "Unsafe classes that lie flat, and hide nothing. Empty means pavement, sidewalk, terrain and grass.",
         live=True,
     )
+    ground_clearance: float = setting(
+        0.25,
+        "Metres under a car, truck or bus. With no depth, ground that may be seen beneath one is not freed.",
+        (0.0, 2.0),
+        live=True,
+    )
     speck_size: float = setting(
         0.1,
         "Metres. A smaller unknown patch that is labelled safe costs 90 and is not lethal. 0 spares none.",
