@@ -27,7 +27,7 @@ from dbnn_ros.posterior.sources import WeightSource
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.settings import MOUNTING_SETTINGS, POLICY_SETTINGS, Settings
 from dbnn_ros.stream.instant import Instant
-from dbnn_ros.stream.lens import LENS_FAULTS, lens_fault
+from dbnn_ros.stream.lens import LENS_FAULTS, lens_fault, noisy_part
 from dbnn_ros.stream.methods import Method, make_method
 from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.stream.obstruction import Obstruction
@@ -192,6 +192,8 @@ class Segmenter:
         if self.settings.min_contrast:
             self._obstruction.update(now.small, now.body)
             obstructed = self._obstruction.hidden(lambda: mixture.is_one_of(self.policy.safe))
+            if (noisy := noisy_part(now.rgb, now.small, now.body)) is not None:
+                obstructed = noisy if obstructed is None else obstructed | noisy
         view, network = framing.view_size(), size_of(now.rgb)
         working = (min(view[0], network[0]), min(view[1], network[1]))
         return Prediction(

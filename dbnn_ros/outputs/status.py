@@ -33,7 +33,8 @@ class Status:
         warnings = []
         if hidden := values["hidden_share"]:
             warnings.append(
-                f"{hidden:.0%} of the view is hidden; clean the lens, or set self_mask if that is the robot"
+                f"{hidden:.0%} of the view is hidden; clean the lens, or set self_mask if that is the robot, "
+                "or check the cable if it is noise"
             )
         if prediction.frozen:
             warnings.append(

@@ -39,6 +39,10 @@ _LOUD = 18.0
 _LEAST_STRUCTURE = 0.06
 """The share of a picture's variance that lies between its blocks. Scenes have over a half, as their
 power falls with frequency; noise has a 256th, or more if its grain is coarse."""
+_WINDOW = np.ones((9, 9), np.uint8)
+_LEAST_KEPT, _LEAST_NOISY = 0.15, 0.1
+"""The share of a window's variance that a scene keeps when averaged down by four, where white noise keeps a
+sixteenth, and the share of the picture that must fall short of it. Bare twigs and gravel do so in patches."""
 
 
 def lens_fault(rgb: np.ndarray, min_contrast: float, body: np.ndarray | None = None) -> str | None:
@@ -69,6 +73,27 @@ def lens_fault(rgb: np.ndarray, min_contrast: float, body: np.ndarray | None = N
     if _has_detail(fine, coarse, min_contrast):
         return None
     return "saturated" if grey.mean() > _WHITE else "covered"
+
+
+def noisy_part(rgb: np.ndarray, small: np.ndarray, body: np.ndarray | None = None) -> np.ndarray | None:
+    """Where a part of the picture is only noise, as when a frame is torn, at the size of ``small``.
+
+    That is the picture averaged down, which keeps most of a scene's variance and little of noise's.
+    """
+    picked = cv2.resize(rgb, size_of(small), interpolation=cv2.INTER_NEAREST)
+    fine, coarse = (_local_variance(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY)) for each in (picked, small))
+    noisy = (fine > _LOUD**2) & (coarse < _LEAST_KEPT * fine)
+    if body is not None:
+        noisy &= ~resize_mask(body, size_of(small))
+    if noisy.mean() < _LEAST_NOISY:
+        return None
+    core = cv2.morphologyEx(cv2.medianBlur(noisy.view(np.uint8), 5), cv2.MORPH_OPEN, _WINDOW)
+    return cv2.dilate(core, _WINDOW, iterations=2).view(bool) if core.any() else None
+
+
+def _local_variance(grey: np.ndarray) -> np.ndarray:
+    values = grey.astype(np.float32)
+    return cv2.blur(values * values, _WINDOW.shape) - cv2.blur(values, _WINDOW.shape) ** 2
 
 
 def _painted_over(grey: np.ndarray, body: np.ndarray) -> np.ndarray:

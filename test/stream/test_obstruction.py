@@ -47,6 +47,13 @@ def plain():
     )
 
 
+def test_a_part_that_is_noise_is_never_safe(plain, street):
+    rgb = street[0].copy()
+    rgb[240:] = np.random.default_rng(0).integers(256, size=rgb[240:].shape)
+    p = plain.fork().step(rgb)
+    assert p.state == "ok" and p.hazard[240:].min() == 1 and 0.33 < p.summary["hidden_share"] < 0.5
+
+
 @pytest.mark.parametrize("cover", COVERS)
 def test_a_cover_is_never_safe_and_shows_in_the_status(plain, street, cover):
     hidden = COVERS[cover][0]
