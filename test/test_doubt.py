@@ -1,6 +1,7 @@
 """Which pixels are unknown, and when a scene is unfamiliar."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -58,6 +59,17 @@ def test_scene_doubt_counts_broad_spread_and_not_edges():
     edges, broad = torch.zeros(90, 120), torch.full((90, 120), 0.1)
     edges[:, ::5] = 0.5
     assert (scene_doubt(edges), scene_doubt(broad)) == (0, pytest.approx(0.1))
+
+
+def test_a_view_that_is_largely_novel_warns_though_the_samples_agree(novel, frames):
+    p = replace(novel.fork().step(frames[0]), unfamiliarity=1.0)
+
+    def status(rows):
+        novelty = torch.full_like(p.mixture.epistemic, -9)
+        novelty[: round(rows * len(novelty))] = 9
+        return Status.of(replace(p, mixture=replace(p.mixture, scores={"novelty": novelty})))
+
+    assert status(0.1).level == 0 and "unfamiliar: 50%" in status(0.5).detail
 
 
 def test_an_unfamiliar_scene_warns_until_an_unlabelled_recording_makes_it_familiar(

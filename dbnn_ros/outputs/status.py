@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 OK, WARN, ERROR = 0, 1, 2
 UNFAMILIAR = 5.0
 """A scene with this many times the familiar doubt raises a warning."""
+MOSTLY_NOVEL = 0.25
+"""So does one with this share of novel pixels. Samples may well agree that nothing in it has a class."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Status:
             warnings.append(
                 f"the scene is unfamiliar, with {values['unfamiliarity']:.0f} times the model's usual doubt"
             )
+        elif (novel := values.get("novel_share", 0)) > MOSTLY_NOVEL:
+            warnings.append(f"the scene is unfamiliar: {novel:.0%} of it is like none of the model's classes")
         return cls(OK, "ok", values=values).with_warnings(*warnings)
 
     def with_warnings(self, *warnings: str) -> Status:
