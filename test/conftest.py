@@ -52,8 +52,8 @@ def novel_bundle(novel, tmp_path):
 
 @pytest.fixture(scope="session")
 def default():
-    """The same for the shipped bundle."""
-    return Segmenter.load(device="cpu")
+    """The same for the shipped bundle, in the one precision that every machine has."""
+    return Segmenter.load(device="cpu", half_precision=False)
 
 
 @pytest.fixture

@@ -79,7 +79,7 @@ class Vehicle:
 
 def test_a_vehicle_keeps_its_speed_and_stops_short_of_trouble():
     # The limit allows for the real time that a frame takes, so a busy machine needs the range to spare.
-    with rig(base={"device": "cpu", "samples": 8}, stale_after=3600.0) as r:
+    with rig(base={"device": "cpu", "half_precision": False, "samples": 8}, stale_after=3600.0) as r:
         vehicle = Vehicle(r, Street())
         for _ in range(8):
             vehicle.step(AWAY)

@@ -49,7 +49,7 @@ def test_bench_times_the_real_node(tmp_path):
 def test_the_example_keeps_speed_on_a_clear_road_and_slows_for_trouble():
     pytest.importorskip("cv_bridge")
     street = Street()
-    with rig(base={"device": "cpu"}) as r:
+    with rig(base={"device": "cpu", "half_precision": False}) as r:
         arguments = [
             sys.executable,
             ROOT / "examples/speed_limit.py",
