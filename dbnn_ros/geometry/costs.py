@@ -27,7 +27,7 @@ _ON_WHEELS = ("car", "truck", "bus", "van", "trailer", "vehicle")
 
 @dataclass(frozen=True)
 class CostTable:
-    """``by_class`` has the cost of each of 256 ids, and ``on_wheels`` is 1 for those of vehicles."""
+    """``by_class`` has the cost of each of 256 ids, and ``on_wheels`` is true for those of vehicles."""
 
     by_class: np.ndarray
     on_wheels: np.ndarray
@@ -47,8 +47,8 @@ class CostTable:
         for entry in settings.class_costs:
             name, _, cost = entry.rpartition("=")
             costs[find(name, "class_costs")] = int(cost)
-        on_wheels = np.zeros(256, np.uint8)
-        on_wheels[[index for name in _ON_WHEELS if (index := classes.find(name)) is not None]] = 1
+        on_wheels = np.zeros(256, bool)
+        on_wheels[[index for name in _ON_WHEELS if (index := classes.find(name)) is not None]] = True
         return cls(costs, on_wheels)
 
     def picture(self, p: Prediction) -> np.ndarray:

@@ -93,5 +93,5 @@ def _before_overhang(
 ) -> np.ndarray:
     """Where each bearing's free ground ends. A ray that passes under a bumper meets the ground behind it."""
     columns, rows = fan.pixels[np.minimum(feet, len(fan.ranges) - 1), np.arange(len(feet))].T
-    raised = on_wheels[labels[rows, columns]].view(bool) & (feet < len(fan.ranges))
+    raised = on_wheels[labels[rows, columns]] & (feet < len(fan.ranges))
     return np.where(raised, feet * max(1 - clearance / fan.camera[2, 3], 0.5), feet).astype(np.int16)

@@ -21,12 +21,11 @@ def spare_specks(picture: np.ndarray, by_label: np.ndarray, fan: Fan, size: floa
         return
     count, parts = cv2.connectedComponents(upright.view(np.uint8))
     pure = np.bincount(parts[doubted], minlength=count) == np.bincount(parts[upright], minlength=count)
-    pure[0] = False
     rows, columns = np.nonzero(doubted)
     keep = pure[parts[rows, columns]]
-    rows, columns = rows[keep], columns[keep]
     if not keep.any():
         return
+    rows, columns = rows[keep], columns[keep]
     part, rays = parts[rows, columns], fan.model.rays(columns, rows)
     # A patch stands where its steepest ray meets the ground. One above the horizon is infinitely far.
     drop, low, high = np.full(count, 1e-9), np.full((count, 2), np.inf), np.full((count, 2), -np.inf)

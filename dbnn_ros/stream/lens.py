@@ -81,7 +81,8 @@ def noisy_part(rgb: np.ndarray, small: np.ndarray, body: np.ndarray | None = Non
     That is the picture averaged down, which keeps most of a scene's variance and little of noise's.
     """
     picked = cv2.resize(rgb, size_of(small), interpolation=cv2.INTER_NEAREST)
-    fine, coarse = (_local_variance(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY)) for each in (picked, small))
+    greys = (cv2.cvtColor(each, cv2.COLOR_RGB2GRAY).astype(np.float32) for each in (picked, small))
+    fine, coarse = (local_variance(grey, _WINDOW.shape) for grey in greys)
     noisy = (fine > _LOUD**2) & (coarse < _LEAST_KEPT * fine)
     if body is not None:
         noisy &= ~resize_mask(body, size_of(small))
@@ -91,9 +92,9 @@ def noisy_part(rgb: np.ndarray, small: np.ndarray, body: np.ndarray | None = Non
     return cv2.dilate(core, _WINDOW, iterations=2).view(bool) if core.any() else None
 
 
-def _local_variance(grey: np.ndarray) -> np.ndarray:
-    values = grey.astype(np.float32)
-    return cv2.blur(values * values, _WINDOW.shape) - cv2.blur(values, _WINDOW.shape) ** 2
+def local_variance(values: np.ndarray, window: tuple[int, ...]) -> np.ndarray:
+    """Among each pixel's neighbours. Rounding can leave it just under 0."""
+    return cv2.blur(values * values, window) - cv2.blur(values, window) ** 2
 
 
 def _painted_over(grey: np.ndarray, body: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 
 from dbnn_ros.images.resize import resize_mask, size_of
+from dbnn_ros.stream.lens import local_variance
 
 _DARK_OFFSET = 16.0
 """Grey levels added before the logarithm, so that noise in the dark is no large change."""
@@ -113,5 +114,4 @@ def _has_moved(changed: np.ndarray, detailed: np.ndarray, still: np.ndarray) -> 
 
 def _local_deviation(values: np.ndarray) -> np.ndarray:
     """The deviation among each pixel's neighbours, once a blur has taken most of the noise away."""
-    smooth = cv2.blur(values, (3, 3))
-    return np.sqrt(np.maximum(cv2.blur(smooth * smooth, (5, 5)) - cv2.blur(smooth, (5, 5)) ** 2, 0))
+    return np.sqrt(np.maximum(local_variance(cv2.blur(values, (3, 3)), (5, 5)), 0))

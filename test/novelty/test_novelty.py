@@ -41,11 +41,8 @@ def test_fit_learns_to_rank_objects_over_the_road_with_no_labels(default, dbnn, 
     Bundle.write(bundle.path, replace(bundle.manifest, input=small, novelty=None), novelty=None)
     folder = write_folder(tmp_path / "drive", drive, labels=False)
     dbnn("fit", bundle.path, folder, "--novelty-only", "--novelty-steps", 100)
-    segmenter, rng, areas = (
-        Segmenter.load(bundle.path, backend="torch", samples=4),
-        np.random.default_rng(0),
-        [],
-    )
+    segmenter = Segmenter.load(bundle.path, backend="torch", samples=4)
+    rng, areas = np.random.default_rng(0), []
     for rgb, truth in ((rgb.copy(), truth.copy()) for rgb, truth in drive):
         for left in (20, 80):
             rgb[68:84, left : left + 20], truth[68:84, left : left + 20] = rng.integers(256, size=3), 255
