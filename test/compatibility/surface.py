@@ -1,4 +1,4 @@
-"""Reads off what outside programs can rely on. It ran on release 0.1.0 to make ``data/released``."""
+"""Reads off what outside programs can rely on. It ran on each release to make ``data/released``."""
 
 import argparse
 import inspect
@@ -11,6 +11,7 @@ from PIL import Image
 
 import dbnn_ros
 from dbnn_ros.cli import make_parser
+from dbnn_ros.geometry.settings import GeometrySettings
 from dbnn_ros.io.model import load_model
 from dbnn_ros.posterior.sources import Ensemble
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
@@ -33,19 +34,28 @@ TRAIN = ["train", "a", "b", "--from-scratch", "--width", "4", "--size", "128x96"
 TRAIN += ["--device", "cpu", "--steps", "4", "--check-every", "2", "--out", "trained"]
 
 
+STAGES_0_2 = {
+    "0.2/novelty": ("dbnn", "du", "mu", "dnn"),
+    "0.2/graph": ("dbnn", "dnn"),
+    "0.2/budget": ("dbnn",),
+}
+EVALUATE_0_2 = ["evaluate", "a", "b", "--bundle", "0.2/novelty", "--out", "0.2/evaluated", *PLAIN]
+EVALUATE_0_2 += ["--methods", "dbnn", "--require", "missed_hazard<=100"]
+
+
 def set_times(folder):
     """A fleet run knows its sources by their files' times, which git does not keep."""
     for path in folder.rglob("*.png"):
         os.utime(path, ns=(10**18, 10**18))
 
 
-def results(folder, stage, method, **settings):
+def results(folder, stage, method, maps=MAPS, **settings):
     """Every eighth pixel of the maps, for each frame of the drive ``a``."""
     options = {"backend": "torch", "device": "cpu", "samples": 4, **settings}
     segmenter = dbnn_ros.Segmenter.load(folder / stage, method=method, **options)
     frames = [np.asarray(Image.open(path)) for path in sorted((folder / "a/images").iterdir())]
     steps = [segmenter.step(rgb, index / 15) for index, rgb in enumerate(frames)]
-    return np.float32([[getattr(p, name)[4::8, 4::8] for name in MAPS] for p in steps])
+    return np.float32([[getattr(p, name)[4::8, 4::8] for name in maps] for p in steps])
 
 
 def _call(function):
@@ -78,7 +88,11 @@ def options():
 
 
 def parameters():
-    return json.loads(json.dumps(asdict(NodeSettings()) | asdict(Settings()) | {"presets": PRESETS}))
+    return json.loads(
+        json.dumps(
+            asdict(NodeSettings()) | asdict(Settings()) | asdict(GeometrySettings()) | {"presets": PRESETS}
+        )
+    )
 
 
 def keys(data, prefix=""):

@@ -1,4 +1,4 @@
-"""What was stored with release 0.1.0, or written against it, keeps working."""
+"""What was stored with releases 0.1.0 and 0.2.0, or written against them, keeps working."""
 
 import json
 import shutil
@@ -15,6 +15,8 @@ from dbnn_ros.training.trainer import Trainer
 
 RELEASED = ROOT / "test/data/released"
 PUBLIC = json.loads((RELEASED / "public.json").read_text())
+PUBLIC_0_2 = json.loads((RELEASED / "0.2/public.json").read_text())
+each_release = pytest.mark.parametrize("public", [PUBLIC, PUBLIC_0_2], ids=["0.1", "0.2"])
 RELEASED_FLOW = {"trust_contrast": 0, "predict_flow": False, "burst_trunks": 4}
 
 
@@ -44,9 +46,28 @@ def test_the_default_flow_keeps_an_old_bundles_labels():
     assert (surface.results(RELEASED, "calibrated", "dbnn")[:, index] == expected).mean() > 0.98
 
 
-@pytest.mark.parametrize("stage", surface.STAGES)
-def test_a_bundle_keeps_its_hash(stage):
-    assert load_model(RELEASED / stage).bundle.digest == PUBLIC["hashes"][stage]
+@pytest.mark.parametrize(
+    "stage, method", [(s, m) for s, methods in surface.STAGES_0_2.items() for m in methods]
+)
+def test_a_bundle_of_format_2_gives_the_same_results(stage, method):
+    expected = np.load(RELEASED / "0.2/results.npz")[f"{stage}/{method}"]
+    maps = surface.MAPS + (("novelty",) if "novelty" in stage else ())
+    differs = np.abs(surface.results(RELEASED, stage, method, maps, burst_trunks=4) - expected) > 0.01
+    assert differs.mean(axis=(0, 2, 3)).max() < 0.01
+
+
+@pytest.mark.parametrize("stage, digest", (PUBLIC["hashes"] | PUBLIC_0_2["hashes"]).items())
+def test_a_bundle_keeps_its_hash(stage, digest):
+    assert load_model(RELEASED / stage).bundle.digest == digest
+
+
+def test_a_half_finished_evaluation_of_0_2_resumes_with_every_key(stored, dbnn):
+    dbnn(*surface.EVALUATE_0_2)
+    assert len(contents(stored / "0.2/evaluated/.finished")) == 2, "a source that ran again would add a third"
+    metrics = json.loads((stored / "0.2/evaluated/metrics.json").read_text())
+    assert set(PUBLIC_0_2["metrics"]) <= surface.keys(metrics)
+    scores = {key: metrics["methods"]["dbnn"][key] for key in PUBLIC_0_2["fleet_scores"]}
+    assert scores == pytest.approx(PUBLIC_0_2["fleet_scores"], rel=0.005)
 
 
 def test_a_stored_weight_set_is_still_used_and_is_what_the_posterior_gives(monkeypatch):
@@ -88,41 +109,43 @@ def test_a_training_checkpoint_resumes_as_the_same_run(stored, dbnn, monkeypatch
     assert load_model(stored / "trained").bundle.manifest.provenance["train"]["steps"] == 4
 
 
-def test_every_public_call_still_takes_its_arguments():
+@each_release
+def test_every_public_call_still_takes_its_arguments(public):
     now = surface.calls()
-    for name, before in PUBLIC["calls"].items():
+    for name, before in public["calls"].items():
         by_place = [parameter for parameter in before if parameter[1] == "POSITIONAL_OR_KEYWORD"]
         assert now[name][: len(by_place)] == by_place, name
         assert all(parameter in now[name] for parameter in before), name
         assert all(default for *rest, default in now[name] if [*rest, default] not in before), name
 
 
-def test_every_option_and_parameter_is_still_there():
+@each_release
+def test_every_option_and_parameter_is_still_there(public):
     options = surface.options()
-    for name, choices in PUBLIC["options"].items():
+    for name, choices in public["options"].items():
         assert set(choices) <= set(options[name]), name
-    before, now = dict(PUBLIC["parameters"]), surface.parameters()
+    before, now = dict(public["parameters"]), surface.parameters()
     assert all(
         values.items() <= now["presets"][name].items() for name, values in before.pop("presets").items()
     )
     assert before.items() <= now.items()
 
 
-def test_every_launch_argument_is_still_there():
-    for name, defaults in PUBLIC["launch"].items():
+@each_release
+def test_every_launch_argument_is_still_there(public):
+    for name, defaults in public["launch"].items():
         assert defaults.items() <= {key: default for key, (default, _) in arguments(name).items()}.items()
 
 
-def test_every_topic_service_and_status_key_is_still_there(frames):
+@each_release
+def test_every_topic_service_and_status_key_is_still_there(frames, public):
     pytest.importorskip("rclpy")
     from rig import rig
 
-    expected = set(PUBLIC["interfaces"])
-    try:
-        import vision_msgs.msg  # noqa: F401
-    except ImportError:
-        expected = {entry for entry in expected if "vision_msgs" not in entry}
+    from dbnn_ros.ros.messages import is_installed
+
+    expected = {entry for entry in public["interfaces"] if is_installed(entry.split()[-1])}
     with rig() as r:
-        assert set(PUBLIC["status"]) <= set(r.send(r.camera(), r.frame(frames[0])))
-        assert set(PUBLIC["model_info"]) <= surface.keys(r.model_info())
+        assert set(public["status"]) <= set(r.send(r.camera(), r.frame(frames[0])))
+        assert set(public["model_info"]) <= surface.keys(r.model_info())
         r.wait(lambda: expected <= surface.interfaces(r))
