@@ -6,8 +6,12 @@ import colorsys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dbnn_ros.errors import SettingError, did_you_mean
+
 VOID = 255
 """The id of a pixel that has no label."""
+ANOMALY = 254
+"""In training, the label of an object of no known class."""
 MAX_CLASSES = 254
 """Ids are bytes, and both ``unknown`` (after the last class) and void need one."""
 
@@ -56,6 +60,16 @@ class Classes:
             names.append(known.get(tuple(map(str.lower, rest[:count])), rest[0]))
             del rest[:count]
         return names
+
+    def ids(self, names: Sequence[str], what: str) -> tuple[int, ...]:
+        """The ids of ``names``, which the setting or option ``what`` gave."""
+        ids = []
+        for name in self.join_split(names):
+            if (found := self.find(name)) is None:
+                hint = did_you_mean(name, self.names) or f"; it has {', '.join(self.names)}"
+                raise SettingError(f"{what}: the model has no class '{name}'{hint}")
+            ids.append(found)
+        return tuple(ids)
 
     def find(self, name: str) -> int | None:
         """The id of a name, whatever its letter case."""

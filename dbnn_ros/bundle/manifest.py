@@ -15,10 +15,10 @@ from dbnn_ros.policy import Calibration, Policy, make_policy
 from dbnn_ros.settings import Settings
 
 FORMAT = "dbnn-bundle"
-VERSION = 2
-"""Version 2 adds novelty and its levels, graphs and wirings. A bundle with none is still written as
-version 1, so that it keeps its hash. The first release refuses any other, since it would drop what it does
-not know."""
+VERSION = 3
+"""Version 2 adds novelty and its levels, graphs and wirings. Version 3 adds safe classes, the anomaly head
+and the DINOv2 network. A bundle is written in the oldest version that holds it, so that it keeps its hash.
+A release refuses later versions, since it would drop what it does not know."""
 
 
 def _number(value: Any, name: str, low: float = -math.inf) -> float:
@@ -90,7 +90,7 @@ def _parse_novelty(data: dict[str, Any]) -> NoveltySpec:
     )
     compared = tuple(data["compared"])
     if (
-        not compared
+        not (compared or len(taps) == 1)
         or any(index not in range(len(taps)) for index in compared)
         or any(tap.form not in FORMS for tap in taps)
     ):
@@ -110,6 +110,7 @@ class Manifest:
     provenance: dict[str, Any] = field(default_factory=dict)
     files: dict[str, dict[str, str]] = field(default_factory=dict)
     novelty: NoveltySpec | None = None
+    safe_classes: tuple[str, ...] = ()
 
     @property
     def scorers(self) -> tuple[str, ...]:
@@ -122,7 +123,12 @@ class Manifest:
     def to_json(self) -> str:
         data: dict[str, Any] = {"format": FORMAT, "version": VERSION, **asdict(self)}
         new_network = self.network.keys() & {"wiring", "arguments", "steps"}
-        if not (self.novelty or self.calibration.familiar or self.calibration.min_safety or new_network):
+        anomaly_head = self.novelty and not self.novelty.compared
+        if not (self.safe_classes or anomaly_head or self.network.get("name") == "dinov2"):
+            data["version"] = 2
+            del data["safe_classes"]
+        levels = self.calibration.familiar or self.calibration.min_safety
+        if data["version"] == 2 and not (self.novelty or levels or new_network):
             data["version"] = 1
             del data["novelty"]
             for key in ("max_novelty", "familiar", "min_safety"):
@@ -160,6 +166,7 @@ class Manifest:
                     for role, entry in data["files"].items()
                 },
                 novelty=_parse_novelty(data["novelty"]) if data.get("novelty") else None,
+                safe_classes=tuple(map(str, data.get("safe_classes", ()))),
             )
         except KeyError as error:
             raise ValueError(f"the entry {error} is missing") from error

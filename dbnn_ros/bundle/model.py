@@ -12,13 +12,15 @@ import torch
 from torch import Tensor, nn
 
 from dbnn_ros.backends.profile import Profile
+from dbnn_ros.bundle.backbone import backbone_weights
 from dbnn_ros.bundle.store import Bundle
 from dbnn_ros.errors import BundleError
 from dbnn_ros.networks.adapter import Logits
 from dbnn_ros.networks.build import build, load_weights, wiring_of
+from dbnn_ros.networks.dinov2 import DinoSegmenter
 from dbnn_ros.networks.folding import Fold, find_folds, fold
 from dbnn_ros.networks.graph import Graph, Scorer
-from dbnn_ros.novelty.scorer import NoveltyScorer
+from dbnn_ros.novelty.scorer import AnomalyHead, NoveltyScorer
 from dbnn_ros.novelty.spec import NOVELTY
 from dbnn_ros.posterior.layers import KINDS, Layer
 from dbnn_ros.posterior.sources import Inf, McDropout, WeightSample, WeightSource
@@ -129,7 +131,8 @@ def trained_network(bundle: Bundle) -> Logits:
     """The network as it was stored, with nothing folded."""
     with torch.random.fork_rng(devices=[]):  # Building draws initial weights.
         model = build(bundle.manifest.network, len(bundle.manifest.classes))
-    load_weights(model, bundle.read("weights"), str(bundle.path))
+    backbone = backbone_weights(bundle) if isinstance(model, DinoSegmenter) else {}
+    load_weights(model, backbone | bundle.read("weights"), str(bundle.path))
     return Logits(model, wiring_of(bundle.manifest.network)).float().eval().requires_grad_(False)
 
 
@@ -152,7 +155,7 @@ def load_model(bundle: Bundle | str | os.PathLike[str] | None = None) -> Model:
     return Model(bundle, network, folds, {NOVELTY: _novelty(bundle, network)} if manifest.novelty else {})
 
 
-def _novelty(bundle: Bundle, network: nn.Module) -> NoveltyScorer:
+def _novelty(bundle: Bundle, network: nn.Module) -> Scorer:
     spec = bundle.manifest.novelty
     assert spec is not None
     if missing := {tap.layer for tap in spec.taps} - dict(network.named_modules()).keys():
@@ -160,6 +163,6 @@ def _novelty(bundle: Bundle, network: nn.Module) -> NoveltyScorer:
             f"the novelty model reads {min(missing)}, which the network lacks; run 'dbnn fit' again"
         )
     with torch.random.fork_rng(devices=[]):
-        scorer = NoveltyScorer(spec, len(bundle.manifest.classes))
+        scorer = NoveltyScorer(spec, len(bundle.manifest.classes)) if spec.compared else AnomalyHead(spec)
     load_weights(scorer, bundle.read(NOVELTY), f"the novelty model of {bundle.path}")
     return scorer.eval().requires_grad_(False)

@@ -63,7 +63,7 @@ class Bundle:
             raise BundleError(f"the manifest of {self.path} names no {role} file")
         file = self._file(entry)
         try:
-            if _checksum(file) != entry["sha256"]:
+            if checksum(file) != entry["sha256"]:
                 raise BundleError(f"{file} is damaged: its checksum differs from the manifest's")
             return safetensors.torch.load_file(file)
         except OSError as error:
@@ -125,7 +125,7 @@ class Bundle:
             path.rmdir()
 
 
-def _checksum(file: Path) -> str:
+def checksum(file: Path) -> str:
     digest = hashlib.sha256()
     with file.open("rb") as stream:
         while block := stream.read(1 << 20):

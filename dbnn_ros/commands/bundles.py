@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from dbnn_ros.commands import common
 from dbnn_ros.commands.common import Arguments, Parser, number
-from dbnn_ros.errors import SettingError
+from dbnn_ros.errors import SettingError, SourceError
 from dbnn_ros.geometry.settings import GeometrySettings
 from dbnn_ros.settings import MOUNTING_SETTINGS, Settings
 from dbnn_ros.threads import limit_threads
@@ -20,7 +21,16 @@ def _comma_separated(text: str) -> tuple[str, ...]:
 
 
 def add_train(parser: Parser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="labelled frames: " + common.SOURCE_HELP)
+    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="labelled frames: " + common.SOURCE_HELP)
+    parser.add_argument(
+        "--mix", type=Path, metavar="FILE", help="a YAML list of sources, each with its share and its labels"
+    )
+    parser.add_argument(
+        "--data", type=Path, metavar="DIR", help="where the mix's paths start; else beside it"
+    )
+    parser.add_argument(
+        "--safe-classes", type=_comma_separated, default=(), metavar="A,B", help="to drive on"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
     parser.add_argument(
         "--classes", type=Path, metavar="FILE", help=f"{common.CLASSES_HELP}; by default CamVid's"
@@ -32,8 +42,14 @@ def add_train(parser: Parser) -> None:
         "--holdout", metavar="A:B,C:D", help="training frames to use for that; by default the last tenth"
     )
     parser.add_argument(
-        "--architecture", type=str.lower, choices=("resnet18", "unet"), help="unet is the paper's"
+        "--architecture",
+        type=str.lower,
+        choices=("resnet18", "unet", "dinov2"),
+        default="resnet18",
+        help="unet is the paper's; dinov2 is a light head on a frozen backbone",
     )
+    parser.add_argument("--views", type=number(int, 2, 20_000), help="for dinov2: crops to encode (2000)")
+    parser.add_argument("--patch", type=number(int, 14, 56), help="for dinov2: input pixels a token (14)")
     parser.add_argument(
         "--from-scratch", action="store_true", help="do not start resnet18 from ImageNet weights"
     )
@@ -76,7 +92,7 @@ def add_train(parser: Parser) -> None:
         help="bf16 is about twice as fast on a processor that has it, and far slower on others",
     )
     parser.add_argument("--seed", type=number(int, 0))
-    parser.add_argument("--device", default="auto", help=Settings.rules()["device"].meaning)
+    common.add_device(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
     common.add_source_options(parser, labels=True)
 
@@ -90,36 +106,48 @@ def train(arguments: Arguments) -> None:
     from dbnn_ros.files.class_list import read_classes
     from dbnn_ros.recordings.cutouts import read_cutouts
     from dbnn_ros.recordings.frames import Selection
+    from dbnn_ros.recordings.label_map import LabelSets
     from dbnn_ros.recordings.opening import open_source
+    from dbnn_ros.training.mix import MixEntry, frame_weights, read_mix
     from dbnn_ros.training.recipe import Recipe
-    from dbnn_ros.training.split import rendered_frames, split
+    from dbnn_ros.training.split import labelled_frames, rendered_frames, split
     from dbnn_ros.training.trainer import Material
     from dbnn_ros.training.trainer import train as run
 
-    check_new_bundle(arguments.out, arguments.overwrite)
-    classes = read_classes(arguments.classes) if arguments.classes else CAMVID
-    options = common.source_options(arguments, classes)
-    given = {name: value for name in vars(Recipe()) if (value := getattr(arguments, name, None)) is not None}
-    recipe = Recipe(**given, pretrained=not arguments.from_scratch)
-    learn, check = split(
-        [open_source(spec, options) for spec in arguments.sources],
-        [open_source(spec, options) for spec in arguments.validate],
-        Selection.parse(arguments.holdout) if arguments.holdout else None,
-    )
+    a = arguments
+    check_new_bundle(a.out, a.overwrite)
+    settings = Settings(device=a.device, threads=a.threads)
+    limit_threads(settings.threads)
+    if a.architecture != "dinov2" and (a.views or a.patch):
+        raise SettingError("--views and --patch go with --architecture dinov2")
+    if a.architecture == "dinov2" and a.teacher:
+        raise SettingError("--architecture dinov2 is its own teacher; leave --teacher out")
+    classes = read_classes(a.classes) if a.classes else CAMVID
+    sets = LabelSets(len(classes))
+    options = replace(common.source_options(a, classes), sets=sets)
+    given = {name: value for name in vars(Recipe()) if (value := getattr(a, name, None)) is not None}
+    recipe = Recipe.of(**given, pretrained=not a.from_scratch)
+    entries = [MixEntry(spec, options) for spec in a.sources]
+    entries += read_mix(a.mix, a.data, options) if a.mix else []
+    holdout = Selection.parse(a.holdout) if a.holdout else None
+    parts = [split(open_source(e.source, e.options), holdout, bool(a.validate)) for e in entries]
+    learn = [part for part, _ in parts] + [rendered_frames(a.rendered, classes)]
+    check = [frame for _, held in parts for frame in held]
+    check += [frame for spec in a.validate for frame in labelled_frames(open_source(spec, options))]
+    if not any(learn) or not check:
+        raise SourceError(f"{sum(map(len, learn))} frames to learn from and {len(check)} held out: need both")
     material = Material(
-        learn + rendered_frames(arguments.rendered, classes),
+        [frame for part in learn for frame in part],
         check,
-        read_cutouts(arguments.cutouts) if arguments.cutouts else (),
-        arguments.teacher,
-        [
-            frame
-            for spec in arguments.unlabelled
-            for frame in open_source(spec, common.source_options(arguments))
-        ],
-        Bundle.open(arguments.start_from) if arguments.start_from else None,
+        read_cutouts(a.cutouts) if a.cutouts else (),
+        a.teacher,
+        [frame for spec in a.unlabelled for frame in open_source(spec, common.source_options(a))],
+        Bundle.open(a.start_from) if a.start_from else None,
+        frame_weights([len(part) for part in learn], [*(entry.share for entry in entries), None]),
+        sets.members,
+        classes.ids(a.safe_classes, "--safe-classes"),
     )
-    device = choose_device(Settings(device=arguments.device).device)
-    print(describe(run(classes, recipe, material, arguments.out, device)))
+    print(describe(run(classes, recipe, material, a.out, choose_device(settings.device))))
 
 
 def add_fit(parser: Parser) -> None:
@@ -144,9 +172,7 @@ def add_fit(parser: Parser) -> None:
     parser.add_argument("--shared-prior", action="store_true", help="one prior precision for all layers")
     parser.add_argument("--posterior", type=str.lower, choices=("inf", "dropout"), default="inf")
     parser.add_argument("--seed", type=number(int, 0))
-    for name in ("device", "threads"):
-        rule = Settings.rules()[name]
-        parser.add_argument(f"--{name}", default=rule.default, help=rule.meaning)
+    common.add_device(parser)
     group = parser.add_argument_group("novelty")
     group.add_argument("--cutouts", type=Path, metavar="DIR", help=_CUTOUTS_HELP)
     group.add_argument(

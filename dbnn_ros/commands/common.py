@@ -73,6 +73,12 @@ def add_set(parser: Any, meaning: str) -> None:
     parser.add_argument("--set", type=pair, action="append", default=[], metavar="NAME=VALUE", help=meaning)
 
 
+def add_device(parser: Parser) -> None:
+    for name in ("device", "threads"):
+        rule = Settings.rules()[name]
+        parser.add_argument(f"--{name}", default=rule.default, help=rule.meaning)
+
+
 def add_settings(parser: Parser, *, bundle: bool = True, method: bool = True) -> None:
     group = parser.add_argument_group("model")
     if bundle:

@@ -14,7 +14,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from dbnn_ros.bundle.model import Model
-from dbnn_ros.classes import VOID
+from dbnn_ros.classes import ANOMALY, VOID
 from dbnn_ros.fitting.frames import FitFrames
 from dbnn_ros.images.resize import resize_labels, size_of
 from dbnn_ros.networks.graph import LOGITS, Maps, watching
@@ -27,7 +27,6 @@ from dbnn_ros.posterior.sources import WeightSample
 from dbnn_ros.progress import progress
 from dbnn_ros.synthetic.disguise import Disguise
 from dbnn_ros.synthetic.nuisance import ground_class
-from dbnn_ros.synthetic.objects import STRANGE
 from dbnn_ros.synthetic.patterns import log_uniform
 
 _HEAD, _DISTANCE, _ENTROPY = 0.4, 0.4, 5.0
@@ -167,7 +166,7 @@ class NoveltyFit:
                 values.append(signal(run_sample(graph, next(self._samples), image))[0, 0].cpu().numpy())
                 truths.append(resize_labels(labels, size_of(values[-1])))
             found, truth = np.array(values), np.array(truths)
-            return found[truth == STRANGE], float(np.quantile(found[truth < STRANGE], 1 - _FALSE_ALARMS))
+            return found[truth == ANOMALY], float(np.quantile(found[truth < ANOMALY], 1 - _FALSE_ALARMS))
 
         on_objects, level = trials(disguise, lambda maps: entropy_share(maps[LOGITS]))
         recall = np.count_nonzero(on_objects > level) / max(len(on_objects), 1)

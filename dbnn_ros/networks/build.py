@@ -15,11 +15,12 @@ from torch import Tensor, nn
 
 from dbnn_ros.errors import BundleError
 from dbnn_ros.networks.adapter import Wiring
+from dbnn_ros.networks.dinov2 import DinoSegmenter
 from dbnn_ros.networks.lowered import Lowered
 from dbnn_ros.networks.resnet import ResNetSegmenter
 from dbnn_ros.networks.unet import BayesianUNet
 
-ARCHITECTURES: dict[str, Any] = {"resnet18": ResNetSegmenter, "unet": BayesianUNet}
+ARCHITECTURES: dict[str, Any] = {"resnet18": ResNetSegmenter, "unet": BayesianUNet, "dinov2": DinoSegmenter}
 
 
 def build(network: Mapping[str, Any], classes: int) -> nn.Module:

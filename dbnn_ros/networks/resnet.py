@@ -71,7 +71,7 @@ class ResNetSegmenter(nn.Module):
 
     imagenet_weights = "timm/resnet18.a1_in1k"
     frozen_when_pretrained = ("encoder.conv1", "encoder.bn1")
-    deepest = "encoder.layer3"
+    deepest, last = "encoder.layer3", "fuse4"
 
     def __init__(self, classes: int, width: int = 64, dropout: float = 0.1) -> None:
         super().__init__()

@@ -22,7 +22,7 @@ class BayesianUNet(nn.Module):
 
     imagenet_weights = None
     frozen_when_pretrained = ()
-    deepest = "encoder.4"
+    deepest, last = "encoder.4", "decoder.4"
 
     def __init__(self, classes: int, width: int = 64, dropout: float = 0.5) -> None:
         super().__init__()

@@ -8,9 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dbnn_ros.classes import VOID
+from dbnn_ros.classes import ANOMALY, VOID
 from dbnn_ros.networks.resnet import upsample_like
-from dbnn_ros.synthetic.objects import STRANGE
 
 _WIDTH = 32
 
@@ -49,7 +48,7 @@ def strangeness_loss(scores: Tensor, labels: Tensor) -> Tensor:
     Strange pixels count for more where few lie together, or large objects would drown small ones.
     """
     size = scores.size(2), scores.size(3)
-    target = F.adaptive_avg_pool2d((labels == STRANGE).float()[:, None], size)
+    target = F.adaptive_avg_pool2d((labels == ANOMALY).float()[:, None], size)
     known = F.adaptive_avg_pool2d((labels != VOID).float()[:, None], size)
     crowding = F.avg_pool2d(target, 9, 1, 4)
     weights = known * (1 + target / (crowding + 0.1))

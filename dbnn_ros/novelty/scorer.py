@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from dbnn_ros.networks.graph import Scorer
 from dbnn_ros.networks.resnet import upsample_like
@@ -53,6 +53,17 @@ class NoveltyScorer(Scorer):
         of_head, of_distance, of_entropy, offset = self.blend.unbind()
         learnt = of_head * upsample_like(head, logits) + of_distance * upsample_like(distance, logits)
         return learnt + of_entropy * entropy_share(logits) + offset
+
+
+class AnomalyHead(Scorer):
+    """The logit of novelty from a 1×1 convolution that was trained with the network, on pasted objects."""
+
+    def __init__(self, spec: NoveltySpec) -> None:
+        super().__init__()
+        self.layers, self.head = (spec.taps[0].layer,), nn.Conv2d(spec.taps[0].channels, 1, 1)
+
+    def forward(self, outputs: Sequence[Any], image: Tensor, logits: Tensor) -> Tensor:
+        return self.head(outputs[0])
 
 
 def entropy_share(logits: Tensor) -> Tensor:

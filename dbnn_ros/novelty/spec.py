@@ -13,7 +13,8 @@ NOVELTY = "novelty"
 @dataclass(frozen=True)
 class NoveltySpec:
     """The head reads every one of ``taps``, which go from coarse to fine. The distance reads those at
-    the indices ``compared``, which go from fine to coarse.
+    the indices ``compared``, which go from fine to coarse. With none compared, the model is the anomaly
+    head that was trained with the network.
     """
 
     taps: tuple[Tap, ...]

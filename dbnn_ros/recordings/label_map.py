@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dbnn_ros.classes import VOID, Classes
+from dbnn_ros.classes import ANOMALY, VOID, Classes
 from dbnn_ros.errors import SourceError, did_you_mean
 from dbnn_ros.recordings.schemes import Scheme
 
@@ -21,13 +21,12 @@ class Grouping:
 
     ``groups`` has every set that a label stands for, under the id that the labels are read as. An object of
     no class has the id after the last class. ``titles`` names the sets of several classes. ``voided`` lists
-    the labels that the user left out, and ``vague`` those for which no single class is even nearly right.
+    the labels that the user left out.
     """
 
     groups: Mapping[int, tuple[int, ...]]
     titles: Mapping[int, str]
     voided: tuple[str, ...] = ()
-    vague: tuple[str, ...] = ()
 
     @classmethod
     def plain(cls, classes: int) -> Grouping:
@@ -48,8 +47,31 @@ class Grouping:
         )
 
 
-def match(classes: Classes, scheme: Scheme, renames: Mapping[str, str]) -> tuple[dict[str, int], Grouping]:
-    """The id as which each label, in lower case, is read."""
+class LabelSets:
+    """Gives training one id for each set of classes that a label stands for, across all of its sources.
+
+    A single class keeps its own id. Unlike the groups that are scored, these sets may overlap.
+    """
+
+    def __init__(self, classes: int) -> None:
+        self._classes = classes
+        self.members: list[tuple[int, ...]] = [(index,) for index in range(classes)]
+
+    def id_of(self, group: Sequence[int]) -> int:
+        members = tuple(sorted(group))
+        if members == (self._classes,):
+            return ANOMALY
+        if not members:
+            return VOID
+        if members not in self.members:
+            if len(self.members) == ANOMALY:
+                raise SourceError(f"the labels stand for more than {ANOMALY} classes and sets of classes")
+            self.members.append(members)
+        return self.members.index(members)
+
+
+def label_classes(classes: Classes, scheme: Scheme, renames: Mapping[str, str]) -> dict[str, tuple[int, ...]]:
+    """The classes that each label, in lower case, stands for."""
     names = list(dict.fromkeys(name.lower() for name in scheme.names if name))
     asked = _by_label(renames, names)
     sets = {
@@ -58,13 +80,19 @@ def match(classes: Classes, scheme: Scheme, renames: Mapping[str, str]) -> tuple
     }
     named = {index for group in sets.values() for index in group or ()}
     rest = tuple(index for index in range(len(classes)) if index not in named)
+    for name, given in sets.items():
+        if given is None and not rest:
+            raise SourceError(f"no class is left for the label '{name}'; pass --map '{name}=void'")
+    return {name: rest if given is None else given for name, given in sets.items()}
+
+
+def match(classes: Classes, scheme: Scheme, renames: Mapping[str, str]) -> tuple[dict[str, int], Grouping]:
+    """The id as which each label, in lower case, is scored."""
+    sets = label_classes(classes, scheme, renames)
     groups: dict[int, tuple[int, ...]] = {}
     owners: dict[int, str] = {}
     ids: dict[str, int] = {}
-    for name, given in sets.items():
-        group = rest if given is None else given
-        if given is None and not rest:
-            raise SourceError(f"no class is left for the label '{name}'; pass --map '{name}=void'")
+    for name, group in sets.items():
         for index in group:
             other = owners.setdefault(index, name)
             if other != name and set(groups[ids[other]]) != set(group):
@@ -76,13 +104,9 @@ def match(classes: Classes, scheme: Scheme, renames: Mapping[str, str]) -> tuple
         if group:
             groups.setdefault(ids[name], group)
     titles = {index: owners[index] for index, group in groups.items() if len(group) > 1}
+    asked = _by_label(renames, list(sets))
     voided = tuple(name for name in asked if ids[name] == VOID and name not in _VOID_NAMES)
-    vague = tuple(
-        name
-        for name in names
-        if ids[name] == len(classes) or (ids[name] in titles and (name in asked or sets[name] is None))
-    )
-    return ids, Grouping(groups, titles, voided, vague)
+    return ids, Grouping(groups, titles, voided)
 
 
 def _by_label(renames: Mapping[str, str], names: list[str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image, ImageOps
 
 from dbnn_ros.classes import VOID, Classes
 from dbnn_ros.errors import SourceError
-from dbnn_ros.recordings.label_map import match
+from dbnn_ros.recordings.label_map import Grouping, LabelSets, label_classes, match
 from dbnn_ros.recordings.schemes import Scheme
 
 _INVALID = -1
@@ -21,14 +22,24 @@ class LabelReader:
     """Reads labels of ``scheme`` (by default, of ``classes``) as ids of ``classes``.
 
     ``renames`` holds the pairs of ``--map``. Id 255 is always void, and so
-    is black unless a class has it. Whatever else does not fit is an error.
+    is black unless a class has it. Whatever else does not fit is an error. With ``sets``, as in
+    training, a label that stands for several classes is read as the id of that set.
     """
 
     def __init__(
-        self, classes: Classes, scheme: Scheme | None = None, renames: Mapping[str, str] | None = None
+        self,
+        classes: Classes,
+        scheme: Scheme | None = None,
+        renames: Mapping[str, str] | None = None,
+        sets: LabelSets | None = None,
     ) -> None:
-        scheme = scheme or Scheme(classes.names, classes.colours)
-        ids, self.grouping = match(classes, scheme, renames or {})
+        renames = renames or {}
+        scheme = _with_numbered_labels(scheme or Scheme(classes.names, classes.colours), renames)
+        if sets:
+            ids = {name: sets.id_of(group) for name, group in label_classes(classes, scheme, renames).items()}
+            self.grouping = Grouping.plain(len(classes))
+        else:
+            ids, self.grouping = match(classes, scheme, renames)
         self._count = len(scheme.names)
         self._black_is_id = False
         self._by_id = np.full(256, _INVALID, np.int16)
@@ -113,6 +124,15 @@ class LabelReader:
                 "on the line of an id to leave out"
             )
         return mapped.astype(np.uint8)
+
+
+def _with_numbered_labels(scheme: Scheme, renames: Mapping[str, str]) -> Scheme:
+    """``--map 17=...`` names a label by its id, which the scheme then need not list."""
+    names = dict(enumerate(scheme.names))
+    for key in renames:
+        if key.isdecimal() and key not in scheme.names and int(key) < VOID:
+            names[int(key)] = key
+    return replace(scheme, names=tuple(names.get(index, "") for index in range(max(names) + 1)))
 
 
 def _pack(colours: np.ndarray) -> np.ndarray:

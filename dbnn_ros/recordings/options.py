@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dbnn_ros.classes import Classes
+from dbnn_ros.recordings.label_map import LabelSets
 from dbnn_ros.recordings.labels import LabelReader
 from dbnn_ros.recordings.schemes import Scheme, listed_scheme, read_scheme
 
@@ -30,6 +31,8 @@ class SourceOptions:
     ranging_topic: str | None = None
     own_scheme: Classes | None = None
     """What the labels' ids mean where neither a file nor the layout says; by default, ``classes``."""
+    sets: LabelSets | None = None
+    """For training, where a label may stand for any set of classes."""
 
     def label_reader(self, layout: Scheme | None = None) -> LabelReader:
         """The user's class file comes before the scheme that the ``layout`` implies."""
@@ -37,4 +40,4 @@ class SourceOptions:
         scheme = read_scheme(self.label_classes) if self.label_classes else layout
         if scheme is None and self.own_scheme:
             scheme = listed_scheme(self.own_scheme.names, self.own_scheme.colours)
-        return LabelReader(self.classes, scheme, self.renames)
+        return LabelReader(self.classes, scheme, self.renames, self.sets)

@@ -15,10 +15,10 @@ from dbnn_ros.images.resize import size_of
 from dbnn_ros.synthetic.patterns import log_uniform, polygon, smooth_noise, to_bytes
 
 
-def ground_class(label_maps: list[np.ndarray]) -> int:
+def ground_class(label_maps: list[np.ndarray], classes: int = VOID) -> int:
     """The class that the robot moves on: the most common one in the bottom quarter of the frames."""
     counts = sum(np.bincount(labels[-len(labels) // 4 :].ravel(), minlength=256) for labels in label_maps)
-    return int(np.argmax(np.asarray(counts)[:VOID]))
+    return int(np.argmax(np.asarray(counts)[:classes]))
 
 
 def expose(rng: Generator, rgb: np.ndarray) -> np.ndarray:

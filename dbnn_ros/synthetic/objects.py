@@ -8,12 +8,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from dbnn_ros.classes import VOID
+from dbnn_ros.classes import ANOMALY, VOID
 from dbnn_ros.images.resize import Size, resize_picture, size_of
 from dbnn_ros.synthetic.patterns import log_uniform, polygon, random_colour, smooth_noise, to_bytes
-
-STRANGE = 254
-"""The label of a pasted object. No class has this id."""
 
 _SIDES = (6, 190)
 """Pixels across: from a brick far off to a tractor close by."""
@@ -106,7 +103,7 @@ def paste_strange(
     cutouts: Sequence[np.ndarray],
     count: int,
 ) -> None:
-    """Add ``count`` objects in place, and label them STRANGE. ``ground`` is the class that most stand on."""
+    """Add ``count`` objects in place, and label them ANOMALY. ``ground`` is the class that most stand on."""
     floor = np.argwhere(labels[::2, ::2] == ground)[:, ::-1] * 2
     light = min(float(rgb[::4, ::4].mean()) / 90, 1.0)  # An object is as dark as the dusk around it.
     for _ in range(count):
@@ -121,14 +118,14 @@ def paste_strange(
             # Rows are drawn evenly, or the wide near ground would get them all and the far ground none.
             row = rng.choice(np.unique(floor[:, 1]))
             foot = rng.choice(floor[floor[:, 1] == row])
-        _paste(rng, rgb, labels, rgba, foot - np.array(size_of(rgba)) * (0.5, 0.9), STRANGE)
+        _paste(rng, rgb, labels, rgba, foot - np.array(size_of(rgba)) * (0.5, 0.9), ANOMALY)
 
 
 def paste_familiar(
     rng: Generator, rgb: np.ndarray, labels: np.ndarray, donor_rgb: np.ndarray, donor_labels: np.ndarray
 ) -> None:
     """Copy a whole region of a known class from another frame, so that a seam does not mean strange."""
-    present = np.flatnonzero(np.bincount(donor_labels[::4, ::4].ravel(), minlength=256)[:STRANGE])
+    present = np.flatnonzero(np.bincount(donor_labels[::4, ::4].ravel(), minlength=256)[:ANOMALY])
     for label in rng.permutation(present)[:4]:
         _, parts, boxes, _ = cv2.connectedComponentsWithStats((donor_labels == label).view(np.uint8))
         compact = [

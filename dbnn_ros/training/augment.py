@@ -17,7 +17,9 @@ def random_view(rng: Generator, labels: np.ndarray, side: int, focus: int | None
     extent = np.array(labels.shape[::-1], float)
     scale = np.full(2, np.exp(rng.uniform(np.log(0.75), np.log(1.6))))
     if wide:
-        scale *= np.exp(rng.normal(-0.06, 0.1) + rng.normal(0.04, 0.13) * np.array([-1, 1]))
+        scale = np.full(2, np.exp(rng.uniform(-0.2, 0.4)))
+        if rng.uniform() < 0.5:  # A wide camera's picture is squeezed into the network's input.
+            scale[0] *= np.exp(rng.uniform(-0.65, 0.35))
     span = side / scale
     slack = extent - span
     corner = rng.uniform(size=2) * slack
@@ -35,12 +37,13 @@ def random_view(rng: Generator, labels: np.ndarray, side: int, focus: int | None
 
 
 def cropped(
-    rgb: np.ndarray, labels: np.ndarray, view: np.ndarray, side: int
+    rgb: np.ndarray, labels: np.ndarray, view: np.ndarray, side: int, mirror_labels: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    size = (side, side)
+    """Past its edge the picture is mirrored, and its labels are void unless they are mirrored too."""
+    size, border = (side, side), cv2.BORDER_REFLECT if mirror_labels else cv2.BORDER_CONSTANT
     return (
         cv2.warpAffine(rgb, view, size, flags=cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT),
-        cv2.warpAffine(labels, view, size, flags=cv2.INTER_NEAREST, borderValue=(VOID,)),
+        cv2.warpAffine(labels, view, size, flags=cv2.INTER_NEAREST, borderMode=border, borderValue=(VOID,)),
     )
 
 

@@ -55,4 +55,6 @@ class Checkpoint:
         return {name: value for name, value in _WHEN_ABSENT.items() if name not in self.run[0]}
 
     def is_of(self, run: list[Any]) -> bool:
-        return [self.run[0] | self.implied, *self.run[1:]] == json.loads(json.dumps(run))
+        return [{"views": 0, "patch": 0} | self.run[0] | self.implied, *self.run[1:]] == json.loads(
+            json.dumps(run)
+        )

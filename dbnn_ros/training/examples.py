@@ -16,9 +16,7 @@ from dbnn_ros.images.resize import resize_labels, resize_picture, size_of
 from dbnn_ros.networks.input import InputSpec
 from dbnn_ros.recordings.frames import Frame
 from dbnn_ros.synthetic.disguise import Disguise
-from dbnn_ros.synthetic.nuisance import (
-    ground_class,
-)
+from dbnn_ros.synthetic.nuisance import ground_class
 from dbnn_ros.training.augment import cropped, degrade, random_view
 from dbnn_ros.training.recipe import Recipe
 
@@ -42,18 +40,31 @@ class Example(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """``features`` are a teacher's, to imitate. ``tokens`` are those of the network's own frozen backbone."""
+
     images: Tensor
     labels: Tensor
     features: Tensor | None
+    tokens: Tensor | None = None
 
 
 class Examples:
-    """Labelled frames at the network's size, read from their files when they are needed."""
+    """Labelled frames at the network's size, read from their files when they are needed.
+
+    ``weights`` gives each frame's chance to be drawn. ``ground`` is the class that objects are pasted on.
+    """
 
     def __init__(
-        self, frames: Sequence[Frame], classes: int, spec: InputSpec, cutouts: Sequence[np.ndarray] = ()
+        self,
+        frames: Sequence[Frame],
+        classes: int,
+        spec: InputSpec,
+        cutouts: Sequence[np.ndarray] = (),
+        weights: Sequence[float] = (),
+        ground: int | None = None,
     ) -> None:
         self._frames, self._spec = frames, spec
+        self._weights = np.array(weights) / sum(weights) if weights else None
         self._features: Sequence[np.ndarray] = ()
         self._unlabelled: Sequence[Example] = ()
         # Reading every frame now also finds a bad file before the long work starts.
@@ -62,7 +73,8 @@ class Examples:
         )
         if not self._pixels.any():
             raise SourceError("every label is void, so there is nothing to learn from")
-        ground = ground_class([self[i].labels for i in range(0, len(self), len(self) // 50 + 1)])
+        if ground is None:
+            ground = ground_class([self[i].labels for i in range(0, len(self), len(self) // 50 + 1)], classes)
         self._disguise = Disguise(ground, self._donor, cutouts)
 
     def __len__(self) -> int:
@@ -89,32 +101,36 @@ class Examples:
         return Batch(self._spec.normalise(images), labels.long(), features)
 
     def batch(self, rng: Generator, recipe: Recipe) -> Batch:
-        side = min(recipe.crop, *recipe.size)
-        return self.stack([self._crop(rng, side, recipe.augment == "strong") for _ in range(recipe.batch)])
+        return self.stack([self.crop(rng, recipe) for _ in range(recipe.batch)])
+
+    def _draw(self, rng: Generator) -> int:
+        return int(
+            rng.integers(len(self)) if self._weights is None else rng.choice(len(self), p=self._weights)
+        )
 
     def _choose(self, rng: Generator) -> tuple[Example, int | None]:
         """An example, and the class that its crop must hold, if any."""
         if self._unlabelled and rng.uniform() < _UNLABELLED:
             return self._unlabelled[int(rng.integers(len(self._unlabelled)))], None
-        focus, index = None, int(rng.integers(len(self)))
+        focus, index = None, self._draw(rng)
         if rng.uniform() < _AIMED:
             totals = self._pixels.sum(axis=0)
             rarity = np.where(totals > 0, 1 / np.sqrt(totals + 1), 0)
             focus = int(rng.choice(len(rarity), p=rarity / rarity.sum()))
-            share = np.sqrt(self._pixels[:, focus])
+            share = np.sqrt(self._pixels[:, focus]) * (1 if self._weights is None else self._weights)
             index = int(rng.choice(len(self), p=share / share.sum()))
         return self[index], focus
 
-    def _crop(self, rng: Generator, side: int, strong: bool) -> Example:
+    def crop(self, rng: Generator, recipe: Recipe) -> Example:
         example, focus = self._choose(rng)
-        strong = strong and rng.uniform() > _PLAIN
+        side, strong = min(recipe.crop, *recipe.size), recipe.augment == "strong" and rng.uniform() > _PLAIN
         view = random_view(rng, example.labels, side, focus, wide=strong)
-        rgb, labels = cropped(example.rgb, example.labels, view, side)
+        rgb, labels = cropped(example.rgb, example.labels, view, side, mirror_labels=strong)
         rgb = self._disguise(rng, rgb, labels) if strong else degrade(rng, rgb)
         return Example(rgb, labels, _cropped_features(example, view, side))
 
     def _donor(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
-        return self[int(rng.integers(len(self)))][:2]
+        return self[self._draw(rng)][:2]
 
 
 def _cropped_features(example: Example, view: np.ndarray, side: int) -> np.ndarray | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,31 @@ class Recipe:
     seed: int = 0
     augment: str = "strong"
     precision: str = "fp32"
+    views: int = 0
+    """With a frozen backbone, how many augmented crops it encodes, once, for the head to learn from."""
+    patch: int = 0
+    """With a frozen backbone, the side in input pixels that one of its tokens covers."""
+
+    @property
+    def options(self) -> dict[str, int]:
+        """The network's own arguments."""
+        return {"width": self.width} | ({"patch": self.patch} if self.patch else {})
+
+    @classmethod
+    def of(cls, architecture: str = "resnet18", **given: Any) -> Recipe:
+        """An architecture's usual recipe, with the given choices in place of its own."""
+        return cls(architecture, **_USUAL.get(architecture, {}) | given)
+
+
+_USUAL: dict[str, dict[str, Any]] = {
+    "dinov2": {
+        "width": 32,
+        "size": (476, 364),
+        "steps": 3000,
+        "batch": 8,
+        "crop": 280,
+        "learning_rate": 3e-3,
+        "views": 2000,
+        "patch": 14,
+    }
+}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from dbnn_ros.classes import CAMVID, Classes
 from dbnn_ros.errors import SourceError
 from dbnn_ros.recordings.frames import Frame, Selection, Source
@@ -14,29 +12,16 @@ def labelled_frames(source: Source) -> list[Frame]:
     frames = [frame for frame in source if frame.labels]
     if not frames:
         raise SourceError(f"{source.name} has no labels; name them with --labels or --label-topic")
-    if source.grouping and source.grouping.vague:
-        label = source.grouping.vague[0]
-        raise SourceError(
-            f"training needs one class for the label '{label}'; pass --map '{label}=CLASS' or =void"
-        )
     return frames
 
 
-def split(
-    sources: Sequence[Source], validation: Sequence[Source], holdout: Selection | None
-) -> tuple[list[Frame], list[Frame]]:
-    """With neither ``validation`` nor ``holdout``, the last tenth of each source is held out."""
-    learn: list[Frame] = []
-    check = [frame for source in validation for frame in labelled_frames(source)]
-    for source in sources:
-        frames = labelled_frames(source)
-        last_tenth = frames[-max(1, len(frames) // 10)].index
-        for frame in frames:
-            held = frame.index in holdout if holdout else not validation and frame.index >= last_tenth
-            (check if held else learn).append(frame)
-    if not learn or not check:
-        raise SourceError(f"{len(learn)} frames to learn from and {len(check)} held out: need both")
-    return learn, check
+def split(source: Source, holdout: Selection | None, validated: bool) -> tuple[list[Frame], list[Frame]]:
+    """Frames to learn from, and held-out ones: ``holdout``, else the last tenth unless ``validated``."""
+    frames = labelled_frames(source)
+    if holdout is None:
+        kept = len(frames) if validated else len(frames) - max(1, len(frames) // 10)
+        return frames[:kept], frames[kept:]
+    return [f for f in frames if f.index not in holdout], [f for f in frames if f.index in holdout]
 
 
 def rendered_frames(count: int, classes: Classes) -> list[Frame]:

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from dbnn_ros.classes import ANOMALY
 from dbnn_ros.synthetic.disguise import Disguise
 from dbnn_ros.synthetic.nuisance import ground_class
-from dbnn_ros.synthetic.objects import STRANGE, paste_strange
+from dbnn_ros.synthetic.objects import paste_strange
 
 
 def test_the_ground_is_the_road(drive):
@@ -14,7 +15,7 @@ def test_the_ground_is_the_road(drive):
 def test_strange_is_labelled_where_the_picture_changed(drive, seed):
     rgb, labels = (part.copy() for part in drive[0])
     paste_strange(np.random.default_rng(seed), rgb, labels, 3, [np.full((9, 9, 4), 255, np.uint8)], 4)
-    change, strange = np.abs(rgb.astype(int) - drive[0][0]).max(2), labels == STRANGE
+    change, strange = np.abs(rgb.astype(int) - drive[0][0]).max(2), labels == ANOMALY
     assert change[strange].mean() > 20 and np.median(change[~strange]) == 0
     assert np.array_equal(labels[~strange], drive[0][1][~strange])
 
@@ -28,4 +29,4 @@ def test_nuisances_add_no_object_at_any_size(drive, size):
             rgb, labels = (part[window].copy() for part in drive[0])
             rgb = disguise(np.random.default_rng(seed), rgb, labels)
             assert (rgb.dtype, rgb.shape) == (np.uint8, (*size, 3))
-        assert STRANGE not in labels and not np.array_equal(rgb, drive[0][0][window])
+        assert ANOMALY not in labels and not np.array_equal(rgb, drive[0][0][window])
