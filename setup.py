@@ -6,7 +6,7 @@ from setuptools import Extension, find_packages, setup
 
 NAME = "dbnn_ros"
 HERE = Path(__file__).resolve().parent
-VERSION = re.findall(r'__version__ = "(.+)"', (HERE / NAME / "version.py").read_text())[0]
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / NAME / "util/version.py").read_text())[0]
 
 setup(
     name=NAME,
@@ -15,12 +15,12 @@ setup(
     license="Apache-2.0",
     maintainer="dbnn_ros maintainers",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
-    package_data={NAME: ["py.typed", "default_bundle/*"], f"{NAME}.ros": ["*.xml"]},
+    package_data={NAME: ["py.typed", "model/shipped/*/*"], f"{NAME}.ros": ["*.xml"]},
     # A plain C library, loaded with ctypes. Where it cannot be built, PyTorch does its work.
     ext_modules=[
         Extension(
-            f"{NAME}.kernels._kernels",
-            [f"{NAME}/kernels/kernels.c"],
+            f"{NAME}.stream.kernels._kernels",
+            [f"{NAME}/stream/kernels/kernels.c"],
             extra_compile_args=["-O3", "-fopenmp-simd", "-fno-trapping-math"],
             optional=True,
         )

@@ -12,15 +12,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dbnn_ros.doubt import barely_safe, doubtful_patches, doubtful_pixels
-from dbnn_ros.images.planes import upsample
-from dbnn_ros.images.resize import Size, resize_labels, resize_mask
-from dbnn_ros.kernels.compiled import kernels_for
-from dbnn_ros.kernels.plain import Detail
-from dbnn_ros.mounting import Framing
-from dbnn_ros.novelty.spec import NOVELTY
-from dbnn_ros.policy import Policy
+from dbnn_ros.data.images.mounting import Framing
+from dbnn_ros.data.images.planes import upsample
+from dbnn_ros.data.images.resize import Size, resize_labels, resize_mask
+from dbnn_ros.model.novelty.spec import NOVELTY
+from dbnn_ros.stream.kernels.compiled import kernels_for
+from dbnn_ros.stream.kernels.plain import Detail
 from dbnn_ros.stream.mixture import Mixture
+from dbnn_ros.stream.policy import Policy
+from dbnn_ros.stream.unknown import barely_safe, doubtful_patches, doubtful_pixels
 
 _OF_ANY_SIZE = (
     "_detail",

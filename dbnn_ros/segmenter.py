@@ -13,26 +13,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from dbnn_ros.bundle.model import load_model
-from dbnn_ros.classes import Classes
-from dbnn_ros.doubt import scene_doubt
-from dbnn_ros.engine import Engine
-from dbnn_ros.errors import FrameError, SettingError
-from dbnn_ros.files.self_mask import read_mounting
-from dbnn_ros.images.codec import check_size
-from dbnn_ros.images.resize import Size, resize_picture, size_of
-from dbnn_ros.mounting import Framing
-from dbnn_ros.policy import Policy
+from dbnn_ros.data.images.codec import check_size
+from dbnn_ros.data.images.mounting import Framing
+from dbnn_ros.data.images.resize import Size, resize_picture, size_of
+from dbnn_ros.data.self_mask import read_mounting
+from dbnn_ros.health.lens import LENS_FAULTS, lens_fault, noisy_part
+from dbnn_ros.health.obstruction import Obstruction
+from dbnn_ros.health.stillness import FROZEN, Stillness
+from dbnn_ros.model.bundle.model import load_model
+from dbnn_ros.model.engine import Engine
 from dbnn_ros.posterior.sources import WeightSource
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.settings import MOUNTING_SETTINGS, POLICY_SETTINGS, Settings
-from dbnn_ros.stream.instant import Instant
-from dbnn_ros.stream.lens import LENS_FAULTS, lens_fault, noisy_part
+from dbnn_ros.stream.context import FrameContext
 from dbnn_ros.stream.methods import Method, make_method
 from dbnn_ros.stream.mixture import Mixture
-from dbnn_ros.stream.obstruction import Obstruction
-from dbnn_ros.stream.stillness import FROZEN, Stillness
-from dbnn_ros.traits import DEFAULT_METHOD
+from dbnn_ros.stream.policy import Policy
+from dbnn_ros.stream.unknown import scene_uncertainty
+from dbnn_ros.util.classes import Classes
+from dbnn_ros.util.errors import FrameError, SettingError
+from dbnn_ros.util.specs import DEFAULT_METHOD
 
 _SCENE_RATE = 0.25
 """The weight of the newest frame in the scene's doubt, so that one odd weight sample raises no warning."""
@@ -55,7 +55,7 @@ class Segmenter:
     """
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        if settings.traits.bayesian and not engine.weight_index.size:
+        if settings.method_spec.bayesian and not engine.weight_index.size:
             raise SettingError(f"{settings.method} needs a weight set; load the Segmenter with that method")
         self.engine, self.settings = engine, settings
         self.policy = engine.bundle.manifest.policy(settings)
@@ -124,7 +124,7 @@ class Segmenter:
         self._stamp: float | None = None
         self._framing: Framing | None = None
         self._obstruction = Obstruction()
-        self._scene_doubt: float | None = None
+        self._scene_uncertainty: float | None = None
         self._stillness = Stillness()
         self._behind = False
 
@@ -166,7 +166,7 @@ class Segmenter:
         except Exception as error:  # Out of memory, a lost GPU, or anything in the user's model.
             return self.failure(error, size, now.passes)
 
-    def _admit(self, rgb: np.ndarray, stamp: float | None) -> tuple[Instant, Framing]:
+    def _admit(self, rgb: np.ndarray, stamp: float | None) -> tuple[FrameContext, Framing]:
         """Reset if the frame does not follow the last one, and take the network's view of it."""
         framing = self._framing
         if framing is None or framing.camera != size_of(rgb):
@@ -176,17 +176,17 @@ class Segmenter:
         frame = resize_picture(framing.view(rgb), self.engine.size_for(framing.view_size()))
         if np.may_share_memory(frame, rgb):  # The caller may fill its buffer again.
             frame = frame.copy()
-        now = Instant(frame, self.engine.backend, self._behind, framing.body)
+        now = FrameContext(frame, self.engine.backend, self._behind, framing.body)
         self._stillness.update(frame, now.small)
         self._framing, self._behind = framing, False
         return now, framing
 
     @torch.no_grad()
-    def _fuse(self, now: Instant) -> Mixture:
+    def _fuse(self, now: FrameContext) -> Mixture:
         self._method = self._method or make_method(self.engine.weight_index, self.settings)
         return self._method.step(now).on_host()
 
-    def _judge(self, mixture: Mixture, now: Instant, framing: Framing) -> Prediction:
+    def _judge(self, mixture: Mixture, now: FrameContext, framing: Framing) -> Prediction:
         """Add what only the stream can tell: what hides the lens, and whether the scene is unfamiliar."""
         obstructed = None
         if self.settings.min_contrast:
@@ -216,12 +216,12 @@ class Segmenter:
         reached = max(float(mixture.support.numpy().max()), 1.0)
         return replace(self.policy, min_support=reached) if reached < self.policy.min_support else self.policy
 
-    def _unfamiliarity(self, mixture: Mixture, now: Instant) -> float | None:
+    def _unfamiliarity(self, mixture: Mixture, now: FrameContext) -> float | None:
         if self.policy.familiar is None:
             return None
-        doubt, before = scene_doubt(mixture.epistemic, now.body), self._scene_doubt
-        self._scene_doubt = doubt if before is None else before + _SCENE_RATE * (doubt - before)
-        return self._scene_doubt / self.policy.familiar
+        doubt, before = scene_uncertainty(mixture.epistemic, now.body), self._scene_uncertainty
+        self._scene_uncertainty = doubt if before is None else before + _SCENE_RATE * (doubt - before)
+        return self._scene_uncertainty / self.policy.familiar
 
     def failure(self, error: Exception, size: Size, passes: int = 0) -> Prediction:
         """The result for a frame on which ``error`` was raised. The stream starts afresh after it."""
@@ -241,7 +241,7 @@ class Segmenter:
         """The result for a frame that cannot be trusted. The stream starts afresh after it."""
         self._method = None
         fault = Prediction.fault(state, detail, len(self.classes), size, passes, self.engine.maps[1:])
-        unfamiliarity = self.policy.familiar and (self._scene_doubt or 0.0) / self.policy.familiar
+        unfamiliarity = self.policy.familiar and (self._scene_uncertainty or 0.0) / self.policy.familiar
         framing = self._framing if self._framing and self._framing.camera == size else None
         return replace(fault, repeats=self._stillness.repeats, framing=framing, unfamiliarity=unfamiliarity)
 

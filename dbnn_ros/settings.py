@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dbnn_ros.declaration import Checked, setting
-from dbnn_ros.errors import SettingError
-from dbnn_ros.traits import BACKENDS, DEFAULT_METHOD, METHODS, Fusion, MethodTraits
+from dbnn_ros.util.declaration import Checked, setting
+from dbnn_ros.util.errors import SettingError
+from dbnn_ros.util.specs import BACKENDS, DEFAULT_METHOD, METHODS, Fusion, MethodSpec
 
 POLICY_SETTINGS = frozenset(
     (
@@ -50,7 +50,7 @@ class Settings(Checked):
     backend: str = setting(
         "auto",
         "What runs the network. auto takes the fastest that agrees with float32 here, but never int8.",
-        choices=("auto", *(name for name, traits in BACKENDS.items() if traits.selectable)),
+        choices=("auto", *(name for name, spec in BACKENDS.items() if spec.selectable)),
     )
     device: str = setting(
         "auto",
@@ -197,13 +197,13 @@ class Settings(Checked):
             raise SettingError(f"temperature must be 0 or at least 0.01, not {self.temperature}")
 
     @property
-    def traits(self) -> MethodTraits:
+    def method_spec(self) -> MethodSpec:
         return METHODS[self.method]
 
     @property
     def usual_passes(self) -> int:
         """Passes on a frame that is neither skipped nor given a burst."""
-        return self.samples if self.traits.fusion is Fusion.MONTE_CARLO else self.samples_per_frame
+        return self.samples if self.method_spec.fusion is Fusion.MONTE_CARLO else self.samples_per_frame
 
     @classmethod
     def create(cls, preset: str | None = None, **values: Any) -> Settings:

@@ -5,10 +5,10 @@ import re
 import textwrap
 from pathlib import Path
 
-from dbnn_ros.declaration import Checked
-from dbnn_ros.geometry.settings import GeometrySettings
-from dbnn_ros.outputs.registry import OUTPUTS, Picture
+from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.ros.outputs.registry import OUTPUTS, Picture
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
+from dbnn_ros.util.declaration import Checked
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -8,12 +8,12 @@ from typing import Any
 from common import Results, parser, remembering
 
 from dbnn_ros import Segmenter
+from dbnn_ros.data.recordings.frames import Source
+from dbnn_ros.data.recordings.opening import open_source
+from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.compare import evaluate_source
 from dbnn_ros.evaluation.tally import Tally
-from dbnn_ros.fitting.budget import Budget, spend
-from dbnn_ros.recordings.frames import Source
-from dbnn_ros.recordings.opening import open_source
-from dbnn_ros.recordings.options import SourceOptions
+from dbnn_ros.learning.fitting.budget import Budget, spend
 
 
 def main() -> None:

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from dbnn_ros import Segmenter
-from dbnn_ros.backends.base import Backend
-from dbnn_ros.classes import CAMVID
+from dbnn_ros.data.recordings.opening import open_source
+from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.metrics import Scores
-from dbnn_ros.networks.graph import Maps
-from dbnn_ros.recordings.opening import open_source
-from dbnn_ros.recordings.options import SourceOptions
-from dbnn_ros.table import as_text, tabulate
-from dbnn_ros.version import versions
+from dbnn_ros.model.backends.base import Backend
+from dbnn_ros.model.networks.graph import Maps
+from dbnn_ros.util.classes import CAMVID
+from dbnn_ros.util.table import as_text, tabulate
+from dbnn_ros.util.version import versions
 
 Clip = list[tuple[np.ndarray, np.ndarray]]
 COLUMNS = {
@@ -79,7 +79,7 @@ def score(segmenter: Segmenter, clip: Clip, start: int, raw: bool = False) -> di
     """Frames before ``start`` only warm the state. With ``raw``, temperature 1 is scored too."""
     segmenter.reset()
     scores, uncalibrated, frames = Scores(len(CAMVID)), Scores(len(CAMVID)), []
-    first = 0 if segmenter.settings.traits.stateful else start
+    first = 0 if segmenter.settings.method_spec.stateful else start
     for index, (rgb, truth) in enumerate(clip[first:], first):
         p = segmenter.step(rgb)
         if index >= start:

@@ -14,13 +14,13 @@ import numpy as np
 from common import Clip, Results, load_clip, parser, remembering, score
 
 from dbnn_ros import Segmenter
-from dbnn_ros.bundle.manifest import Manifest, PosteriorSpec
-from dbnn_ros.bundle.model import load_model
-from dbnn_ros.bundle.store import Bundle
-from dbnn_ros.classes import CAMVID
-from dbnn_ros.networks.input import InputSpec
-from dbnn_ros.networks.unet import BayesianUNet
+from dbnn_ros.model.bundle.manifest import Manifest, PosteriorSpec
+from dbnn_ros.model.bundle.model import load_model
+from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.model.networks.input import InputSpec
+from dbnn_ros.model.networks.unet import BayesianUNet
 from dbnn_ros.stream.weights import WeightIndex
+from dbnn_ros.util.classes import CAMVID
 
 
 def unet_speed(clip: Clip) -> dict[str, dict[str, float]]:

@@ -18,19 +18,19 @@ from other_cameras import ROAD, read
 from scipy.spatial.transform import Rotation
 
 from dbnn_ros import Prediction, Segmenter
-from dbnn_ros.classes import CAMVID, VOID
-from dbnn_ros.conventions import NANOSECONDS
-from dbnn_ros.geometry.costs import UPRIGHT, CostTable
-from dbnn_ros.geometry.settings import GeometrySettings
-from dbnn_ros.geometry.surroundings import Surroundings
-from dbnn_ros.geometry.survey import Costmap, Survey, Surveyor
-from dbnn_ros.images.intrinsics import Intrinsics
-from dbnn_ros.images.pictures import encode, from_above, overlay
-from dbnn_ros.images.resize import Size, resize_picture, size_of
-from dbnn_ros.outputs.registry import metrics
-from dbnn_ros.recordings.bag_writer import BAG
+from dbnn_ros.costmap.costs import UPRIGHT, CostTable
+from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.costmap.surroundings import SensorBuffer
+from dbnn_ros.costmap.survey import Costmap, CostmapBuilder, CostmapUpdate
+from dbnn_ros.data.images.intrinsics import Intrinsics
+from dbnn_ros.data.images.pictures import encode, from_above, overlay
+from dbnn_ros.data.images.resize import Size, resize_picture, size_of
+from dbnn_ros.data.recordings.bag_writer import BAG
+from dbnn_ros.data.street.scene import Street
+from dbnn_ros.ros.outputs.registry import metrics
 from dbnn_ros.stream.mixture import Mixture
-from dbnn_ros.street.scene import Street
+from dbnn_ros.util.classes import CAMVID, VOID
+from dbnn_ros.util.conventions import NANOSECONDS
 
 LEVEL = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 1.65], [0, 0, 0, 1]])
 """KITTI's camera in a base frame on the ground below it, at its nominal height."""
@@ -41,8 +41,11 @@ class Rig:
     """A camera with TF, driven by hand."""
 
     def __init__(self, k: np.ndarray, size: Size, camera: np.ndarray, **settings: Any) -> None:
-        self.settings, self.around = GeometrySettings(**settings), Surroundings()
-        self._surveyor, self._table = Surveyor(self.settings), CostTable.of(CAMVID, (ROAD,), self.settings)
+        self.settings, self.around = GeometrySettings(**settings), SensorBuffer()
+        self._surveyor, self._table = (
+            CostmapBuilder(self.settings),
+            CostTable.of(CAMVID, (ROAD,), self.settings),
+        )
         self.around.intrinsics = Intrinsics(
             (0, 0, *size), "plumb_bob", np.zeros(5), k, np.eye(3), np.c_[k, np.zeros(3)]
         )
@@ -53,7 +56,7 @@ class Rig:
             parent, child, np.r_[pose[:3, 3], Rotation.from_matrix(pose[:3, :3]).as_quat()], stamp
         )
 
-    def survey(self, p: Prediction, stamp: int = NANOSECONDS) -> Survey:
+    def survey(self, p: Prediction, stamp: int = NANOSECONDS) -> CostmapUpdate:
         survey = self._surveyor.update(0, p, stamp, "camera", self.around, self._table, self.settings)
         if survey.problem:
             raise RuntimeError(survey.problem)
@@ -131,7 +134,7 @@ def cars(folder: Path, frame: int) -> Iterator[tuple[np.ndarray, bool]]:
             )  # Camera 2 is 6 cm left.
 
 
-def range_error(survey: Survey, corners: np.ndarray) -> tuple[float, float] | None:
+def range_error(survey: CostmapUpdate, corners: np.ndarray) -> tuple[float, float] | None:
     """The true range to a car's nearest corner, and the error of the nearest mark among its bearings."""
     assert survey.scan is not None
     true_range, bearings = np.hypot(*corners.T).min(), np.arctan2(corners[:, 1], corners[:, 0])
@@ -185,7 +188,7 @@ def drive(segmenter: Segmenter, folder: Path, scored: range, pictures: Path | No
 
 def _score_frame(
     found: dict[str, list[float]],
-    survey: Survey,
+    survey: CostmapUpdate,
     base: np.ndarray | None,
     boxes: list[tuple[np.ndarray, bool]],
 ) -> None:

@@ -14,13 +14,13 @@ import numpy as np
 from common import Results, mean_of, parser, remembering
 
 from dbnn_ros import Segmenter
-from dbnn_ros.classes import CAMVID
+from dbnn_ros.data.recordings.opening import open_source
+from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.compare import evaluate_source
 from dbnn_ros.evaluation.records import MethodSummary
 from dbnn_ros.evaluation.tally import Tally
-from dbnn_ros.recordings.opening import open_source
-from dbnn_ros.recordings.options import SourceOptions
 from dbnn_ros.settings import PRESETS
+from dbnn_ros.util.classes import CAMVID
 
 ROAD, CAR, PEOPLE = 3, 8, (9, 10)
 LANE = np.s_[300:, 540:700]
@@ -37,7 +37,7 @@ def drive(segmenter: Segmenter, folder: Path, scored: range, every: int = 1) -> 
     """The ten frames before the scored ones warm the state."""
     segmenter.reset()
     rows = []
-    warm = 10 * every if segmenter.settings.traits.stateful else 0
+    warm = 10 * every if segmenter.settings.method_spec.stateful else 0
     for index in range(max(scored.start - warm, 0), scored.stop, every):
         p = segmenter.step(read(folder / f"image_02/{index:06d}.jpg"), index / 10)
         if index in scored:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from launch import LaunchContext, LaunchDescription
 from launch_ros.actions import Node
 
-from dbnn_ros.conventions import info_topic_beside
 from dbnn_ros.ros.launch_arguments import arguments, cameras
 from dbnn_ros.ros.launching import INPUTS, dbnn_node, describe
+from dbnn_ros.util.conventions import info_topic_beside
 
 
 def _remappings(prefix: str, topics: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -8,10 +8,10 @@ from outside_models import briefly_trained
 from support import DATA, PLAIN, SMALL, TINY, write_folder
 
 from dbnn_ros import Segmenter, import_model
-from dbnn_ros.classes import CAMVID
 from dbnn_ros.cli import main
+from dbnn_ros.data.street.scene import Street
 from dbnn_ros.ros.environment import private_network
-from dbnn_ros.street.scene import Street
+from dbnn_ros.util.classes import CAMVID
 
 os.environ.update(private_network(), ROS_PYTHON_CHECK_FIELDS="1")
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from dbnn_ros.training.losses import segmentation_loss
+from dbnn_ros.learning.training.losses import segmentation_loss
 
 
 class Net(nn.Module):

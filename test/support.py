@@ -7,12 +7,12 @@ from rosbags.highlevel import AnyReader
 from rosbags.rosbag2 import Writer
 from world import FORWARD, transform
 
-from dbnn_ros.conventions import info_topic_beside, stamp_ns
-from dbnn_ros.images.pictures import encode
-from dbnn_ros.recordings import bag_writer
-from dbnn_ros.recordings.bag_writer import BAG
-from dbnn_ros.recordings.bags import typestore
-from dbnn_ros.street.scene import Street
+from dbnn_ros.data.images.pictures import encode
+from dbnn_ros.data.recordings import bag_writer
+from dbnn_ros.data.recordings.bag_writer import BAG
+from dbnn_ros.data.recordings.bags import typestore
+from dbnn_ros.data.street.scene import Street
+from dbnn_ros.util.conventions import info_topic_beside, stamp_ns
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("DBNN_TEST_DATA", ROOT.parent / "shared" / "data"))

@@ -7,7 +7,7 @@ import pytest
 from support import ROOT
 
 PACKAGE = ROOT / "dbnn_ros"
-CORE = """errors version conventions table classes traits declaration settings processor threads images
+CORE = """errors version conventions table classes spec declaration settings processor threads images
 kernels networks synthetic novelty posterior backends stream mounting policy doubt prediction
 geometry""".split()  # noqa: SIM905
 ABOVE = """memory progress files street bundle engine segmenter outputs recordings importers ros evaluation
@@ -55,7 +55,7 @@ def test_the_package_keeps_to_the_order():
 @pytest.mark.parametrize(
     "source",
     [
-        "from dbnn_ros.bundle.store import Bundle",
+        "from dbnn_ros.model.bundle.store import Bundle",
         "from dbnn_ros import Segmenter",
         "from dbnn_ros import segmenter",
         "import dbnn_ros",

@@ -9,8 +9,8 @@ from PIL import Image
 from support import QUICK, TINY, write_folder
 
 from dbnn_ros import FrameError, Segmenter, SettingError
-from dbnn_ros.files.self_mask import read_self_mask
-from dbnn_ros.networks.input import InputSpec
+from dbnn_ros.data.self_mask import read_self_mask
+from dbnn_ros.model.networks.input import InputSpec
 
 MAPS = (
     "labels",

@@ -14,8 +14,8 @@ from support import QUICK, ROOT
 
 import dbnn_ros
 from dbnn_ros.cli import make_parser
-from dbnn_ros.geometry.settings import GeometrySettings
-from dbnn_ros.outputs.registry import OUTPUTS
+from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.ros.outputs.registry import OUTPUTS
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 
 from dbnn_ros import Prediction
-from dbnn_ros.classes import CAMVID
-from dbnn_ros.geometry.costs import CostTable
-from dbnn_ros.geometry.settings import GeometrySettings
-from dbnn_ros.geometry.surroundings import Surroundings
-from dbnn_ros.geometry.survey import Surveyor
-from dbnn_ros.images.intrinsics import Intrinsics
-from dbnn_ros.policy import Policy
-from dbnn_ros.recordings.bag_writer import BAG
+from dbnn_ros.costmap.costs import CostTable
+from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.costmap.surroundings import SensorBuffer
+from dbnn_ros.costmap.survey import CostmapBuilder
+from dbnn_ros.data.images.intrinsics import Intrinsics
+from dbnn_ros.data.recordings.bag_writer import BAG
 from dbnn_ros.stream.mixture import Mixture
+from dbnn_ros.stream.policy import Policy
+from dbnn_ros.util.classes import CAMVID
 
 SKY, ROAD, PAVEMENT, TREE, CAR = 0, 3, 4, 5, 8
 SIZE, HEIGHT, SECOND = (320, 240), 1.4, 10**9
@@ -72,7 +72,7 @@ class Robot:
 
     def __init__(self, cameras=1, **settings):
         self.settings, self.stamp = GeometrySettings(**{"ground_clearance": 0} | settings), SECOND
-        self.surveyor, self.around = Surveyor(self.settings, cameras), Surroundings()
+        self.surveyor, self.around = CostmapBuilder(self.settings, cameras), SensorBuffer()
         self.around.intrinsics = intrinsics()
         for frame, rotation in (("camera", FORWARD), ("rear", BACKWARD)):
             place = (0, 0, HEIGHT - self.settings.base_height)

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from dbnn_ros.backends.base import Backend
-from dbnn_ros.backends.choose import is_installed, resolve
 from dbnn_ros.bench.baselines import EagerNode, TunedNode
-from dbnn_ros.bundle.model import Model
-from dbnn_ros.engine import Engine
-from dbnn_ros.networks.graph import Maps
-from dbnn_ros.processor import has_bfloat16
+from dbnn_ros.model.backends.base import Backend
+from dbnn_ros.model.backends.choose import is_installed, resolve
+from dbnn_ros.model.bundle.model import Model
+from dbnn_ros.model.engine import Engine
+from dbnn_ros.model.networks.graph import Maps
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import PRESETS, Settings
-from dbnn_ros.traits import BACKENDS
+from dbnn_ros.util.processor import has_bfloat16
+from dbnn_ros.util.specs import BACKENDS
 
 YARDSTICK = "bare ONNX Runtime pass"
 ON_THE_DRIVE = ", on the drive"
@@ -56,7 +56,7 @@ def _ours(engine: Engine, settings: Settings) -> Run:
         timed.seconds, start = 0.0, time.perf_counter()
         p = segmenter.step(rgb)
         stepped = time.perf_counter()
-        _ = p.labels, p.confidence, (p.epistemic if settings.traits.has_spread else None)
+        _ = p.labels, p.confidence, (p.epistemic if settings.method_spec.has_spread else None)
         stages = {"network": timed.seconds, "stream": stepped - start - timed.seconds}
         stages["outputs"] = time.perf_counter() - stepped
         return {"passes": p.passes} | {f"{name}_ms": 1000 * seconds for name, seconds in stages.items()}
@@ -76,12 +76,12 @@ def _baselines(model: Model, settings: Settings, device: torch.device) -> Iterat
     spec = model.bundle.manifest.input
     size = (settings.network_width or spec.width, settings.network_height or spec.height)
     yield "plain PyTorch", _plain(EagerNode(model.bundle, size, device))
-    for name, traits in BACKENDS.items():
+    for name, spec in BACKENDS.items():
         lacking = {"bfloat16": not has_bfloat16(), "int8": "ranges" not in model.bundle.manifest.files}
-        if device.type in traits.devices and is_installed(name) and not lacking.get(traits.precision):
+        if device.type in spec.devices and is_installed(name) and not lacking.get(spec.precision):
             choice = {
-                "backend": name if traits.selectable else "torch",
-                "half_precision": not traits.selectable,
+                "backend": name if spec.selectable else "torch",
+                "half_precision": not spec.selectable,
             }
             engine = Engine.start(replace(model, scorers={}), settings.changed(method="dnn", **choice))
             node = TunedNode(engine)

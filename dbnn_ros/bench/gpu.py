@@ -12,12 +12,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dbnn_ros.bench.race import WARM_UP, as_tables, race, rendered_drive
-from dbnn_ros.bundle.model import load_model
-from dbnn_ros.errors import DbnnError
+from dbnn_ros.bench.benchmark import WARM_UP, as_tables, benchmark, rendered_drive
+from dbnn_ros.model.bundle.model import load_model
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
-from dbnn_ros.traits import BACKENDS, METHODS
+from dbnn_ros.util.errors import DbnnError
+from dbnn_ros.util.specs import BACKENDS, METHODS
 
 _CHECKED_FRAMES, _CHECKED_SAMPLES = 5, 6
 
@@ -59,7 +59,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 1
         clips = frames, rendered_drive(len(frames), 4)
         print(
-            as_tables(race(load_model(arguments.bundle), settings, *clips, [(480, 360), (960, 720)], count))
+            as_tables(
+                benchmark(load_model(arguments.bundle), settings, *clips, [(480, 360), (960, 720)], count)
+            )
         )
     except DbnnError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from dbnn_ros.classes import Classes
+from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.evaluation.records import MethodSummary
-from dbnn_ros.recordings.label_map import Grouping
+from dbnn_ros.util.classes import Classes
 
 
 def of_mapping(grouping: Grouping, classes: Classes, safe: Sequence[int]) -> Iterator[str]:

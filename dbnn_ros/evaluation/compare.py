@@ -8,7 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from dbnn_ros.classes import VOID
+from dbnn_ros.data.recordings.feed import Decoded, Feed
+from dbnn_ros.data.recordings.frames import Frame, Source
+from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.evaluation.bootstrap import MOST_STRETCHES, essentials
 from dbnn_ros.evaluation.moments import MOMENTS, SPACING, WORST, Highest, doubt_picture, error_picture
 from dbnn_ros.evaluation.records import SourceResult
@@ -16,10 +18,8 @@ from dbnn_ros.evaluation.stretches import Stretches
 from dbnn_ros.evaluation.tally import Tally
 from dbnn_ros.evaluation.truth import Truth, check_label_size
 from dbnn_ros.prediction import Prediction
-from dbnn_ros.recordings.feed import Decoded, Feed
-from dbnn_ros.recordings.frames import Frame, Source
-from dbnn_ros.recordings.label_map import Grouping
 from dbnn_ros.segmenter import Segmenter
+from dbnn_ros.util.classes import VOID
 
 
 class Contender:
@@ -28,7 +28,7 @@ class Contender:
     def __init__(self, segmenter: Segmenter) -> None:
         self.segmenter, self.tally = segmenter, Tally(len(segmenter.classes))
         self.epistemic: list[float | None] = []
-        self.scene_doubt: list[float | None] = []
+        self.scene_uncertainty: list[float | None] = []
         self._last_stamp: float | None = None
 
     def step(self, feed: Feed, decoded: Decoded) -> Prediction | None:
@@ -39,12 +39,12 @@ class Contender:
         if restart:
             self.segmenter.reset()
         if not selected:
-            if settings.traits.stateful:
+            if settings.method_spec.stateful:
                 feed.step(self.segmenter, frame, rgb)
             return None
         start = time.perf_counter()
         p = feed.step(self.segmenter, frame, rgb)
-        _ = (p.labels, p.confidence, (p.epistemic if settings.traits.has_spread else None))
+        _ = (p.labels, p.confidence, (p.epistemic if settings.method_spec.has_spread else None))
         tally.add(seconds=time.perf_counter() - start)
         if restart or last is None or not 0 <= frame.stamp - last <= settings.max_gap:
             tally.follow(None)
@@ -56,7 +56,7 @@ class Contender:
             tally.add(entropy=p.mean(p.entropy), epistemic=level)
         self.epistemic.append(round(level, 5) if trusted else None)
         if familiar := self.segmenter.policy.familiar:
-            self.scene_doubt.append(round((p.unfamiliarity or 0) * familiar, 5) if trusted else None)
+            self.scene_uncertainty.append(round((p.unfamiliarity or 0) * familiar, 5) if trusted else None)
         return p
 
 
@@ -104,7 +104,7 @@ def evaluate_source(segmenters: Mapping[str, Segmenter], source: Source) -> Sour
     contenders = {name: Contender(segmenter) for name, segmenter in segmenters.items()}
     lead = next(iter(contenders.values()))
     highlights = Highlights(lead, source.rate)
-    feed = Feed(source, "evaluate", warm=any(s.settings.traits.stateful for s in segmenters.values()))
+    feed = Feed(source, "evaluate", warm=any(s.settings.method_spec.stateful for s in segmenters.values()))
     for decoded in feed:
         truth = None
         for contender in contenders.values():
@@ -126,7 +126,9 @@ def evaluate_source(segmenters: Mapping[str, Segmenter], source: Source) -> Sour
         "timeline": {
             "frames": highlights.frames,
             "epistemic": {name: contender.epistemic for name, contender in contenders.items()},
-            "scene_doubt": {name: c.scene_doubt for name, c in contenders.items() if c.scene_doubt},
+            "scene_uncertainty": {
+                name: c.scene_uncertainty for name, c in contenders.items() if c.scene_uncertainty
+            },
         },
         "moments": highlights.moments.kept,
         "worst": {name: highest.kept for name, highest in highlights.worst.items()},

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dbnn_ros.classes import VOID
 from dbnn_ros.evaluation.records import (
     Curve,
     ScoreSummary,
 )
+from dbnn_ros.util.classes import VOID
 
 BINS = 100
 ECE_BINS = 10

@@ -85,12 +85,12 @@ class Moment(TypedDict, total=False):
 class Timeline(TypedDict, total=False):
     """For each method, the mean epistemic uncertainty of each frame; None where it was untrusted.
 
-    ``scene_doubt`` has the methods whose doubt can be held against the bundle's familiar level.
+    ``scene_uncertainty`` has the methods whose doubt can be held against the bundle's familiar level.
     """
 
     frames: list[int]
     epistemic: dict[str, list[float | None]]
-    scene_doubt: dict[str, list[float | None]]
+    scene_uncertainty: dict[str, list[float | None]]
 
 
 class SourceResult(TypedDict, total=False):

@@ -23,8 +23,8 @@ from dbnn_ros.evaluation.tables import (
     confusion_table,
     tables,
 )
-from dbnn_ros.outputs.status import UNFAMILIAR
-from dbnn_ros.table import Table
+from dbnn_ros.ros.outputs.status import UNFAMILIAR
+from dbnn_ros.util.table import Table
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#666666", "#56b4e9")
 _MOST_TIMELINES, _MOST_POINTS = 12, 1000
@@ -176,12 +176,14 @@ def _timelines(metrics: Metrics, colours: dict[str, str]) -> Iterator[str]:
     timelines = [(s["source"], s["timeline"]) for s in metrics["sources"] if s["timeline"]][:_MOST_TIMELINES]
     if not timelines:
         return
-    familiar = metrics["bundle"]["familiar"] if all(t.get("scene_doubt") for _, t in timelines) else None
+    familiar = (
+        metrics["bundle"]["familiar"] if all(t.get("scene_uncertainty") for _, t in timelines) else None
+    )
     levels = {"familiar": familiar, "the node warns": UNFAMILIAR * familiar} if familiar else {}
     charts = {
         source: {
             name: _peaks(list(zip(timeline["frames"], values, strict=True)))
-            for name, values in timeline["scene_doubt" if familiar else "epistemic"].items()
+            for name, values in timeline["scene_uncertainty" if familiar else "epistemic"].items()
         }
         for source, timeline in timelines
     }

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dbnn_ros.classes import Classes
-from dbnn_ros.errors import SettingError, did_you_mean
+from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.evaluation.records import Metrics, Verdict
 from dbnn_ros.evaluation.tally import OBSTACLE
-from dbnn_ros.recordings.label_map import Grouping
+from dbnn_ros.util.classes import Classes
+from dbnn_ros.util.errors import SettingError, did_you_mean
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _FORM = re.compile(r"\s*(.+?)\s*(>=|<=|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*%?\s*")

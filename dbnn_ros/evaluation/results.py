@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from dbnn_ros.bundle.store import Bundle
-from dbnn_ros.errors import SourceError
+from dbnn_ros.data.images.pictures import encode
+from dbnn_ros.data.recordings.frames import Selection
+from dbnn_ros.data.recordings.opening import open_source, split_spec
+from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.bootstrap import differences
 from dbnn_ros.evaluation.caveats import of_result
 from dbnn_ros.evaluation.moments import WORST
@@ -22,12 +24,10 @@ from dbnn_ros.evaluation.records import (
     SourceSummary,
 )
 from dbnn_ros.evaluation.tally import Tally
-from dbnn_ros.images.pictures import encode
-from dbnn_ros.recordings.frames import Selection
-from dbnn_ros.recordings.opening import open_source, split_spec
-from dbnn_ros.recordings.options import SourceOptions
+from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.settings import Settings
-from dbnn_ros.version import versions
+from dbnn_ros.util.errors import SourceError
+from dbnn_ros.util.version import versions
 
 
 def _summaries(parts: Sequence[SourceResult], names: Sequence[str]) -> dict[str, MethodSummary]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dbnn_ros.classes import VOID
 from dbnn_ros.evaluation.metrics import ratio
 from dbnn_ros.evaluation.records import ClassSafety, SafetySummary, SignalSummary
 from dbnn_ros.evaluation.truth import LEAST_OBJECT, SAFE, UNSAFE, Truth
+from dbnn_ros.util.classes import VOID
 
 ALARM = 0.5
 """A pixel with at least this hazard is flagged."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dbnn_ros.recordings.frames import Frame
+from dbnn_ros.data.recordings.frames import Frame
 
 SECONDS = 2.0
 STILLS_HINT = "if the frames are unrelated stills, say so with --rate 0.5"

@@ -13,7 +13,7 @@ from dbnn_ros.evaluation.records import (
     Metrics,
 )
 from dbnn_ros.evaluation.stretches import SECONDS, STILLS_HINT
-from dbnn_ros.table import Table, tabulate
+from dbnn_ros.util.table import Table, tabulate
 
 _SCORES = {
     "acc": ("Acc", 1),

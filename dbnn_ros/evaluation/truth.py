@@ -9,10 +9,10 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from dbnn_ros.classes import VOID
-from dbnn_ros.errors import SourceError
-from dbnn_ros.images.resize import size_of
-from dbnn_ros.recordings.label_map import Grouping
+from dbnn_ros.data.images.resize import size_of
+from dbnn_ros.data.recordings.label_map import Grouping
+from dbnn_ros.util.classes import VOID
+from dbnn_ros.util.errors import SourceError
 
 SAFE, UNSAFE, NEITHER = 0, 1, 2
 LEAST_OBJECT = 50

@@ -20,7 +20,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dbnn_ros.networks.graph import watching
+from dbnn_ros.model.networks.graph import watching
 
 KINDS = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)
 MAX_FACTOR = 6000

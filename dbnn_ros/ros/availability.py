@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from dbnn_ros.errors import DbnnError
+from dbnn_ros.util.errors import DbnnError
 
 
 def require_ros() -> None:

@@ -16,24 +16,24 @@ from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo
 from std_msgs.msg import Header
 
-from dbnn_ros.backends.devices import fault_of
-from dbnn_ros.conventions import NANOSECONDS, stamp_ns
-from dbnn_ros.errors import DbnnError, FrameError
-from dbnn_ros.geometry.surroundings import Surroundings
-from dbnn_ros.images.compressed import decode_message
-from dbnn_ros.images.resize import Size, size_of
-from dbnn_ros.outputs.registry import View, offered
-from dbnn_ros.outputs.status import ERROR, OK, Status
+from dbnn_ros.costmap.surroundings import SensorBuffer
+from dbnn_ros.data.images.compressed import decode_message
+from dbnn_ros.data.images.resize import Size, size_of
+from dbnn_ros.model.backends.devices import fault_of
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.ros import messages
-from dbnn_ros.ros.ground import Ground
-from dbnn_ros.ros.intake import Intake
+from dbnn_ros.ros.costmap import CostmapPublisher
 from dbnn_ros.ros.messages import ROS
-from dbnn_ros.ros.outlet import Outlet
+from dbnn_ros.ros.outputs.registry import View, offered
+from dbnn_ros.ros.outputs.status import ERROR, OK, Status
 from dbnn_ros.ros.parameters import Parameters
+from dbnn_ros.ros.publishers import Publishers
 from dbnn_ros.ros.ranging import RangingInputs
-from dbnn_ros.ros.watch import Watch
+from dbnn_ros.ros.subscriber import Subscriber
+from dbnn_ros.ros.watchdog import Watchdog
 from dbnn_ros.segmenter import Segmenter
+from dbnn_ros.util.conventions import NANOSECONDS, stamp_ns
+from dbnn_ros.util.errors import DbnnError, FrameError
 
 HEARTBEAT = 0.2
 _LOG_PAUSE = 10.0
@@ -54,17 +54,17 @@ class Camera:
         segmenter: Segmenter,
         parameters: Parameters,
         lock: threading.Condition,
-        ground: Ground,
+        ground: CostmapPublisher,
     ) -> None:
         self._node, self._segmenter, self._parameters, self._lock = (node, segmenter, parameters, lock)
         self._name = name
         self._prefix = f"{name}/" if name else ""
-        self._intake = Intake(node, f"{self._prefix}image", self._receive)
-        self._outlet = Outlet(node, self._prefix, offered(segmenter.engine.maps), parameters.node)
+        self._subscriber = Subscriber(node, f"{self._prefix}image", self._receive)
+        self._publishers = Publishers(node, self._prefix, offered(segmenter.engine.maps), parameters.node)
         self._ground, self._number = ground, (parameters.node.cameras or ("",)).index(name)
-        self._surroundings = Surroundings(self._intake.topic, ground.tf.transforms)
+        self._surroundings = SensorBuffer(self._subscriber.topic, ground.tf.transforms)
         self.ranging = RangingInputs(node, self._prefix, self._surroundings)
-        self._watch = Watch()
+        self._watchdog = Watchdog()
         self._newest: tuple[Any, float] | None = None
         self._dropped_stamps: deque[float] = deque(maxlen=1000)
         self._info_subscription: Any = None
@@ -75,10 +75,10 @@ class Camera:
         self._logged: dict[tuple[int, str], float] = {}
 
     def start(self) -> None:
-        self._watch.restart()
+        self._watchdog.restart()
         self._active = True
         self.reset()
-        self._intake.follow(self._parameters.node.input_reliability)
+        self._subscriber.follow(self._parameters.node.input_reliability)
         self._info_subscription = self._node.create_subscription(
             CameraInfo,
             f"{self._prefix}camera_info",
@@ -87,16 +87,16 @@ class Camera:
         )
 
     def stop(self) -> None:
-        self._intake.close()
+        self._subscriber.close()
         self._node.destroy_subscription(self._info_subscription)
         with self._lock:
             self._active = False
             self._drop_newest()
-            self._watch.status = Status(ERROR, "inactive", "the node was deactivated")
+            self._watchdog.status = Status(ERROR, "inactive", "the node was deactivated")
             self._say(self._now())
 
     def close(self) -> None:
-        self._outlet.close()
+        self._publishers.close()
 
     def reset(self) -> None:
         with self._lock:
@@ -104,11 +104,11 @@ class Camera:
 
     @property
     def wants_geometry(self) -> bool:
-        return self._ground.wanted or self._outlet.wants_geometry
+        return self._ground.wanted or self._publishers.wants_geometry
 
     def _receive(self, message: Any) -> None:
         with self._lock:
-            self._watch.arrived()
+            self._watchdog.arrived()
             self._drop_newest()
             self._newest = (message, time.monotonic())
             self._lock.notify()
@@ -116,7 +116,7 @@ class Camera:
     def _drop_newest(self) -> None:
         if self._newest:
             self._dropped_stamps.append(stamp_ns(self._newest[0]) / NANOSECONDS)
-            self._watch.dropped()
+            self._watchdog.dropped()
             self._newest = None
 
     @property
@@ -134,21 +134,21 @@ class Camera:
                 return
             self._last_turn = time.monotonic(), 1
             (message, arrived), self._newest = self._newest, None
-            self._watch.started()
+            self._watchdog.started()
         try:
             with self._lock:
                 self._catch_up()  # It can fail: a self mask may have gone since it was checked.
-            outcome = partial(self._watch.published, *self._serve(message, arrived))
+            outcome = partial(self._watchdog.published, *self._serve(message, arrived))
         except DbnnError as error:
-            outcome = partial(self._watch.refused, str(error))
+            outcome = partial(self._watchdog.refused, str(error))
         except Exception as error:  # Beyond bad frames: a huge one can exhaust memory at any stage.
             self._segmenter.report(error)
-            outcome = partial(self._watch.refused, repr(error)[:300])
+            outcome = partial(self._watchdog.refused, repr(error)[:300])
         with self._lock:
             outcome()
             if self._active:
                 self._say(message.header)
-            state = self._watch.status.state
+            state = self._watchdog.status.state
         if state == "failed" and (fault := fault_of(self._segmenter.engine.backend.device)):
             raise DbnnError(f"the GPU is lost, and only a new process can use it again: {fault}")
 
@@ -167,7 +167,7 @@ class Camera:
             self._last_turn = self._last_turn[0], 2
         if not self._active:
             raise FrameError("the node was deactivated during this frame")
-        self._outlet.publish(outputs)
+        self._publishers.publish(outputs)
         now = time.monotonic()
         seconds = {"latency": now - arrived, "processing": now - started, "messages": now - started - step}
         return status, seconds if age is None else seconds | {"age": age + now - decoded}
@@ -177,7 +177,7 @@ class Camera:
         /clock."""
         clock = self._node.get_clock()
         now, stamp = clock.now().nanoseconds, stamp_ns(message)
-        if not (now and stamp) or (self._intake.is_replay and not clock.ros_time_is_active):
+        if not (now and stamp) or (self._subscriber.is_replay and not clock.ros_time_is_active):
             return None
         age: float = (now - stamp) / NANOSECONDS
         return age if abs(age) < _OTHER_CLOCK else None
@@ -199,7 +199,7 @@ class Camera:
         """``taken`` is when the picture was, or at least when it came, on the steady clock."""
         header, limit = message.header, self._parameters.node.max_age or math.inf
         camera, mismatch = self._surroundings.calibration(size_of(rgb), header.frame_id)
-        warnings = [mismatch, self._outlet.warning, *self._intake.warnings()]
+        warnings = [mismatch, self._publishers.warning, *self._subscriber.warnings()]
         if age and -age > limit:
             warnings.append(f"the stamp is {-age:.1f} s in the future; synchronise the camera's clock")
 
@@ -210,7 +210,7 @@ class Camera:
                 survey = self._ground.survey(self._number, prediction, header, taken, place, self._segmenter)
             view = View(rgb, self._segmenter.classes, camera, survey, tuple(warnings))
             prediction = prediction.resized(size)
-            return view.status(prediction), self._outlet.build(header, prediction, view)
+            return view.status(prediction), self._publishers.build(header, prediction, view)
 
         if age and age > limit:
             detail = (
@@ -232,16 +232,16 @@ class Camera:
     def tick(self, seconds: float) -> None:
         """Follow the publishers, notice silence, and keep the status going when no frames do."""
         settings = self._parameters.node
-        self._intake.follow(settings.input_reliability)
-        overdue = self._watch.silent_for + seconds > settings.stale_after
-        cause = self._intake.why_silent() if overdue else ""
+        self._subscriber.follow(settings.input_reliability)
+        overdue = self._watchdog.silent_for + seconds > settings.stale_after
+        cause = self._subscriber.why_silent() if overdue else ""
         with self._lock:
-            self._watch.tick(seconds, settings.stale_after, cause)
-            status = self._watch.status
+            self._watchdog.tick(seconds, settings.stale_after, cause)
+            status = self._watchdog.status
             due = time.monotonic() - self._said_at > 0.9 * HEARTBEAT
             # While a good stream is being worked on, its next result is the next word.
             if (status.level, status.state) != self._said or (
-                due and (status.level != OK or not self._watch.busy)
+                due and (status.level != OK or not self._watchdog.busy)
             ):
                 self._say(self._now())
 
@@ -249,7 +249,7 @@ class Camera:
         expected = self._parameters.segmenter.usual_passes
         with self._lock:
             return ROS.diagnostic(
-                self._outlet.diagnostic_name, self._intake.topic, self._watch.health(expected)
+                self._publishers.diagnostic_name, self._subscriber.topic, self._watchdog.health(expected)
             )
 
     def _now(self) -> Header:
@@ -257,18 +257,18 @@ class Camera:
 
     def _say(self, header: Header) -> None:
         """Publish the status. An error reaches /diagnostics at once; the log is throttled."""
-        status, now = self._watch.report(), time.monotonic()
+        status, now = self._watchdog.report(), time.monotonic()
         if status.state in _NO_RESULT:
             self._ground.fault(self._number, status.message, header, (self._name, self._surroundings))
-        self._outlet.publish_status(header, status)
+        self._publishers.publish_status(header, status)
         kind, before = (status.level, status.state), self._said
         self._said, self._said_at = kind, now
         if kind != before and ERROR in (kind[0], before[0]):
-            self._outlet.diagnose(self._now(), self.health())
+            self._publishers.diagnose(self._now(), self.health())
         if kind == before or now - self._logged.get(kind, -_LOG_PAUSE) < _LOG_PAUSE:
             return
         self._logged[kind] = now
-        text = f"{self._intake.topic}: {status.message}"
+        text = f"{self._subscriber.topic}: {status.message}"
         if status.level == OK or status.state in ("waiting", "inactive"):
             self._node.get_logger().info(text)
         elif status.level == ERROR:

@@ -10,11 +10,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from dbnn_ros.errors import DbnnError
-from dbnn_ros.memory import keep_freed_memory
 from dbnn_ros.ros.availability import require_ros
 from dbnn_ros.ros.environment import large_image_profile
-from dbnn_ros.threads import shorten_spinning
+from dbnn_ros.util.errors import DbnnError
+from dbnn_ros.util.memory import keep_freed_memory
+from dbnn_ros.util.threads import shorten_spinning
 
 
 class _Stop(BaseException):
@@ -70,7 +70,7 @@ def _run() -> int:
 
     from dbnn_ros.ros.node import DbnnNode
 
-    # rclpy's own handlers race with spinning, so a flag ends the loop instead.
+    # rclpy's own handlers benchmark with spinning, so a flag ends the loop instead.
     stop = threading.Event()
     _on_signals(stop.set)
     try:

@@ -13,24 +13,24 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from dbnn_ros.conventions import NANOSECONDS
-from dbnn_ros.errors import DbnnError
-from dbnn_ros.files.self_mask import read_mounting
-from dbnn_ros.geometry.costs import CostTable
-from dbnn_ros.geometry.settings import GeometrySettings
-from dbnn_ros.memory import release_memory
-from dbnn_ros.outputs.model_info import model_info
-from dbnn_ros.outputs.status import ERROR, WARN, Status
+from dbnn_ros.costmap.costs import CostTable
+from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.data.self_mask import read_mounting
 from dbnn_ros.ros import managed, messages
 from dbnn_ros.ros.camera import HEARTBEAT, Camera
-from dbnn_ros.ros.ground import Ground
+from dbnn_ros.ros.costmap import CostmapPublisher
 from dbnn_ros.ros.managed import Bond, guard_transitions
 from dbnn_ros.ros.messages import ROS
-from dbnn_ros.ros.outlet import diagnostic_name
+from dbnn_ros.ros.outputs.model_info import model_info
+from dbnn_ros.ros.outputs.status import ERROR, WARN, Status
 from dbnn_ros.ros.parameters import Parameters
+from dbnn_ros.ros.publishers import diagnostic_name
 from dbnn_ros.ros.worker import Worker
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
+from dbnn_ros.util.conventions import NANOSECONDS
+from dbnn_ros.util.errors import DbnnError
+from dbnn_ros.util.memory import release_memory
 
 
 class DbnnNode(LifecycleNode):
@@ -42,7 +42,7 @@ class DbnnNode(LifecycleNode):
         self._lock = threading.Condition()
         self._segmenter: Segmenter | None = None
         self._cameras: list[Camera] = []
-        self._ground: Ground | None = None
+        self._ground: CostmapPublisher | None = None
         self._bond = Bond(self)
         guard_transitions(self)
         self._latched: dict[str, Any] = {}
@@ -131,7 +131,7 @@ class DbnnNode(LifecycleNode):
             segmenter.classes, segmenter.policy.safe, self.parameters.geometry
         )  # Refuses a wrong class.
         names = settings.cameras or ("",)
-        self._ground = Ground(self, self.parameters, len(names))
+        self._ground = CostmapPublisher(self, self.parameters, len(names))
         for name in names:
             own = segmenter.fork(**asdict(self.parameters.for_camera(name)))
             self._cameras.append(Camera(self, name, own, self.parameters, self._lock, self._ground))

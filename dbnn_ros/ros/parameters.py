@@ -11,11 +11,11 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from dbnn_ros.declaration import Checked, Rule
-from dbnn_ros.errors import DbnnError, SettingError, did_you_mean
-from dbnn_ros.geometry.settings import PLACEMENT_SETTINGS, GeometrySettings
+from dbnn_ros.costmap.settings import PLACEMENT_SETTINGS, GeometrySettings
 from dbnn_ros.ros.parameter_files import ignored_files
 from dbnn_ros.settings import MOUNTING_SETTINGS, NodeSettings, Settings
+from dbnn_ros.util.declaration import Checked, Rule
+from dbnn_ros.util.errors import DbnnError, SettingError, did_you_mean
 
 Mountings = dict[str, dict[str, Any]]
 """For each named camera, the settings that it does not share with the others."""

@@ -8,11 +8,11 @@ from typing import Any
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
-from dbnn_ros.conventions import TF_MESSAGE
-from dbnn_ros.geometry.surroundings import Surroundings
-from dbnn_ros.geometry.transforms import Transforms
-from dbnn_ros.ros.intake import Intake
+from dbnn_ros.costmap.surroundings import SensorBuffer
+from dbnn_ros.costmap.transforms import Transforms
 from dbnn_ros.ros.messages import is_installed, message_class, qos
+from dbnn_ros.ros.subscriber import Subscriber
+from dbnn_ros.util.conventions import TF_MESSAGE
 
 
 class TfListener:
@@ -42,11 +42,11 @@ class TfListener:
 class RangingInputs:
     """One camera's depth and points."""
 
-    def __init__(self, node: Node, prefix: str, surroundings: Surroundings) -> None:
+    def __init__(self, node: Node, prefix: str, surroundings: SensorBuffer) -> None:
         self._surroundings = surroundings
-        self._intakes = {
-            "depth": Intake(node, f"{prefix}depth", partial(surroundings.add, "depth")),
-            "points": Intake(
+        self._subscribers = {
+            "depth": Subscriber(node, f"{prefix}depth", partial(surroundings.add, "depth")),
+            "points": Subscriber(
                 node, f"{prefix}points", partial(surroundings.add, "points"), ("sensor_msgs/msg/PointCloud2",)
             ),
         }
@@ -54,7 +54,7 @@ class RangingInputs:
     def listen(self, wanted: bool) -> None:
         if not wanted:
             self._surroundings.forget_readings()
-        for role, intake in self._intakes.items():
+        for role, intake in self._subscribers.items():
             if not wanted:
                 intake.close()
                 continue

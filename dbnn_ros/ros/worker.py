@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Sequence
 
-from dbnn_ros.errors import DbnnError
 from dbnn_ros.ros.camera import Camera
+from dbnn_ros.util.errors import DbnnError
 
 _PATIENCE = 4.0
 _LONGEST_SLEEP = 0.2

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import random
 
-from dbnn_ros.networks.graph import Maps
+from dbnn_ros.model.networks.graph import Maps
 from dbnn_ros.settings import Settings
+from dbnn_ros.stream.context import FrameContext
+from dbnn_ros.stream.flow import Motion, MotionEstimator
 from dbnn_ros.stream.histogram import Histogram, OchParameters
 from dbnn_ros.stream.history import AlignedHistory
-from dbnn_ros.stream.instant import Instant
 from dbnn_ros.stream.mixture import Mixture
-from dbnn_ros.stream.motion import Motion, MotionEstimator
 from dbnn_ros.stream.search import Key, make_search
 from dbnn_ros.stream.weights import WeightIndex
 
@@ -45,7 +45,7 @@ class AlignedDbnn:
         self._usual_loss = 0.0
         self._motion.forget_flow()
 
-    def step(self, now: Instant) -> Mixture:
+    def step(self, now: FrameContext) -> Mixture:
         motion = self._motion.update(now.small)
         surprise = self._surprise(motion.lost_share(now.body)) if motion else 1.0
         if surprise > self._settings.cut_share:
@@ -63,7 +63,7 @@ class AlignedDbnn:
         self._usual_loss = min(self._usual_loss + _ADAPTATION * surprise, _MOST_USUAL_LOSS)
         return surprise
 
-    def _passes(self, now: Instant, motion: Motion | None, surprise: float) -> int:
+    def _passes(self, now: FrameContext, motion: Motion | None, surprise: float) -> int:
         settings = self._settings
         # One sample has no spread, which would read as certainty; a burst gives it some.
         burst = self._och_y.is_empty or surprise > settings.burst_share
@@ -74,7 +74,7 @@ class AlignedDbnn:
             wanted = max(wanted, min(settings.burst, _SHORT_BURST) if now.behind else settings.burst)
         return min(wanted, self._weights.size or 1)
 
-    def _predict(self, now: Instant, passes: int) -> list[Maps]:
+    def _predict(self, now: FrameContext, passes: int) -> list[Maps]:
         """The first passes of a burst are whole. The others redraw only the late layers, on those trunks."""
         samples = [self._take_sample() for _ in range(passes)]
         whole = max(self._settings.samples_per_frame, self._settings.burst_trunks)
@@ -82,7 +82,7 @@ class AlignedDbnn:
             return [now.forward(sample) for sample in samples]
         return [now.forward(sample, samples[index % whole]) for index, sample in enumerate(samples)]
 
-    def _may_skip(self, now: Instant, motion: Motion | None, burst: bool) -> bool:
+    def _may_skip(self, now: FrameContext, motion: Motion | None, burst: bool) -> bool:
         """Whether OCH_Z gains no codevector from this frame. At a pass_probability of 1 it always would."""
         if self._settings.pass_probability == 1:
             return False

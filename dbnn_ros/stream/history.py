@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbnn_ros.images.resize import Size
-from dbnn_ros.kernels.compiled import kernels_for
-from dbnn_ros.kernels.transfer import upload
-from dbnn_ros.networks.graph import Maps
+from dbnn_ros.data.images.resize import Size
+from dbnn_ros.model.networks.graph import Maps
+from dbnn_ros.stream.flow import Motion
 from dbnn_ros.stream.histogram import decay_factor
+from dbnn_ros.stream.kernels.compiled import kernels_for
+from dbnn_ros.stream.kernels.transfer import upload
 from dbnn_ros.stream.mixture import Mixture
-from dbnn_ros.stream.motion import Motion
 
 _TRUST_FLOOR = 1e-3
 """Added on a skipped frame, so that a pixel with no trusted history still has weights to divide by."""

@@ -9,20 +9,20 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from dbnn_ros.kernels.transfer import upload
-from dbnn_ros.networks.graph import LOGITS, Maps
+from dbnn_ros.model.networks.graph import LOGITS, Maps
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.aligned import AlignedDbnn
+from dbnn_ros.stream.context import FrameContext
 from dbnn_ros.stream.histogram import OchParameters
-from dbnn_ros.stream.instant import Instant
+from dbnn_ros.stream.kernels.transfer import upload
 from dbnn_ros.stream.mixture import Mixture, Passes
 from dbnn_ros.stream.paper import PaperDbnn
 from dbnn_ros.stream.weights import WeightIndex
-from dbnn_ros.traits import Fusion
+from dbnn_ros.util.specs import Fusion
 
 
 class Method(Protocol):
-    def step(self, now: Instant) -> Mixture:
+    def step(self, now: FrameContext) -> Mixture:
         """Fuse a frame."""
 
 
@@ -32,7 +32,7 @@ class Plain:
     def __init__(self, weights: WeightIndex, settings: Settings) -> None:
         pass
 
-    def step(self, now: Instant) -> Mixture:
+    def step(self, now: FrameContext) -> Mixture:
         return Mixture.single(now.forward(None))
 
 
@@ -42,7 +42,7 @@ class MonteCarlo:
     def __init__(self, weights: WeightIndex, settings: Settings) -> None:
         self._size = weights.size
 
-    def step(self, now: Instant) -> Mixture:
+    def step(self, now: FrameContext) -> Mixture:
         mixer = Passes()
         for sample in range(self._size):
             mixer.add([now.forward(sample)])
@@ -57,7 +57,7 @@ class MovingAverage:
         self._decay, self._passes = settings.ema_decay, min(settings.burst, weights.size)
         self._mixer = Passes()
 
-    def step(self, now: Instant) -> Mixture:
+    def step(self, now: FrameContext) -> Mixture:
         self._mixer.fade(self._decay)
         for _ in range(self._passes):
             self._mixer.add([now.forward(next(self._samples))])
@@ -74,7 +74,7 @@ class PaperSegmentation:
         )
         self._dbnn: PaperDbnn[Maps] = PaperDbnn(weights, och, settings.seed, settings.search, _one_hot_labels)
 
-    def step(self, now: Instant) -> Mixture:
+    def step(self, now: FrameContext) -> Mixture:
         members, weights = self._dbnn.step(now.thumbnail, now.forward)
         mixer = Passes()
         mixer.add(members, upload(weights, now.backend.device))
@@ -97,5 +97,5 @@ _FUSIONS: dict[Fusion, Callable[[WeightIndex, Settings], Method]] = {
 
 
 def make_method(weights: WeightIndex, settings: Settings) -> Method:
-    traits = settings.traits
-    return _FUSIONS[traits.fusion](weights if traits.bayesian else WeightIndex(), settings)
+    spec = settings.method_spec
+    return _FUSIONS[spec.fusion](weights if spec.bayesian else WeightIndex(), settings)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbnn_ros.kernels.mixer import Mixer
-from dbnn_ros.networks.graph import LOGITS, Maps
+from dbnn_ros.model.networks.graph import LOGITS, Maps
+from dbnn_ros.stream.kernels.mixer import Mixer
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import surface
 from support import ROOT, contents
 
 from dbnn_ros.io.model import load_model
+from dbnn_ros.learning.training.trainer import Trainer
 from dbnn_ros.posterior.sources import Inf
 from dbnn_ros.ros.launch_arguments import arguments
-from dbnn_ros.training.trainer import Trainer
 
 RELEASED = ROOT / "test/data/released"
 PUBLIC = json.loads((RELEASED / "public.json").read_text())

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from support import QUICK, bag_messages, read_bag, write_folder, write_mcap
 
-from dbnn_ros.recordings.bag_writer import BAG
-from dbnn_ros.traits import METHODS
+from dbnn_ros.data.recordings.bag_writer import BAG
+from dbnn_ros.util.specs import METHODS
 
 
 def evaluate(dbnn, out, *arguments):

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.evaluation.bootstrap import differences, essentials
 from dbnn_ros.evaluation.metrics import Scores
 from dbnn_ros.evaluation.safety import Safety
 from dbnn_ros.evaluation.stretches import Stretches
 from dbnn_ros.evaluation.truth import Truth
-from dbnn_ros.recordings.label_map import Grouping
 
 NAMES = ["road", "car", "sky", "obstacle"]
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from dbnn_ros.networks.folding import find_folds, fold
+from dbnn_ros.model.networks.folding import find_folds, fold
 from dbnn_ros.posterior.curvature import CurvatureFit, sampled_cross_entropy
 from dbnn_ros.posterior.forward import run_sample
 from dbnn_ros.posterior.layers import Layer, find_layers

@@ -22,14 +22,14 @@ from std_srvs.srv import Trigger
 from support import ROOT, SMALL
 
 from dbnn_ros import import_model
-from dbnn_ros.images.pictures import encode
-from dbnn_ros.memory import resident_mb
-from dbnn_ros.outputs.registry import View, offered, pictures
+from dbnn_ros.data.images.pictures import encode
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.client.process import running_node
-from dbnn_ros.ros.intake import Intake
 from dbnn_ros.ros.messages import ROS
+from dbnn_ros.ros.outputs.registry import View, offered, pictures
 from dbnn_ros.ros.parameters import RULES
+from dbnn_ros.ros.subscriber import Subscriber
+from dbnn_ros.util.memory import resident_mb
 
 
 def test_every_output_equals_the_offline_one_and_keeps_the_header(frames, tiny):
@@ -401,7 +401,7 @@ def test_frames_that_dds_loses_are_counted_from_their_numbers():
     try:
         node = rclpy.create_node("lossy")
         intake, _ = (
-            Intake(node, "lossy/image", lambda _: None),
+            Subscriber(node, "lossy/image", lambda _: None),
             node.create_publisher(Image, "lossy/image", 1),
         )
         while not intake.has_publisher:

@@ -7,7 +7,7 @@ import torch
 
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.aligned import AlignedDbnn
-from dbnn_ros.stream.instant import Instant
+from dbnn_ros.stream.context import FrameContext
 from dbnn_ros.stream.mixture import Passes
 from dbnn_ros.stream.weights import WeightIndex
 
@@ -28,7 +28,7 @@ class Stream:
             torch.from_numpy(cv2.resize(rgb, (60, 45), interpolation=cv2.INTER_AREA)).permute(2, 0, 1) / 20
         )
         self.passes.append(0)
-        return self.dbnn.step(Instant(np.ascontiguousarray(rgb), self))
+        return self.dbnn.step(FrameContext(np.ascontiguousarray(rgb), self))
 
     device = torch.device("cpu")
 

@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from dbnn_ros.classes import Classes
-from dbnn_ros.conventions import TF_MESSAGE
-from dbnn_ros.images.pictures import encode, from_above, panel
-from dbnn_ros.outputs.registry import OUTPUTS
-from dbnn_ros.recordings.feed import Feed
-from dbnn_ros.recordings.frames import Source
-from dbnn_ros.recordings.video import VideoFile
+from dbnn_ros.data.images.pictures import encode, from_above, panel
+from dbnn_ros.data.recordings.feed import Feed
+from dbnn_ros.data.recordings.frames import Source
+from dbnn_ros.data.recordings.video import VideoFile
 from dbnn_ros.ros.client.process import go_private, running_node
 from dbnn_ros.ros.client.stand_in import StandIn, open_stand_in
 from dbnn_ros.ros.messages import is_installed
+from dbnn_ros.ros.outputs.registry import OUTPUTS
+from dbnn_ros.util.classes import Classes
+from dbnn_ros.util.conventions import TF_MESSAGE
 
 _log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dbnn_ros.errors import DbnnError
 from dbnn_ros.ros.environment import private_network
+from dbnn_ros.util.errors import DbnnError
 
 
 class NodeProcess:

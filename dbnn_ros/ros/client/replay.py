@@ -10,10 +10,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from operator import itemgetter
 
-from dbnn_ros.conventions import NANOSECONDS
-from dbnn_ros.recordings.feed import Decoded, Feed
-from dbnn_ros.recordings.frames import Source
+from dbnn_ros.data.recordings.feed import Decoded, Feed
+from dbnn_ros.data.recordings.frames import Source
 from dbnn_ros.ros.client.stand_in import StandIn, open_stand_in
+from dbnn_ros.util.conventions import NANOSECONDS
 
 _LONGEST_PAUSE = 2.0
 

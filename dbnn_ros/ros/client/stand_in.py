@@ -20,16 +20,16 @@ from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 from std_msgs.msg import String
 
-from dbnn_ros.conventions import TF_MESSAGE
-from dbnn_ros.errors import DbnnError
-from dbnn_ros.images.codec import read_output
-from dbnn_ros.outputs.registry import OUTPUTS
-from dbnn_ros.recordings.bag_writer import BAG
-from dbnn_ros.recordings.bags import typestore
-from dbnn_ros.recordings.frames import Frame
+from dbnn_ros.data.images.codec import read_output
+from dbnn_ros.data.recordings.bag_writer import BAG
+from dbnn_ros.data.recordings.bags import typestore
+from dbnn_ros.data.recordings.frames import Frame
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.environment import large_image_profile
 from dbnn_ros.ros.messages import ROS, is_installed, message_class
+from dbnn_ros.ros.outputs.registry import OUTPUTS
+from dbnn_ros.util.conventions import TF_MESSAGE
+from dbnn_ros.util.errors import DbnnError
 
 _log = logging.getLogger(__name__)
 

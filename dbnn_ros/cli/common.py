@@ -1,0 +1,157 @@
+"""Options that several commands have."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.settings import PRESETS, Settings
+from dbnn_ros.util.errors import SettingError, did_you_mean
+
+if TYPE_CHECKING:
+    from dbnn_ros.data.recordings.options import SourceOptions
+    from dbnn_ros.util.classes import Classes
+
+Parser = argparse.ArgumentParser
+Arguments = argparse.Namespace
+
+SOURCE_HELP = (
+    "a bag, video, image folder, data set split, /dev/videoN or 'rendered'; "
+    "append @30:70 for those frames only"
+)
+CLASSES_HELP = "one name a line, in the order of the ids; 'name R G B' sets a colour"
+_OWN_FLAGS = ("method", "backend", "device", "seed", "threads")
+
+
+def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            value = float(text)
+            if low <= value <= high and value == kind(value) and math.isfinite(value):
+                return kind(value)
+        except (ValueError, OverflowError):
+            pass
+        limits = f"from {low:g} to {high:g}" if high < math.inf else f"of at least {low:g}"
+        noun = "whole number" if kind is int else "number"
+        raise argparse.ArgumentTypeError(f"'{text}' is not a {noun} {limits}")
+
+    return parse
+
+
+def size(text: str) -> tuple[int, int]:
+    sides = text.lower().replace("×", "x").split("x")
+    if len(sides) != 2 or not all(side.isdigit() and 32 <= int(side) <= 8192 for side in sides):
+        raise argparse.ArgumentTypeError(f"'{text}' is not WIDTHxHEIGHT with sides from 32 to 8192")
+    return int(sides[0]), int(sides[1])
+
+
+def names(known: Collection[str]) -> Callable[[str], tuple[str, ...]]:
+    def parse(text: str) -> tuple[str, ...]:
+        chosen = tuple(dict.fromkeys(name.strip().lower() for name in text.split(",")))
+        for name in chosen:
+            if name not in known:
+                raise argparse.ArgumentTypeError(
+                    f"'{name}' is none of {', '.join(known)}{did_you_mean(name, known)}"
+                )
+        return chosen
+
+    return parse
+
+
+def pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"'{text}' is not NAME=VALUE")
+    return key.strip(), value.strip()
+
+
+def add_set(parser: Any, meaning: str) -> None:
+    parser.add_argument("--set", type=pair, action="append", default=[], metavar="NAME=VALUE", help=meaning)
+
+
+def add_device(parser: Parser) -> None:
+    for name in ("device", "threads"):
+        rule = Settings.rules()[name]
+        parser.add_argument(f"--{name}", default=rule.default, help=rule.meaning)
+
+
+def add_settings(parser: Parser, *, bundle: bool = True, method: bool = True) -> None:
+    group = parser.add_argument_group("model")
+    if bundle:
+        group.add_argument("--bundle", type=Path, help="the model; by default, the one in the package")
+    group.add_argument("--preset", type=str.lower, choices=list(PRESETS))
+    for name in _OWN_FLAGS if method else _OWN_FLAGS[1:]:
+        rule = Settings.rules()[name]
+        group.add_argument(
+            f"--{name}", help=rule.meaning + (f" One of {rule.allowed}." if rule.choices else "")
+        )
+    add_set(group, "any other setting; may repeat")
+
+
+def settings(arguments: Arguments) -> Settings:
+    flags = {name: value for name in _OWN_FLAGS if (value := getattr(arguments, name, None)) is not None}
+    own = {name: value for name, value in arguments.set if name not in GeometrySettings.rules()}
+    for name in own.keys() - Settings.rules().keys():
+        raise SettingError(
+            f"there is no setting '{name}'{did_you_mean(name, Settings.rules() | GeometrySettings.rules())}"
+        )
+    return Settings.create(arguments.preset, **own | flags)
+
+
+def geometry(arguments: Arguments) -> dict[str, Any]:
+    """The geometry's settings that were given, checked."""
+    given: dict[str, Any] = {name: value for name, value in arguments.set if name in GeometrySettings.rules()}
+    checked = GeometrySettings(**given)
+    return {name: getattr(checked, name) for name in given}
+
+
+def add_ranging_option(parser: Parser) -> None:
+    parser.add_argument(
+        "--ranging-topic",
+        metavar="TOPIC",
+        help="a bag's registered depth or point cloud, or none; by default, the only one that it has",
+    )
+
+
+def add_source_options(parser: Parser, *, labels: bool = False) -> None:
+    group = parser.add_argument_group("reading the source")
+    group.add_argument("--topic", help="the camera's topic, if a bag has several")
+    group.add_argument("--rate", type=number(float, 1e-3), help="frames a second of a folder or video")
+    group.add_argument(
+        "--bit-depth", type=number(int, 8, 16), default=16, help="bits in use in 16-bit images"
+    )
+    if labels:
+        group.add_argument("--labels", type=Path, metavar="DIR", help="label PNGs, named like the images")
+        group.add_argument("--label-topic", metavar="TOPIC", help="a bag's labels, matched by header stamp")
+        group.add_argument(
+            "--label-classes",
+            type=Path,
+            metavar="FILE",
+            help="the labels' own classes, matched to the model's by name: a class file, or camvid, "
+            "cityscapes, cityscapes-train, drivable or obstacles",
+        )
+        group.add_argument(
+            "--map",
+            type=pair,
+            action="append",
+            default=[],
+            metavar="LABEL=CLASS",
+            help="score labels A,B as the classes C,D, as not:C,D, as * (the rest), unknown or void; may "
+            "repeat",
+        )
+
+
+def source_options(arguments: Arguments, classes: Classes | None = None) -> SourceOptions:
+    """With ``classes``, labels are read too."""
+    from dbnn_ros.data.recordings.options import SourceOptions
+
+    a = arguments
+    if classes is None:
+        return SourceOptions(a.topic, a.rate, a.bit_depth, ranging_topic=getattr(a, "ranging_topic", None))
+    return SourceOptions(
+        a.topic, a.rate, a.bit_depth, classes, a.labels, a.label_topic, a.label_classes, dict(a.map)
+    )

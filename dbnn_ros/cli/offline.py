@@ -1,0 +1,153 @@
+"""``segment`` and ``evaluate``: recordings, one or a fleet's, with no ROS."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dbnn_ros.cli import common
+from dbnn_ros.cli.common import Arguments, Parser
+from dbnn_ros.ros.outputs.registry import OUTPUTS
+from dbnn_ros.util.errors import DbnnError
+from dbnn_ros.util.specs import METHODS
+from dbnn_ros.util.table import as_text
+
+if TYPE_CHECKING:
+    from dbnn_ros.evaluation.batch.runs import Run
+    from dbnn_ros.evaluation.records import Metrics
+
+_NOT_MET = 3
+"""The exit status when a requirement fails. An error is 1, and a wrong option 2."""
+
+
+def _add_fleet(parser: Parser) -> None:
+    group = parser.add_argument_group("many sources (each is one task; a rerun keeps what is finished)")
+    group.add_argument("--workers", type=common.number(int, 1), default=1, help="local processes")
+    group.add_argument(
+        "--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see the same paths"
+    )
+
+
+def _run(arguments: Arguments, labelled: bool) -> Run:
+    from dbnn_ros.evaluation.batch.runs import Run
+    from dbnn_ros.model.bundle.store import Bundle
+
+    a, bundle = arguments, Bundle.open(arguments.bundle)
+    options = common.source_options(a, bundle.manifest.classes if labelled else None)
+    return Run(
+        a.sources, options, bundle, common.settings(a), a.out, a.overwrite, a.workers, a.scheduler
+    ).settled()
+
+
+def add_segment(parser: Parser) -> None:
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help=common.SOURCE_HELP)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="PATH",
+        help="a .mcap bag, a .mp4 video or a folder; for several sources, a folder with one result each",
+    )
+    parser.add_argument(
+        "--format", type=str.lower, choices=("mcap", "mp4", "folder"), default="mcap", help="of those results"
+    )
+    parser.add_argument(
+        "--outputs",
+        type=common.names(OUTPUTS),
+        metavar="A,B",
+        help=f"of {', '.join(OUTPUTS)}; by default, the pictures that the bundle has",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    common.add_source_options(parser)
+    common.add_ranging_option(parser)
+    common.add_settings(parser)
+    _add_fleet(parser)
+
+
+def segment(arguments: Arguments) -> None:
+    """Segment every frame, to a ROS 2 bag, a video or a folder."""
+    from dbnn_ros.evaluation.batch.runs import segment_all
+
+    run = _run(arguments, labelled=False)
+    done, failed = segment_all(run, arguments.outputs, arguments.format, common.geometry(arguments))
+    for place, counts in done.items():
+        print("{}: {frames} frames, {untrusted} untrusted, {refused} refused".format(place, **counts))
+    run.raise_for(failed)
+
+
+def add_evaluate(parser: Parser) -> None:
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help=common.SOURCE_HELP)
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="for metrics.json and report.html"
+    )
+    parser.add_argument(
+        "--methods",
+        "--method",
+        type=common.names(METHODS),
+        metavar="A,B",
+        help=f"by default {','.join(METHODS)}, or only dbnn with --require or --against; mu costs 30 passes "
+        "a frame, and the first is the one that is judged",
+    )
+    parser.add_argument(
+        "--export",
+        type=common.number(int, 0),
+        default=0,
+        metavar="N",
+        help="save the N most uncertain frames in DIR/to_label; ten frames apart, and 100 a source at most",
+    )
+    parser.add_argument(
+        "--require",
+        action="append",
+        default=[],
+        metavar="'miou>=70'",
+        help="exit with status 3 unless the first method meets this; may repeat. Names include miou, nll, "
+        "ece, missed_hazard, false_alarm, and by class, missed_hazard.CLASS",
+    )
+    parser.add_argument(
+        "--against", type=Path, metavar="BUNDLE", help="compare with this one, on the same frames"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="evaluate finished sources again")
+    common.add_source_options(parser, labels=True)
+    common.add_settings(parser, method=False)
+    _add_fleet(parser)
+
+
+def evaluate(arguments: Arguments) -> int:
+    """Score a bundle, and say whether it meets your requirements."""
+    from dbnn_ros.evaluation.batch.evaluate import METRICS, REPORT, evaluate_all
+    from dbnn_ros.evaluation.requirements import Requirement
+    from dbnn_ros.evaluation.results import export_moments
+    from dbnn_ros.model.bundle.store import Bundle
+
+    requirements = [Requirement.parse(text) for text in arguments.require]
+    run = _run(arguments, labelled=True)
+    other = Bundle.open(arguments.against.absolute()) if arguments.against else None
+    metrics, failed = evaluate_all(run, arguments.methods, requirements, other)
+    if metrics:
+        _print_results(metrics)
+        if arguments.export:
+            chosen, folder = metrics["moments"][: arguments.export], run.out / "to_label"
+            export_moments(chosen, run.options, folder)
+            print(f"\nSaved {len(chosen)} of the {arguments.export} frames asked for in {folder}")
+        print(f"\nWrote {run.out / REPORT} and {run.out / METRICS}")
+    run.raise_for(failed)
+    assert metrics is not None
+    for verdict in metrics["requirements"]:
+        if verdict["value"] is None:
+            raise DbnnError(f"--require '{verdict['requirement']}' cannot be measured on these frames")
+    return 0 if all(verdict["met"] for verdict in metrics["requirements"]) else _NOT_MET
+
+
+def _print_results(metrics: Metrics) -> None:
+    from dbnn_ros.evaluation.requirements import verdict_line
+    from dbnn_ros.evaluation.tables import comparison_note, comparison_table, tables
+
+    for title, table in tables(metrics).items():
+        print(f"\n{title}\n{as_text(table)}")
+    if comparison := metrics["against"]:
+        print(f"\nAgainst {comparison['bundle']['path']}\n{as_text(comparison_table(comparison))}")
+        print(comparison_note(comparison))
+    for warning in metrics["warnings"]:
+        print(f"\nWarning: {warning}")
+    if metrics["requirements"]:
+        print("\nRequirements", *map(verdict_line, metrics["requirements"]), sep="\n")

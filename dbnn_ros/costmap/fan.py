@@ -1,0 +1,103 @@
+"""The ground as a camera sees it: a fan of samples by range and bearing, around the point below the camera.
+
+Projecting every hazardous pixel onto the ground would smear an upright object far behind itself. So the
+ground is followed outwards along each bearing. The first upright thing marks its foot and hides the rest.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property, lru_cache
+
+import cv2
+import numpy as np
+
+from dbnn_ros.costmap.camera_model import CameraModel
+from dbnn_ros.costmap.costs import HIDDEN, UNSEEN, UPRIGHT
+from dbnn_ros.costmap.transforms import moved
+
+_SAMPLES_A_CELL = 2
+"""In range, and across at the greatest range, so that no cell falls between samples."""
+_FOOT = 3
+"""Samples that a foot is deep. That is over a cell's diagonal, so a wall at any angle has no holes."""
+_MOST_BEARINGS = 1440
+
+
+class Fan:
+    """Arrays over it are ranges × bearings. ``camera`` is the optical frame's pose in the ground frame."""
+
+    def __init__(self, model: CameraModel, camera: np.ndarray, max_range: float, resolution: float) -> None:
+        self.model, self.camera, self._to_camera = model, camera, np.linalg.inv(camera)
+        self.origin = camera[:2, 3]
+        self.step = resolution / _SAMPLES_A_CELL
+        self.ranges = self.step * np.arange(round(max_range / self.step) + 1, dtype=np.float32)
+        self.turn = max(self.step / max_range, 2 * np.pi / _MOST_BEARINGS)
+        self._heading = float(np.arctan2(camera[1, 2], camera[0, 2]))
+        # A coarse look all round finds the bearings that are in view.
+        around = np.radians(np.arange(-180, 180, 2))
+        seen = around[self.project(self._ground(self.ranges[::4], self._heading + around))[2].any(axis=0)]
+        first, last = (seen[0], seen[-1]) if len(seen) else (0, 0)
+        self._first = max(first - np.radians(2), -np.pi)
+        self.bearings = self._heading + np.arange(self._first, min(last + np.radians(2), np.pi), self.turn)
+
+    def _ground(self, ranges: np.ndarray, bearings: np.ndarray) -> np.ndarray:
+        x, y = (
+            start + np.outer(ranges, wave(bearings))
+            for start, wave in zip(self.origin, (np.cos, np.sin), strict=True)
+        )
+        return np.stack([x, y, np.zeros_like(x)]).astype(np.float32)
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """The samples in the ground frame, 3 × ranges × bearings."""
+        return self._ground(self.ranges, self.bearings)
+
+    def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As ``CameraModel.project``, for points 3×… in the ground frame."""
+        return self.model.project(moved(self._to_camera, points.reshape(3, -1)).reshape(points.shape))
+
+    @cached_property
+    def pixels(self) -> np.ndarray:
+        """Each sample's column and row, or -1 outside the picture."""
+        columns, rows, valid = self.project(self.places)
+        return np.where(valid[..., None], np.dstack([columns, rows]), -1).astype(np.int16)
+
+    def sample(self, picture: np.ndarray) -> np.ndarray:
+        return cv2.remap(picture, self.pixels, None, cv2.INTER_NEAREST, borderValue=UNSEEN)  # type: ignore[call-overload]
+
+    def locate(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Places in the ground frame as fractional indices of range and bearing, which may lie outside."""
+        x, y = x - np.float32(self.origin[0]), y - np.float32(self.origin[1])
+        cos, sin = np.float32(np.cos(self._heading)), np.float32(np.sin(self._heading))
+        bearing = np.arctan2(y * cos - x * sin, x * cos + y * sin)
+        return np.sqrt(x * x + y * y) / np.float32(self.step), (
+            bearing - np.float32(self._first)
+        ) / np.float32(self.turn)
+
+    def at(self, values: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Values over the fan, read at a 2-D array of places."""
+        ranges, bearings = self.locate(x, y)
+        return cv2.remap(values, bearings, ranges, cv2.INTER_NEAREST, borderValue=UNSEEN)  # type: ignore[call-overload]
+
+
+def fan_for(model: CameraModel, camera: np.ndarray, max_range: float, resolution: float) -> Fan:
+    """A camera that stays where it is on the robot keeps its fan."""
+    return _fan(model, (camera.round(5) + 0.0).tobytes(), max_range, resolution)
+
+
+@lru_cache(maxsize=8)
+def _fan(model: CameraModel, camera: bytes, max_range: float, resolution: float) -> Fan:
+    return Fan(model, np.frombuffer(camera).reshape(4, 4), max_range, resolution)
+
+
+def first_true(flags: np.ndarray) -> np.ndarray:
+    """For each bearing, the index of the nearest true sample, or the count of ranges if it has none."""
+    return np.where(flags.any(axis=0), flags.argmax(axis=0), len(flags)).astype(np.int16)
+
+
+def stand_up(costs: np.ndarray, clear_until: np.ndarray, feet: np.ndarray) -> np.ndarray:
+    """Mark each bearing's foot, and hide the ground from ``clear_until`` on. Both are indices of range."""
+    index = np.arange(len(costs), dtype=np.int16)[:, None]
+    costs = costs.copy()
+    costs[(index >= clear_until) & (costs < HIDDEN)] = HIDDEN
+    costs[(index >= feet) & (index < feet + _FOOT)] = UPRIGHT
+    return costs

@@ -1,0 +1,124 @@
+"""A buffer of TF's transforms that needs no ROS, so that the node and bags share it.
+
+A pose is a 4×4 matrix. That of frame A in frame B takes points from A to B.
+"""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dbnn_ros.util.conventions import NANOSECONDS, stamp_ns
+from dbnn_ros.util.errors import GeometryError
+
+_KEPT = 10 * NANOSECONDS
+"""How much of a moving frame's past is kept, as in tf2."""
+_REWOUND = NANOSECONDS
+"""A transform this much older than the last means that the clock went back, as when a bag starts again."""
+
+
+@dataclass
+class _Link:
+    """Each of ``values`` is x, y, z and a quaternion's x, y, z, w. A static link has one, and no stamps."""
+
+    parent: str
+    stamps: list[int] = field(default_factory=list)
+    values: list[np.ndarray] = field(default_factory=list)
+
+
+def pose_of(values: np.ndarray) -> np.ndarray:
+    x, y, z, w = values[3:] / np.linalg.norm(values[3:])
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    pose = np.eye(4)
+    pose[:3, :3] += 2 * w * cross + 2 * cross @ cross
+    pose[:3, 3] = values[:3]
+    return pose
+
+
+def moved(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Points 3×N under a pose, as float32."""
+    matrix = pose[:3].astype(np.float32)
+    return matrix[:, :3] @ points + matrix[:, 3:]
+
+
+class Transforms:
+    """One thread may add while another looks up."""
+
+    def __init__(self) -> None:
+        self._links: dict[str, _Link] = {}
+        self._lock = threading.Lock()
+
+    def add_message(self, message: Any, static: bool) -> None:
+        """All of a ``tf2_msgs/TFMessage``."""
+        for item in message.transforms:
+            t, q = item.transform.translation, item.transform.rotation
+            values = np.array([t.x, t.y, t.z, q.x, q.y, q.z, q.w], float)
+            self.add(item.header.frame_id, item.child_frame_id, values, None if static else stamp_ns(item))
+
+    def add(self, parent: str, child: str, values: np.ndarray, stamp: int | None = None) -> None:
+        """With no ``stamp``, it holds for ever. What is no pose is left out, and so goes missing."""
+        parent, child = parent.lstrip("/"), child.lstrip("/")
+        if not np.isfinite(values).all() or abs(np.linalg.norm(values[3:]) - 1) > 0.1:
+            return
+        with self._lock:
+            link = self._links.get(child)
+            if stamp is None:
+                self._links[child] = _Link(parent, [], [values])
+            elif not link or link.parent != parent or not link.stamps or stamp < link.stamps[-1] - _REWOUND:
+                self._links[child] = _Link(parent, [stamp], [values])
+            else:
+                place = bisect_left(link.stamps, stamp)
+                same = slice(place, place + (link.stamps[place : place + 1] == [stamp]))
+                link.stamps[same], link.values[same] = [stamp], [values]
+                old = bisect_left(link.stamps, link.stamps[-1] - _KEPT)
+                del link.stamps[:old], link.values[:old]
+
+    def knows(self, frame: str) -> bool:
+        frame = frame.lstrip("/")
+        with self._lock:
+            return frame in self._links or any(link.parent == frame for link in self._links.values())
+
+    def pose(self, frame: str, within: str, stamp: int, max_skew: float) -> np.ndarray:
+        """Of ``frame`` in ``within``. Raises GeometryError if a link is missing or out of date."""
+        with self._lock:
+            up, down = self._ancestry(frame.lstrip("/")), self._ancestry(within.lstrip("/"))
+            if up[-1] != down[-1]:
+                known = sorted({name for child, link in self._links.items() for name in (child, link.parent)})
+                has = f"it has {', '.join(known[:8])}" if known else "nothing has come on /tf or /tf_static"
+                raise GeometryError(f"TF has no way from '{within}' to '{frame}'; {has}")
+            shared = next(name for name in up if name in down)
+            poses = [np.eye(4), np.eye(4)]
+            for index, chain in enumerate((up, down)):
+                for child in chain[: chain.index(shared)]:
+                    poses[index] = pose_of(self._at(child, stamp, max_skew)) @ poses[index]
+            return np.linalg.solve(poses[1], poses[0])
+
+    def _ancestry(self, frame: str) -> list[str]:
+        chain = [frame]
+        while (link := self._links.get(chain[-1])) and link.parent not in chain:
+            chain.append(link.parent)
+        return chain
+
+    def _at(self, child: str, stamp: int, max_skew: float) -> np.ndarray:
+        """It interpolates between transforms, and just past the last it carries on as they did."""
+        link = self._links[child]
+        if not link.stamps or not stamp:  # To TF, the time 0 means the latest.
+            return link.values[-1]
+        late = max(stamp - link.stamps[-1], link.stamps[0] - stamp) / NANOSECONDS
+        if late > max_skew:
+            when = "older" if stamp > link.stamps[-1] else "newer"
+            raise GeometryError(f"TF from '{link.parent}' to '{child}' is {late:.2f} s {when} than the frame")
+        if len(link.stamps) == 1:
+            return link.values[0]
+        after = min(max(bisect_left(link.stamps, stamp), 1), len(link.stamps) - 1)
+        # Two transforms a moment apart say little about speed, so a longer reach takes an earlier one.
+        before = min(after - 1, max(bisect_left(link.stamps, 2 * link.stamps[-1] - stamp) - 1, 0))
+        first, second = link.values[before], link.values[after].copy()
+        if first[3:] @ second[3:] < 0:  # q and -q are one rotation.
+            second[3:] *= -1
+        share = (stamp - link.stamps[before]) / (link.stamps[after] - link.stamps[before])
+        return first + min(max(share, -1), 2) * (second - first)

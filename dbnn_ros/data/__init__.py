@@ -1,0 +1,1 @@
+"""Pictures and recordings: reading real ones, and making synthetic ones."""

@@ -1,0 +1,209 @@
+"""Folders of images as sources, with their labels: plain, CamVid and Cityscapes layouts."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dbnn_ros.data.images.codec import notice
+from dbnn_ros.data.images.compressed import decode_file
+from dbnn_ros.data.recordings.frames import Frame, Source
+from dbnn_ros.data.recordings.options import SourceOptions
+from dbnn_ros.data.recordings.schemes import CAMVID_SCHEME, CITYSCAPES_SCHEME, Scheme, read_scheme
+from dbnn_ros.util.classes import CAMVID
+from dbnn_ros.util.conventions import NANOSECONDS
+from dbnn_ros.util.errors import FrameError, SourceError
+
+IMAGE_SUFFIXES = {
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".jpe",
+    ".pnm",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+}
+DEFAULT_RATE = 15.0
+_OTHER_PICTURES = {".heic", ".heif", ".avif", ".jxl", ".jp2", ".gif", ".exr", ".dng"}
+_MASK_NAME = re.compile(r"(.+?)(?:[_.-](?:mask|labels?|labelids|seg|gt|l))?", re.IGNORECASE)
+_CLASS_LIST = "_classes.csv"
+"""Roboflow exports this beside its images and masks."""
+
+# These data sets name a file after its sequence and its frame number at a known rate.
+_CAMVID_NAME = re.compile(r"(0001TP|0006R0|0016E5|Seq05VD)_f?(\d+)")
+_CITYSCAPES_NAME = re.compile(r"(.+_\d+)_(\d+)_leftImg8bit")
+_NUMBERED = ((_CAMVID_NAME, 30.0), (_CITYSCAPES_NAME, 17.0))
+_CITYSCAPES_FOLDERS = ("leftImg8bit", "leftImg8bit_sequence")
+
+
+def natural_order(path: Path) -> list[tuple[int, str]]:
+    """A sort key under which ``frame2`` comes before ``frame10``."""
+    # The digits of a decimal fraction, as in a stamp of 12.25 s, keep their order as text.
+    parts = re.findall(r"(\d+)(\.\d+(?![\d.]))?|(\D+)", str(path.with_suffix("")).lower())
+    return [(int(number), fraction) if number else (-1, text) for number, fraction, text in parts]
+
+
+def list_images(folder: Path, pattern: str = "*") -> list[Path]:
+    images = (
+        path
+        for path in folder.glob(pattern)
+        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".") and path.is_file()
+    )
+    return sorted(images, key=natural_order)
+
+
+def open_images(path: Path, options: SourceOptions) -> Source:
+    """A folder of images, or one image."""
+    folder = path.parent if path.is_file() else path
+    if path.is_file():
+        images = [path]
+    elif cityscapes := _cityscapes_root(folder):
+        images = list_images(_with_sequences(folder, cityscapes), "**/*_leftImg8bit.*")
+    else:
+        images = list_images(folder / "images" if (folder / "images").is_dir() else folder)
+    images, beside = _set_masks_apart(images)
+    if path.is_dir() and (others := [f for f in folder.iterdir() if f.suffix.lower() in _OTHER_PICTURES]):
+        notice(f"{len(others)} pictures such as {others[0]} are left out; convert them to PNG or JPEG")
+    if not images:
+        inside = sorted(child.name for child in folder.iterdir() if child.is_dir())[:8]
+        hint = f"; name one of the folders in it ({', '.join(inside)})" if inside else ""
+        raise SourceError(f"{folder} holds no images and no bag{hint}")
+
+    files, scheme = _find_labels(folder, images, options) if options.classes else ({}, None)
+    if beside and not files:
+        if options.classes and (options.label_classes or (folder / _CLASS_LIST).is_file()):
+            files, scheme = beside, read_scheme(options.label_classes or folder / _CLASS_LIST)
+        else:
+            notice(
+                f"{len(beside)} masks such as {min(beside.values())} are no frames, and are left out; "
+                "--label-classes makes them the labels"
+            )
+    reader = options.label_reader(scheme) if files else None
+    if reader:
+        reader.survey(list(files.values()))
+    frames = []
+    for index, image in enumerate(images):
+        sequence, seconds = _place_in_time(image, index, options.rate)
+        labels = partial(reader.read, files[image]) if reader and image in files else None
+        rgb = partial(_read_image, image, options.bit_depth)
+        frames.append(Frame(index, image.stem, round(seconds * NANOSECONDS), sequence, rgb, labels))
+    steps = [step for step in np.diff([frame.stamp for frame in frames]) if step > 0]
+    rate = 1 / float(np.median(steps)) if steps else DEFAULT_RATE
+    return Source(
+        str(path), lambda _: iter(frames), len(frames), rate, grouping=reader.grouping if reader else None
+    )
+
+
+def _set_masks_apart(pictures: list[Path]) -> tuple[list[Path], dict[Path, Path]]:
+    """The frames, and the masks that lie beside some: ``a_mask.png``, or an ``a.png`` of ids, beside
+    ``a.jpg``."""
+    by_stem: dict[Path, list[Path]] = {}
+    for picture in pictures:
+        by_stem.setdefault(picture.with_suffix(""), []).append(picture)
+    masks = {}
+    for mask in (picture for picture in pictures if picture.suffix.lower() == ".png"):
+        stem = _image_stem(mask)
+        for image in by_stem.get(mask.parent / stem, ()):
+            if image != mask and (stem != mask.stem or (_holds_ids(mask) and not _holds_ids(image))):
+                masks[image] = mask
+    apart = set(masks.values())
+    return [picture for picture in pictures if picture not in apart], masks
+
+
+def _image_stem(mask: Path) -> str:
+    match = _MASK_NAME.fullmatch(mask.stem)
+    return match[1] if match else mask.stem
+
+
+def _holds_ids(picture: Path) -> bool:
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(picture) as image:
+        return image.mode in ("1", "L", "P")
+    return False
+
+
+def _read_image(path: Path, bit_depth: int) -> np.ndarray:
+    try:
+        return decode_file(path.read_bytes(), bit_depth)
+    except (OSError, FrameError) as error:
+        raise FrameError(f"{path.name}: {error}") from error
+
+
+def _place_in_time(image: Path, index: int, rate: float | None) -> tuple[str, float]:
+    if rate is None:
+        for pattern, native_rate in _NUMBERED:
+            if match := pattern.fullmatch(image.stem):
+                return match[1], int(match[2]) / native_rate
+    return "camera", index / (rate or DEFAULT_RATE)
+
+
+def _cityscapes_root(folder: Path) -> Path | None:
+    """The ``leftImg8bit`` folder above a split or a city."""
+    return next((up for up in folder.absolute().parents[:2] if up.name in _CITYSCAPES_FOLDERS), None)
+
+
+def _with_sequences(folder: Path, root: Path) -> Path:
+    """The same split in the package that also holds each labelled frame's neighbours, if present."""
+    sequences = root.with_name("leftImg8bit_sequence") / folder.absolute().relative_to(root)
+    return sequences if sequences.is_dir() else folder
+
+
+def related_folders(path: Path, options: SourceOptions) -> list[Path]:
+    """Where else a source of images reads from: its labels, and its neighbouring frames."""
+    folder = path.parent if path.is_file() else path
+    root = _cityscapes_root(folder)
+    found = (_labels_folder(folder, options), _with_sequences(folder, root) if root else None)
+    return [place for place in found if place]
+
+
+def _labels_folder(folder: Path, options: SourceOptions) -> Path | None:
+    """The one that the user named, else the one that the layout puts beside the images."""
+    folder = folder.absolute()
+    candidates = [folder.parent / f"{folder.name}annot", folder / "labels"]
+    if folder.name == "images":
+        candidates.append(folder.with_name("labels"))
+    if root := _cityscapes_root(folder):
+        candidates.append(root.with_name("gtFine") / folder.relative_to(root))
+    return options.labels or next((path for path in candidates if path.is_dir()), None)
+
+
+def _find_labels(
+    folder: Path, images: list[Path], options: SourceOptions
+) -> tuple[dict[Path, Path], Scheme | None]:
+    place = _labels_folder(folder, options)
+    if place is None:
+        return {}, None
+    if not place.is_dir():
+        raise SourceError(f"the label folder {place} does not exist")
+
+    scheme = None
+    if _CITYSCAPES_NAME.fullmatch(images[0].stem):
+        scheme = CITYSCAPES_SCHEME
+        by_stem = {
+            file.stem.replace("gtFine_labelIds", "leftImg8bit"): file
+            for file in list_images(place, "**/*_gtFine_labelIds.png")
+        }
+    else:
+        frames = set(map(Path.absolute, images))
+        masks = [file for file in list_images(place) if file.absolute() not in frames]
+        by_stem = {_image_stem(file): file for file in masks} | {file.stem: file for file in masks}
+        camvid_layout = place.name.endswith("annot") and (
+            _CAMVID_NAME.fullmatch(images[0].stem) or options.classes == CAMVID
+        )
+        if camvid_layout:
+            scheme = CAMVID_SCHEME
+    files = {image: by_stem[image.stem] for image in images if image.stem in by_stem}
+    if not files:
+        raise SourceError(
+            f"no file in {place} matches an image by name; {images[0].name} needs {images[0].stem}.png"
+        )
+    return files, scheme

@@ -1,0 +1,47 @@
+"""One frame under all the changes at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from dbnn_ros.data.synthetic.nuisance import cast_shadows, expose, other_camera, recolour, weather_ground
+from dbnn_ros.data.synthetic.objects import paste_anomalies, paste_familiar
+
+
+@dataclass(frozen=True)
+class StrongAugmentation:
+    """``ground`` is the class that the robot moves on, and ``donor`` gives another frame with its labels.
+
+    A share ``with_objects`` of the frames gets 1 to ``most_objects`` strange objects.
+    """
+
+    ground: int
+    donor: Callable[[Generator], tuple[np.ndarray, np.ndarray]]
+    cutouts: Sequence[np.ndarray] = ()
+    with_objects: float = 0.6
+    most_objects: int = 4
+
+    def __call__(self, rng: Generator, rgb: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Returns the picture, and changes both arguments. Light and camera come after the pasting,
+        so that they fall on pasted things too and leave no seam to tell them by.
+        """
+        ground = labels == self.ground
+        if rng.uniform() < 0.7:
+            rgb = expose(rng, rgb)
+        for _ in range(rng.integers(3)):
+            rgb = recolour(rng, rgb, labels == labels.flat[rng.integers(labels.size)])
+        if rng.uniform() < 0.7:
+            rgb = weather_ground(rng, rgb, ground)
+        if rng.uniform() < 0.3:
+            paste_familiar(rng, rgb, labels, *self.donor(rng))
+        if rng.uniform() < self.with_objects:
+            paste_anomalies(
+                rng, rgb, labels, self.ground, self.cutouts, int(rng.integers(self.most_objects)) + 1
+            )
+        if rng.uniform() < 0.35:
+            rgb = cast_shadows(rng, rgb, ground)
+        return other_camera(rng, rgb)

@@ -1,1 +1,0 @@
-"""Small helpers for reading and writing files safely."""

@@ -1,0 +1,1 @@
+"""Checks on the camera itself: a covered, dirty, noisy or frozen picture."""

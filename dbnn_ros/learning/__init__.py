@@ -1,0 +1,1 @@
+"""Makes a model: training, and fitting its posterior, novelty and calibration."""

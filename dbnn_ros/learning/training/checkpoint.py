@@ -1,0 +1,60 @@
+"""The file from which an interrupted training resumes."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from dbnn_ros.model.bundle.store import serialise
+from dbnn_ros.util.atomic import write_atomically
+from dbnn_ros.util.errors import BundleError
+
+_WHEN_ABSENT = {"augment": "light", "precision": "fp32"}
+"""A checkpoint of release 0.1 names neither of these choices; it was made with these values."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """``run`` is the recipe, the class names and the names of all inputs, as JSON data.
+
+    ``parts`` holds tensors by part and name, and ``progress`` the step, the best step and its mIoU.
+    """
+
+    run: list[Any]
+    progress: tuple[int, int, float]
+    parts: dict[str, dict[str, Tensor]]
+
+    def save(self, path: Path) -> None:
+        tensors = {
+            f"{part}/{key}": value for part, named in self.parts.items() for key, value in named.items()
+        }
+        metadata = {"run": json.dumps(self.run), "progress": json.dumps(self.progress)}
+        write_atomically(path, serialise(tensors, metadata))
+
+    @classmethod
+    def load(cls, path: Path) -> Checkpoint:
+        parts: dict[str, dict[str, Tensor]] = {}
+        try:
+            with safe_open(path, "pt") as file:
+                metadata = file.metadata() or {}
+                for name in file.keys():  # noqa: SIM118 (it is no dict)
+                    part, key = name.split("/")
+                    parts.setdefault(part, {})[key] = file.get_tensor(name)
+            return cls(json.loads(metadata["run"]), tuple(json.loads(metadata["progress"])), parts)
+        except (OSError, ValueError, KeyError, SafetensorError) as error:
+            raise BundleError(f"{path} is damaged ({error}); delete it to start again") from error
+
+    @property
+    def implied(self) -> dict[str, Any]:
+        """The choices that the stored recipe leaves unsaid, which a resumed run must keep."""
+        return {name: value for name, value in _WHEN_ABSENT.items() if name not in self.run[0]}
+
+    def is_of(self, run: list[Any]) -> bool:
+        return [{"views": 0, "patch": 0} | self.run[0] | self.implied, *self.run[1:]] == json.loads(
+            json.dumps(run)
+        )

@@ -1,0 +1,147 @@
+"""Frames as batches of augmented crops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from dbnn_ros.data.images.resize import resize_labels, resize_picture, size_of
+from dbnn_ros.data.recordings.frames import Frame
+from dbnn_ros.data.synthetic.augmentation import StrongAugmentation
+from dbnn_ros.data.synthetic.nuisance import ground_class
+from dbnn_ros.learning.training.augment import cropped, degrade, random_view
+from dbnn_ros.learning.training.recipe import Recipe
+from dbnn_ros.model.networks.input import InputSpec
+from dbnn_ros.util.errors import SourceError
+
+FEATURE_STRIDE = 16
+"""Pixels a cell of the teacher's features in a batch."""
+
+_AIMED = 0.4
+"""The share of crops that are aimed at a class, and more often at a rare one."""
+_UNLABELLED = 0.17
+"""The share of crops from frames that only the teacher has labelled."""
+_PLAIN = 0.25
+"""The share of crops that strong augmentation leaves with light changes only."""
+
+
+class Example(NamedTuple):
+    """``features`` is the teacher's h×w×D description of the whole picture, if there is a teacher."""
+
+    rgb: np.ndarray
+    labels: np.ndarray
+    features: np.ndarray | None = None
+
+
+class Batch(NamedTuple):
+    """``features`` are a teacher's, to imitate. ``tokens`` are those of the network's own frozen backbone."""
+
+    images: Tensor
+    labels: Tensor
+    features: Tensor | None
+    tokens: Tensor | None = None
+
+
+class Examples:
+    """Labelled frames at the network's size, read from their files when they are needed.
+
+    ``weights`` gives each frame's chance to be drawn. ``ground`` is the class that objects are pasted on.
+    """
+
+    def __init__(
+        self,
+        frames: Sequence[Frame],
+        classes: int,
+        spec: InputSpec,
+        cutouts: Sequence[np.ndarray] = (),
+        weights: Sequence[float] = (),
+        ground: int | None = None,
+    ) -> None:
+        self._frames, self._spec = frames, spec
+        self._weights = np.array(weights) / sum(weights) if weights else None
+        self._features: Sequence[np.ndarray] = ()
+        self._unlabelled: Sequence[Example] = ()
+        # Reading every frame now also finds a bad file before the long work starts.
+        self._pixels = np.array(
+            [np.bincount(self[i].labels.ravel(), minlength=256)[:classes] for i in range(len(frames))]
+        )
+        if not self._pixels.any():
+            raise SourceError("every label is void, so there is nothing to learn from")
+        if ground is None:
+            ground = ground_class([self[i].labels for i in range(0, len(self), len(self) // 50 + 1)], classes)
+        self._augment = StrongAugmentation(ground, self._donor, cutouts)
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, index: int) -> Example:
+        frame = self._frames[index]
+        assert frame.labels is not None
+        rgb, labels = frame.rgb(), frame.labels()
+        if size_of(rgb) != size_of(labels):
+            raise SourceError(f"{frame.name} is {size_of(rgb)}, but its labels are {size_of(labels)}")
+        features = self._features[index] if self._features else None
+        return Example(resize_picture(rgb, self._spec.size), resize_labels(labels, self._spec.size), features)
+
+    def add_lessons(self, features: Sequence[np.ndarray], unlabelled: Sequence[Example]) -> None:
+        """Take a teacher's features for each of these frames, and more frames that it has labelled."""
+        self._features, self._unlabelled = features, unlabelled
+
+    def stack(self, examples: Sequence[Example]) -> Batch:
+        images = torch.from_numpy(np.stack([example.rgb for example in examples]))
+        labels = torch.from_numpy(np.stack([example.labels for example in examples]))
+        maps = [torch.from_numpy(example.features) for example in examples if example.features is not None]
+        features = torch.stack(maps).permute(0, 3, 1, 2) if maps else None
+        return Batch(self._spec.normalise(images), labels.long(), features)
+
+    def batch(self, rng: Generator, recipe: Recipe) -> Batch:
+        return self.stack([self.crop(rng, recipe) for _ in range(recipe.batch)])
+
+    def _draw(self, rng: Generator) -> int:
+        return int(
+            rng.integers(len(self)) if self._weights is None else rng.choice(len(self), p=self._weights)
+        )
+
+    def _choose(self, rng: Generator) -> tuple[Example, int | None]:
+        """An example, and the class that its crop must hold, if any."""
+        if self._unlabelled and rng.uniform() < _UNLABELLED:
+            return self._unlabelled[int(rng.integers(len(self._unlabelled)))], None
+        focus, index = None, self._draw(rng)
+        if rng.uniform() < _AIMED:
+            totals = self._pixels.sum(axis=0)
+            rarity = np.where(totals > 0, 1 / np.sqrt(totals + 1), 0)
+            focus = int(rng.choice(len(rarity), p=rarity / rarity.sum()))
+            share = np.sqrt(self._pixels[:, focus]) * (1 if self._weights is None else self._weights)
+            index = int(rng.choice(len(self), p=share / share.sum()))
+        return self[index], focus
+
+    def crop(self, rng: Generator, recipe: Recipe) -> Example:
+        example, focus = self._choose(rng)
+        side, strong = min(recipe.crop, *recipe.size), recipe.augment == "strong" and rng.uniform() > _PLAIN
+        view = random_view(rng, example.labels, side, focus, wide=strong)
+        rgb, labels = cropped(example.rgb, example.labels, view, side, mirror_labels=strong)
+        rgb = self._augment(rng, rgb, labels) if strong else degrade(rng, rgb)
+        return Example(rgb, labels, _cropped_features(example, view, side))
+
+    def _donor(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+        return self[self._draw(rng)][:2]
+
+
+def _cropped_features(example: Example, view: np.ndarray, side: int) -> np.ndarray | None:
+    """The features at the centre of each cell of the crop."""
+    if example.features is None:
+        return None
+    cells = -(-side // FEATURE_STRIDE)
+    centres = (np.arange(cells) + 0.5) * side / cells
+    points = np.dstack([*np.meshgrid(centres, centres), np.ones((cells, cells))])
+    places = points @ cv2.invertAffineTransform(view).T / size_of(example.rgb)
+    planes = torch.from_numpy(example.features).permute(2, 0, 1)[None].float()
+    grid = torch.from_numpy(2 * places - 1).float()[None]
+    sampled = torch.nn.functional.grid_sample(planes, grid, padding_mode="reflection", align_corners=False)
+    return sampled[0].permute(1, 2, 0).numpy()

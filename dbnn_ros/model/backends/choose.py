@@ -1,0 +1,126 @@
+"""Picks a backend, and holds each fast path to the plain one before using it."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+
+import torch
+
+from dbnn_ros.model.backends.base import Backend, Workload
+from dbnn_ros.model.backends.devices import choose_device
+from dbnn_ros.model.backends.reference import Reference
+from dbnn_ros.model.backends.torch_backend import ReplayedBackend, TorchBackend
+from dbnn_ros.settings import Settings
+from dbnn_ros.util.errors import SettingError
+from dbnn_ros.util.processor import has_bfloat16
+from dbnn_ros.util.specs import BACKENDS
+
+_SMALL = 1e9
+"""Multiplications a pass. A smaller network spends its time between them, and gains nothing from bfloat16."""
+_CLEARLY_FASTER = 0.9
+"""The most of fp32's time that bfloat16 may take, so that a near tie is settled the same way each time."""
+
+Maker = Callable[[str, Workload, torch.device], Backend]
+
+_log = logging.getLogger(__name__)
+
+
+def is_installed(backend: str) -> bool:
+    return all(map(find_spec, BACKENDS[backend].packages))
+
+
+def resolve(settings: Settings) -> tuple[str, torch.device]:
+    """The backend's name or ``auto``, and the device. Refuses a named backend that cannot run here."""
+    name, asked = settings.backend, BACKENDS.get(settings.backend)
+    if not asked or "cuda" in asked.devices:
+        return name, choose_device(settings.device)
+    if settings.prefer_gpu and (device := choose_device(settings.device)).type != "cpu":
+        return "auto", device
+    if not is_installed(name):
+        raise SettingError(f"the backend {name} needs: pip install {' '.join(asked.packages)}")
+    if settings.device.startswith("cuda"):
+        raise SettingError(f"the backend {name} runs on the CPU, but device is {settings.device}")
+    return name, torch.device("cpu")
+
+
+@torch.no_grad()
+def choose_backend(work: Workload, settings: Settings) -> Backend:
+    """The first candidate that agrees with plain PyTorch. If none of torch's does, plain PyTorch runs."""
+    asked, device = resolve(settings)
+    reference = Reference(work, device)
+    names = list(_candidates(asked, device, work, settings.half_precision))
+    if len(names) > 1 and BACKENDS[names[0]].precision == "bfloat16" and not _wins(names[:2], work, device):
+        del names[0]
+    for name in names:
+        for make in _RUNTIMES[BACKENDS[name].runtime](name, work, device):
+            try:
+                backend = make(name, work, device)
+                reference.check(backend, BACKENDS[name].tolerance)
+                return backend
+            except Exception as error:  # Exporters and runtimes raise many types.
+                cause = str(error).strip().partition("\n")[0][:300]
+                _log.debug(f"{name}: {cause}")
+        if name == asked != "torch":
+            raise SettingError(f"the backend {name} cannot run this model: {cause}")
+        _log.warning(
+            f"{BACKENDS[name].title} does not work for this model, so a slower path is used: {cause}"
+        )
+    return TorchBackend("torch", work, device, tuned=False)
+
+
+def _wins(names: Sequence[str], work: Workload, device: torch.device) -> bool:
+    """Whether the first is clearly faster than the second. It depends on the network as much as the CPU."""
+    work, frame = replace(work, samples=(), late=frozenset()), work.input.probe_frame()
+    backends = []
+    for name in names:
+        try:
+            backends.append(next(_RUNTIMES[BACKENDS[name].runtime](name, work, device))(name, work, device))
+            backends[-1].forward(backends[-1].prepare(frame), None)
+        except Exception:  # It will fail again, and be reported, when its turn comes.
+            return True
+
+    def seconds(backend: Backend) -> float:
+        start = time.perf_counter()
+        backend.forward(backend.prepare(frame), None)
+        return time.perf_counter() - start
+
+    first, second = map(
+        min, zip(*([seconds(backend) for backend in backends] for _ in range(3)), strict=True)
+    )
+    return first < _CLEARLY_FASTER * second
+
+
+def _torch_makers(name: str, work: Workload, device: torch.device) -> Iterator[Maker]:
+    if device.type == "cuda" and not work.has_dropout:
+        yield ReplayedBackend
+    yield TorchBackend
+    if work.late:
+        yield lambda *_: TorchBackend(name, replace(work, late=frozenset()), device)
+
+
+def _onnx_makers(name: str, work: Workload, device: torch.device) -> Iterator[Maker]:
+    from dbnn_ros.model.backends.onnx_backend import OnnxBackend, SessionsBackend
+
+    if work.samples and BACKENDS[name].precision != "int8":
+        yield lambda *_: OnnxBackend(name, work)
+    yield lambda *_: SessionsBackend(name, work)
+
+
+_RUNTIMES = {"torch": _torch_makers, "onnx": _onnx_makers}
+"""The ways in which each runtime can run a network, the best first."""
+
+
+def _candidates(asked: str, device: torch.device, work: Workload, half_precision: bool) -> Iterator[str]:
+    for name, spec in BACKENDS.items():
+        if asked in BACKENDS:  # A backend that cannot be named comes with its runtime.
+            wanted = name == asked or (spec.runtime == BACKENDS[asked].runtime and not spec.selectable)
+        else:
+            wanted = spec.automatic and is_installed(name) and (spec.runs_dropout or not work.has_dropout)
+            if spec.precision == "bfloat16":
+                wanted = half_precision and has_bfloat16() and work.products > _SMALL
+        if wanted and device.type in spec.devices and (half_precision or spec.precision != "float16"):
+            yield name

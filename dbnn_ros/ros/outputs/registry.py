@@ -1,0 +1,153 @@
+"""Every output of a frame. The node, ``dbnn segment``, its options and the docs all read this table."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
+
+import cv2
+import numpy as np
+
+from dbnn_ros.data.images.intrinsics import Intrinsics
+from dbnn_ros.data.images.pictures import overlay
+from dbnn_ros.ros.outputs.messages import Messages
+from dbnn_ros.ros.outputs.status import Status
+from dbnn_ros.util.classes import Classes
+
+if TYPE_CHECKING:  # It would load torch, which asking for help must not.
+    from dbnn_ros.costmap.survey import CostmapUpdate
+    from dbnn_ros.prediction import Prediction
+
+
+@dataclass(frozen=True)
+class View:
+    """What is known of a frame beside its Prediction. ``survey`` is there if metres are wanted."""
+
+    rgb: np.ndarray
+    classes: Classes
+    camera: Intrinsics | None = None
+    survey: CostmapUpdate | None = None
+    warnings: tuple[str, ...] = ()
+
+    def status(self, prediction: Prediction) -> Status:
+        return Status.of(prediction).with_survey(self.survey).with_warnings(*self.warnings)
+
+
+class Output(ABC):
+    """``kind`` is the message's type. An output exists only where a pass gives the map that it ``needs``."""
+
+    kind: str
+    meaning: str
+    needs: str | None = None
+    shared = latched = False
+
+    @abstractmethod
+    def message(self, messages: Messages, header: Any, prediction: Prediction, view: View) -> Any:
+        """None if this frame has no such output."""
+
+
+@dataclass(frozen=True)
+class Picture(Output):
+    kind = "sensor_msgs/msg/Image"
+
+    encoding: str
+    meaning: str
+    pixels: Callable[[Prediction, View], np.ndarray]
+    needs: str | None = None
+
+    def message(self, messages: Messages, header: Any, prediction: Prediction, view: View) -> Any:
+        return messages.image(header, self.pixels(prediction, view), self.encoding)
+
+
+class ScaledCameraInfo(Output):
+    kind = "sensor_msgs/msg/CameraInfo"
+    meaning = "the camera's calibration, scaled to the outputs' size"
+
+    def message(self, messages: Messages, header: Any, prediction: Prediction, view: View) -> Any:
+        return view.camera and messages.camera_info(header, view.camera.at(prediction.size))
+
+
+@dataclass(frozen=True)
+class GeometryOutput(Output):
+    """An output in metres. All of a node's cameras feed one that is ``shared``."""
+
+    kind: str
+    meaning: str
+    build: Callable[[Messages, Any, CostmapUpdate], Any]
+    shared: bool = False
+    latched: bool = False
+
+    def message(self, messages: Messages, header: Any, prediction: Prediction, view: View) -> Any:
+        return view.survey and self.build(messages, header, view.survey)
+
+
+def _cloud(
+    meaning: str, points: Callable[[CostmapUpdate], np.ndarray | None], from_camera: bool = False
+) -> GeometryOutput:
+    def build(messages: Messages, header: Any, survey: CostmapUpdate) -> Any:
+        if not from_camera or survey.settings.camera_height:
+            header = messages.in_frame(header, survey.settings.base_frame)
+        found = points(survey)
+        return None if found is None else messages.cloud(header, found)
+
+    return GeometryOutput("sensor_msgs/msg/PointCloud2", meaning, build)
+
+
+def _bytes(probabilities: np.ndarray) -> np.ndarray:
+    return cv2.convertScaleAbs(probabilities, alpha=255)
+
+
+OUTPUTS: dict[str, Output] = {
+    "labels": Picture("mono8", "class id", lambda p, _: p.labels),
+    "confidence": Picture("mono8", "probability of that class x 255", lambda p, _: _bytes(p.confidence)),
+    "entropy": Picture("32FC1", "total uncertainty in nats", lambda p, _: p.entropy),
+    "epistemic": Picture("32FC1", "model uncertainty in nats", lambda p, _: p.epistemic),
+    "mask": Picture("mono8", "class id, or the unknown id", lambda p, _: p.mask),
+    "mask_confidence": Picture(
+        "mono8", "confidence, but 255 on unknown", lambda p, _: _bytes(p.mask_confidence)
+    ),
+    "hazard": Picture(
+        "mono8", "probability of no safe class x 255; 255 on unknown", lambda p, _: _bytes(p.hazard)
+    ),
+    "overlay": Picture(
+        "rgb8", "the mask over the frame", lambda p, view: overlay(view.rgb, p.mask, view.classes)
+    ),
+    "novelty": Picture(
+        "mono8",
+        "how surely the pixel belongs to no class x 255",
+        lambda p, _: _bytes(cast(np.ndarray, p.novelty)),
+        needs="novelty",
+    ),
+    "camera_info": ScaledCameraInfo(),
+    "costmap": GeometryOutput(
+        "nav_msgs/msg/OccupancyGrid",
+        "the ground from above: 0 is free, 100 lethal and -1 not seen",
+        lambda m, header, s: m.grid(m.in_frame(header, s.costmap.frame), *s.costmap[1:]),
+        shared=True,
+        latched=True,
+    ),
+    "obstacles": _cloud("points that mark what is lethal", lambda s: s.obstacles()),
+    "clearing": _cloud("points up to which the ground is clear", lambda s: s.clearing(), from_camera=True),
+    "points": _cloud("x, y, z, label, confidence, hazard and novelty", lambda s: s.points()),
+    "speed_limit": GeometryOutput(
+        "nav2_msgs/msg/SpeedLimit",
+        "the speed in m/s from which the robot can stop on ground that is seen to be free",
+        lambda m, header, s: m.speed_limit(m.in_frame(header, s.settings.base_frame), s.speed_limit),
+        shared=True,
+    ),
+}
+
+
+def offered(maps: Collection[str]) -> dict[str, Output]:
+    """The outputs of a model whose passes give these maps."""
+    return {name: output for name, output in OUTPUTS.items() if output.needs in (None, *maps)}
+
+
+def pictures(outputs: dict[str, Output] = OUTPUTS) -> dict[str, Picture]:
+    return {name: output for name, output in outputs.items() if isinstance(output, Picture)}
+
+
+def metrics(outputs: dict[str, Output] = OUTPUTS) -> dict[str, GeometryOutput]:
+    return {name: output for name, output in outputs.items() if isinstance(output, GeometryOutput)}

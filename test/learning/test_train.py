@@ -1,0 +1,164 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+from support import SMALL, TINY, contents, write_folder
+
+from dbnn_ros.data.recordings.opening import open_source
+from dbnn_ros.data.recordings.options import SourceOptions
+from dbnn_ros.learning.training.augment import cropped, random_view
+from dbnn_ros.learning.training.examples import Example, Examples, _cropped_features
+from dbnn_ros.learning.training.losses import allowed_classes, segmentation_loss
+from dbnn_ros.learning.training.teacher import Teacher
+from dbnn_ros.learning.training.trainer import Trainer
+from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.model.networks.input import InputSpec
+from dbnn_ros.util.classes import CAMVID
+
+
+@pytest.mark.parametrize("architecture", ["resnet18", "unet"])
+def test_training_on_your_own_classes_resumes_exactly(
+    tmp_path, dbnn, drive, monkeypatch, capsys, architecture
+):
+    folder = write_folder(tmp_path / "d", [(rgb, np.uint8(truth == 3)) for rgb, truth in drive])
+    (tmp_path / "classes.txt").write_text("rest\nfloor\n")
+    command = ["train", folder, "--classes", tmp_path / "classes.txt", "--architecture", architecture]
+    command += ["--from-scratch", "--width", 4, "--size", "128x96", "--crop", 64, "--device", "cpu"]
+    command += ["--steps", 6, "--check-every", 2, "--out"]
+    assert "0 rest, 1 floor" in dbnn(*command, tmp_path / "whole")
+
+    learn, steps = Trainer.learn, []
+
+    def interrupted(self, examples):
+        steps.append(1)
+        if len(steps) == 4:
+            raise OSError("the power went")
+        return learn(self, examples)
+
+    monkeypatch.setattr(Trainer, "learn", interrupted)
+    dbnn(*command, tmp_path / "resumed", fails=True)
+    assert "other settings" in dbnn(*command, tmp_path / "resumed", "--seed", 1, fails=True)
+    dbnn(*command, tmp_path / "resumed")
+    assert len(steps) == 4 + 4
+    assert contents(tmp_path / "resumed") == contents(tmp_path / "whole")
+
+
+def test_a_teacher_labels_more_frames_and_training_goes_on_from_a_bundle(tmp_path, dbnn, drive, folder):
+    transformers = pytest.importorskip("transformers")
+    if not transformers.is_torch_available():
+        pytest.skip("this transformers needs a newer torch")
+    config = transformers.Dinov2Config(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=56
+    )
+    transformers.Dinov2Model(config).save_pretrained(tmp_path / "teacher")
+    examples = Examples(list(open_source(str(folder), SourceOptions(classes=CAMVID))), 11, InputSpec(*SMALL))
+    teacher = Teacher(str(tmp_path / "teacher"), torch.device("cpu"), reduced=False)
+    teacher.teach(examples, list(open_source(f"{folder}@0:1")), 11, seed=0)
+    lesson = examples._unlabelled[0]
+    taught = lesson.labels != 255
+    assert taught.mean() > 0.5 and (lesson.labels == drive[0][1])[taught].mean() > 0.85
+
+    command = [
+        "train",
+        folder,
+        "--from-scratch",
+        "--width",
+        4,
+        "--size",
+        "128x96",
+        "--crop",
+        64,
+        "--steps",
+        1,
+    ]
+    dbnn(*command, "--out", tmp_path / "first")
+    more = [
+        "--start-from",
+        tmp_path / "first",
+        "--learning-rate",
+        1e-6,
+        "--seed",
+        1,
+        "--out",
+        tmp_path / "second",
+    ]
+    assert "need a --teacher" in dbnn(*command, *more, "--unlabelled", folder, fails=True)
+    dbnn(*command, *more, "--teacher", tmp_path / "teacher")
+    first, second = (Bundle.open(tmp_path / name).read("weights") for name in ("first", "second"))
+    assert first.keys() == second.keys(), "the side heads are thrown away"
+    torch.testing.assert_close(first["classifier.weight"], second["classifier.weight"], atol=1e-4, rtol=0)
+
+
+def test_a_teachers_features_stay_with_their_pixels_in_a_crop():
+    rgb = np.dstack([*np.meshgrid(np.arange(128), np.arange(96)), np.zeros((96, 128))]).astype(np.uint8)
+    example = Example(
+        rgb, np.zeros((96, 128), np.uint8), cv2.resize(rgb, (32, 24), interpolation=cv2.INTER_AREA)
+    )
+    for seed in range(5):
+        view = random_view(np.random.default_rng(seed), example.labels, 48, None, wide=True)
+        pixels = cropped(rgb, example.labels, view, 48)[0][8::16, 8::16]
+        np.testing.assert_allclose(_cropped_features(example, view, 48), pixels, atol=2.5)
+
+
+def test_a_label_may_stand_for_a_set_of_classes():
+    logits = torch.tensor([0.5, 0.3, 0.2]).log()[None, :, None, None].expand(1, 3, 4, 4)
+    allowed = allowed_classes([(0,), (1,), (2,), (1, 2)], 3, safe=())
+    assert float(segmentation_loss(logits, torch.full((1, 4, 4), 3), allowed)) == pytest.approx(np.log(2))
+
+
+def test_calling_an_unsafe_class_safe_costs_more_than_another_mistake():
+    allowed, truth = allowed_classes([(0,), (1,), (2,)], 3, safe=(0,)), torch.full((1, 30, 30), 2)
+    as_safe, as_other = (
+        float(segmentation_loss(5 * torch.eye(3)[n][None, :, None, None].expand(1, 3, 4, 4), truth, allowed))
+        for n in (0, 1)
+    )
+    assert as_safe > as_other + 1
+
+
+def test_a_mix_gives_each_source_its_share_and_its_own_labels(tmp_path, dbnn, drive, monkeypatch):
+    write_folder(tmp_path / "fine", drive[:9])
+    write_folder(
+        tmp_path / "lanes", [(rgb, np.where(truth == 3, 3, 19).astype("u1")) for rgb, truth in drive[:3]]
+    )
+    mix = tmp_path / "mix.yaml"
+    mix.write_text("- {source: fine}\n- {source: lanes, share: 75%, map: {19: not road}}\n")
+    crop, seen = Examples.crop, []
+    monkeypatch.setattr(Examples, "crop", lambda *given: seen.append(crop(*given)) or seen[-1])
+    command = ["train", "--mix", mix, "--from-scratch", "--width", 4, "--size", "128x96", "--crop", 96]
+    command += ["--augment", "light", "--safe-classes", "road", "--steps", 3, "--batch", 40, "--out"]
+    dbnn(*command, tmp_path / "b")
+    manifest = Bundle.open(tmp_path / "b").manifest
+    assert manifest.provenance["train"]["sets"] == [[0, 1, 2, *range(4, 11)]] and manifest.safe_classes == (
+        "road",
+    )
+    # Two crops in five are aimed at a class, and most classes are only in the fine labels.
+    assert 0.35 < np.mean([(example.labels == 11).any() for example in seen]) < 0.7
+    for text, words in [
+        ("- {source: fine, shares: 3}", "did you mean 'share'"),
+        ("- {source: fine, share: 100}\n- {source: fine}", "leaves nothing"),
+        ("- {source: lanes}", "has the id 19"),
+        ("source: fine", "must be a list"),
+    ]:
+        mix.write_text(text)
+        assert words in dbnn(*command, tmp_path / "c", fails=True)
+
+
+def test_training_goes_on_from_a_bundle_with_other_classes(tmp_path, dbnn, drive):
+    folder = write_folder(tmp_path / "d", [(rgb, np.uint8(truth == 3)) for rgb, truth in drive])
+    (tmp_path / "classes.txt").write_text("rest\nfloor\n")
+    start = Bundle.open(TINY)
+    command = [
+        "train",
+        folder,
+        "--classes",
+        tmp_path / "classes.txt",
+        "--start-from",
+        TINY,
+        "--size",
+        "128x96",
+    ]
+    command += ["--width", start.manifest.network["options"]["width"], "--steps", 1, "--learning-rate", 1e-6]
+    dbnn(*command, "--out", tmp_path / "b")
+    before, after = start.read("weights"), Bundle.open(tmp_path / "b").read("weights")
+    assert len(after["classifier.bias"]) == 2
+    torch.testing.assert_close(after["fuse4.0.weight"], before["fuse4.0.weight"], atol=1e-4, rtol=0)
