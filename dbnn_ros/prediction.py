@@ -4,34 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from dbnn_ros.data.images.mounting import Framing
-from dbnn_ros.data.images.planes import upsample
 from dbnn_ros.data.images.resize import Size, resize_labels, resize_mask
 from dbnn_ros.model.novelty.spec import NOVELTY
-from dbnn_ros.stream.kernels.compiled import kernels_for
-from dbnn_ros.stream.kernels.plain import Detail
-from dbnn_ros.stream.mixture import Mixture
+from dbnn_ros.stream.mixture import Mixture, Rendered
+from dbnn_ros.stream.pixel_maps import IMAGES, PixelMaps, where_blind
 from dbnn_ros.stream.policy import Policy
-from dbnn_ros.stream.unknown import barely_safe, doubtful_patches, doubtful_pixels
 
-_OF_ANY_SIZE = (
-    "_detail",
-    "_labels",
-    "_confidence",
-    "_novelty",
-    "_coarse_doubt",
-    "_unknown",
-    "_hazard",
-)
-"""What a resized result need not compute again."""
 _CERTAIN = 30.0
 """A logit whose probability rounds to 1."""
 
@@ -66,6 +54,8 @@ class Prediction:
     """The scene's doubt over the last few frames, as a multiple of the bundle's familiar level."""
     frozen: bool = False
     """Whether the picture has stopped changing, but for noise."""
+    _shared: list[PixelMaps] = field(default_factory=list)
+    """What a resized copy need not compute again."""
 
     @classmethod
     def fault(
@@ -85,11 +75,7 @@ class Prediction:
         When it shrinks, every output takes the most hazardous pixel of each cell, so that a
         thin pole outlives the road around it.
         """
-        if size == self.size:
-            return self
-        other = replace(self, size=size)
-        other.__dict__.update({name: self.__dict__[name] for name in _OF_ANY_SIZE if name in self.__dict__})
-        return other
+        return self if size == self.size else replace(self, size=size, _shared=[self.maps])
 
     def at_full_detail(self) -> Prediction:
         """At the least size that loses nothing, which is no larger than the camera's."""
@@ -111,38 +97,46 @@ class Prediction:
         return len(self.mixture.logits)
 
     @cached_property
+    def maps(self) -> PixelMaps:
+        """The same maps as tensors at ``working_size``, in the network's view of the picture."""
+        for maps in self._shared:
+            if maps.mixture is self.mixture and (maps.policy, maps.size) == (self.policy, self.working_size):
+                return maps
+        return PixelMaps(self.mixture, self.policy, self.working_size)
+
+    @cached_property
     def labels(self) -> np.ndarray:
         """Class ids, uint8 H×W."""
-        return self._export(self._labels, self.unknown_id)
+        return self._map("labels")
 
     @cached_property
     def confidence(self) -> np.ndarray:
         """The calibrated probability of each label, float32 H×W."""
-        return self._export(self._confidence, 0)
+        return self._map("confidence")
 
     @cached_property
     def probabilities(self) -> np.ndarray:
         """Calibrated, float32 C×H×W."""
-        planes = self._expand(with_probabilities=True).probabilities
+        planes = self.maps.expand(self.working_size, with_probabilities=True).probabilities
         assert planes is not None
         if self.size == self.working_size and self._is_whole:
             return planes.numpy()
-        return np.stack([self._export(plane, 1 / len(planes)) for plane in planes])
+        return np.stack([self.export(plane, 1 / len(planes)) for plane in planes])
 
     @cached_property
     def entropy(self) -> np.ndarray:
         """Total uncertainty: the entropy of ``probabilities`` in nats, float32 H×W."""
-        return self._export(self._detail.entropy, math.log(self.unknown_id))
+        return self._map("entropy")
 
     @cached_property
     def epistemic(self) -> np.ndarray:
         """The part of it that is disagreement between samples, in nats, float32 H×W."""
-        return self._export(self._epistemic, math.log(self.unknown_id))
+        return self._map("epistemic")
 
     @cached_property
     def support(self) -> np.ndarray:
         """The effective number of samples behind each pixel, float32 H×W."""
-        return self._export(self._support, 0)
+        return self._map("support")
 
     @cached_property
     def novelty(self) -> np.ndarray | None:
@@ -150,22 +144,29 @@ class Prediction:
 
         None if the bundle has no novelty model.
         """
-        return None if self._novelty is None else self._export(self._novelty, 1)
+        return self._map("novelty") if NOVELTY in self.mixture.scores else None
 
     @cached_property
     def mask(self) -> np.ndarray:
-        """``labels``, with ``unknown_id`` where a pixel is novel or too doubtful."""
-        return self._export(self._labels.masked_fill(self._unknown, self.unknown_id), self.unknown_id)
+        """``labels``, with ``unknown_id`` where a pixel is novel or too uncertain."""
+        return self._map("mask")
 
     @cached_property
     def mask_confidence(self) -> np.ndarray:
         """``confidence``, but 1 where the mask is unknown: that much is certain."""
-        return self._export(self._confidence.masked_fill(self._unknown, 1.0), 1)
+        return self._map("mask_confidence")
 
     @cached_property
     def hazard(self) -> np.ndarray:
         """The probability of no safe class, and 1 where the mask is unknown, float32 H×W."""
-        return self._export(self._hazard, 1)
+        return self._map("hazard")
+
+    def image(self, name: str) -> np.ndarray:
+        """One of those maps as the node publishes it: a probability as a byte, and the others as they are."""
+        if self._rendered:
+            return self._rendered.images[name]
+        values = getattr(self, name)
+        return cv2.convertScaleAbs(values, alpha=255) if IMAGES[name] else values
 
     @property
     def outside(self) -> np.ndarray | None:
@@ -190,16 +191,12 @@ class Prediction:
     @cached_property
     def summary(self) -> dict[str, float]:
         """Means over the frame less ``outside``. They are taken on the mixture, where they cost little."""
-        mixture = self.mixture
-        hidden = self._coarse(self.obstructed)
-        maps = {"effective_samples": mixture.support * ~hidden, "mean_epistemic": mixture.epistemic}
-        maps |= {"unknown_share": self._coarse_doubt | hidden, "hidden_share": hidden}
-        if NOVELTY in mixture.scores:
-            novel = mixture.scores[NOVELTY].sigmoid() > self.policy.max_novelty
-            maps |= {"unknown_share": maps["unknown_share"] | novel, "novel_share": novel}
-        scene = ~self._coarse(self.framing.body if self.framing else None)
-        sums = (torch.stack([values.float() for values in maps.values()]) * scene).sum(dim=(1, 2))
-        means = dict(zip(maps, (sums / scene.sum().clamp_min(1)).tolist(), strict=True))
+        if self._rendered:
+            means = dict(self._rendered.summary)
+        else:
+            scene = ~self._coarse(self.framing.body if self.framing else None)
+            values = self.maps.summary(scene, self._coarse(self.obstructed)).tolist()
+            means = dict(zip(PixelMaps.statistics(NOVELTY in self.mixture.scores), values, strict=True))
         if self._shrinks or self.policy.min_safety:  # Either makes more of the mask unknown than that.
             means["unknown_share"] = self.mean(self.mask == self.unknown_id)
         return means
@@ -211,73 +208,25 @@ class Prediction:
             return torch.zeros_like(like, dtype=torch.bool)
         return torch.from_numpy(resize_mask(mask, (like.shape[1], like.shape[0])))
 
-    @cached_property
-    def _coarse_doubt(self) -> Tensor:
-        mixture, policy = self.mixture, self.policy
-        size = mixture.logits.size(2), mixture.logits.size(1)
-        coarse = kernels_for(mixture.logits).expand(mixture.logits, policy.temperature, policy.safe, size)
-        if policy.patches:
-            return doubtful_patches(
-                policy, coarse.confidence, coarse.safe > 0.5, mixture.epistemic, mixture.support
-            )
-        return doubtful_pixels(policy, coarse.confidence, mixture.epistemic, mixture.support)
+    @property
+    def _rendered(self) -> Rendered | None:
+        """What a GPU made with the mixture, if that holds for this result."""
+        made = self.mixture.rendered
+        as_made = self.framing and self.size == self.framing.camera and self.obstructed is None
+        return made if made and as_made and made.policy == self.policy else None
 
-    def _expand(self, with_probabilities: bool = False) -> Detail:
-        mixture, policy = self.mixture, self.policy
-        logits = mixture.logits if mixture.device_logits is None else mixture.device_logits
-        return kernels_for(logits).expand(
-            logits, policy.temperature, policy.safe, self.working_size, with_probabilities
-        )
-
-    @cached_property
-    def _detail(self) -> Detail:
-        return self._expand()
-
-    @cached_property
-    def _labels(self) -> Tensor:
-        labels = self._detail.labels
-        return labels if self.state == "ok" else torch.full_like(labels, self.unknown_id)
-
-    @cached_property
-    def _confidence(self) -> Tensor:
-        confidence = self._detail.confidence
-        return confidence if self.state == "ok" else torch.zeros_like(confidence)
-
-    @cached_property
-    def _epistemic(self) -> Tensor:
-        return torch.minimum(
-            upsample(self.mixture.epistemic[None], self.working_size)[0], self._detail.entropy
-        )
-
-    @cached_property
-    def _support(self) -> Tensor:
-        return upsample(self.mixture.support[None], self.working_size)[0]
-
-    @cached_property
-    def _novelty(self) -> Tensor | None:
-        logits = self.mixture.scores.get(NOVELTY)
-        return None if logits is None else upsample(logits[None], self.working_size)[0].sigmoid_()
-
-    @cached_property
-    def _unknown(self) -> Tensor:
-        if self.policy.patches:
-            doubtful = upsample(self._coarse_doubt[None].float(), self.working_size)[0] > 0.5
-        else:
-            doubtful = doubtful_pixels(self.policy, self._confidence, self._epistemic, self._support)
-        if self.policy.min_safety:
-            doubtful |= barely_safe(self.policy, self._detail.safe)
-        return doubtful if self._novelty is None else doubtful | (self._novelty > self.policy.max_novelty)
-
-    @cached_property
-    def _hazard(self) -> Tensor:
-        return (1 - self._detail.safe).clamp_(0, 1).masked_fill_(self._unknown, 1.0)
+    def _map(self, name: str) -> np.ndarray:
+        if self._rendered and IMAGES.get(name) is False:
+            return self._rendered.images[name].copy()
+        values, blind = getattr(self.maps, name), where_blind(name, self.unknown_id)
+        return self.export(values if self.state == "ok" else torch.full_like(values, blind), blind)
 
     @cached_property
     def _worst_pixels(self) -> Tensor:
         # Between equal hazards, unknown comes first and then the rarer class.
-        labels = self._labels.long()
+        labels = self.maps.labels.long()
         commonness = torch.bincount(labels.flatten())[labels] / labels.numel()
-        rank = self._hazard + self._unknown - 0.01 * commonness
+        rank = self.maps.hazard + self.maps.unknown - 0.01 * commonness
         return F.adaptive_max_pool2d(rank[None], self._view_size[::-1], return_indices=True)[1][0]
 
     @property
@@ -295,8 +244,8 @@ class Prediction:
     def _place(self, view: np.ndarray) -> np.ndarray:
         return self.framing.place(view, self.size) if self.framing else view
 
-    def _export(self, values: Tensor, where_blind: float) -> np.ndarray:
-        """From the working size to the camera's own pixels."""
+    def export(self, values: Tensor, where_blind: float) -> np.ndarray:
+        """One of ``maps``, or a tensor like them, in the camera's own pixels."""
         if self._shrinks:
             values = values.flatten()[self._worst_pixels]
         # A copy, so that a caller who edits one array does not change those made later.

@@ -17,25 +17,27 @@ from dbnn_ros.data.images.codec import check_size
 from dbnn_ros.data.images.mounting import Framing
 from dbnn_ros.data.images.resize import Size, resize_picture, size_of
 from dbnn_ros.data.self_mask import read_mounting
-from dbnn_ros.health.lens import LENS_FAULTS, lens_fault, noisy_part
-from dbnn_ros.health.obstruction import Obstruction
-from dbnn_ros.health.stillness import FROZEN, Stillness
+from dbnn_ros.health.monitor import CameraHealth
+from dbnn_ros.model.backends.torch_backend import TorchBackend
 from dbnn_ros.model.bundle.model import load_model
 from dbnn_ros.model.engine import Engine
 from dbnn_ros.posterior.sources import WeightSource
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.settings import MOUNTING_SETTINGS, POLICY_SETTINGS, Settings
 from dbnn_ros.stream.context import FrameContext
+from dbnn_ros.stream.device_step import DeviceStep
 from dbnn_ros.stream.methods import Method, make_method
 from dbnn_ros.stream.mixture import Mixture
-from dbnn_ros.stream.policy import Policy
 from dbnn_ros.stream.unknown import scene_uncertainty
 from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.errors import FrameError, SettingError
-from dbnn_ros.util.specs import DEFAULT_METHOD
+from dbnn_ros.util.specs import DEFAULT_METHOD, Fusion
 
 _SCENE_RATE = 0.25
 """The weight of the newest frame in the scene's doubt, so that one odd weight sample raises no warning."""
+
+_GPU_CHECK_EVERY = 3
+"""Frames. The search for mud on the lens takes the host longer than a GPU takes for a whole step."""
 
 _log = logging.getLogger(__name__)
 
@@ -107,8 +109,11 @@ class Segmenter:
         policy = self.engine.bundle.manifest.policy(settings)
         mounting = read_mounting(settings) if changed & set(MOUNTING_SETTINGS) else self._mounting
         self.settings, self.policy, self._mounting = settings, policy, mounting
-        if changed - POLICY_SETTINGS:
+        if changed & set(MOUNTING_SETTINGS):
             self.reset()
+        elif changed - POLICY_SETTINGS:
+            self._device_step = None
+            self._restart_stream()
 
     def _changed(self, changes: dict[str, Any], also: str = "") -> Settings:
         settings = self.settings.changed(**changes)
@@ -119,14 +124,27 @@ class Segmenter:
         return settings
 
     def reset(self) -> None:
-        """Forget the stream. What follows is what a new Segmenter would give."""
+        """Forget the stream and the camera's health. What follows is what a new Segmenter would give."""
+        self._framing: Framing | None = None
+        self._health = CameraHealth(1 if self.engine.backend.device.type == "cpu" else _GPU_CHECK_EVERY)
+        self._device_step: DeviceStep | None = None
+        self._restart_stream()
+
+    def _restart_stream(self) -> None:
         self._method: Method | None = None
         self._stamp: float | None = None
-        self._framing: Framing | None = None
-        self._obstruction = Obstruction()
         self._scene_uncertainty: float | None = None
-        self._stillness = Stillness()
         self._behind = False
+
+    @property
+    def execution(self) -> str:
+        """What runs the network, such as ``onnx`` or ``torch-fp16, step graph``."""
+        backend = self.engine.backend
+        if not isinstance(backend, TorchBackend) or backend.device.type == "cpu":
+            return backend.name
+        recorded = self._device_step or backend
+        what = "step" if self._device_step else "pass"
+        return f"{backend.name}, {f'{what} graph' if recorded.is_graph else 'eager'}"
 
     def skip(self, stamp: float | None) -> None:
         """Note a frame that went by unused, so that being busy is not taken for a camera's gap.
@@ -143,7 +161,7 @@ class Segmenter:
             raise FrameError(f"the stamp must be a finite number of seconds, not {stamp!r}")
         # The margin absorbs the rounding of stamps that count from 1970.
         if self._stamp is not None and not 0 <= stamp - self._stamp <= self.settings.max_gap + 1e-6:
-            self.reset()
+            self._restart_stream()
         self._stamp = stamp
 
     def step(self, rgb: np.ndarray, stamp: float | None = None) -> Prediction:
@@ -154,12 +172,12 @@ class Segmenter:
         """
         size = _check_frame(rgb)
         now, framing = self._admit(rgb, stamp)
-        if state := lens_fault(now.rgb, self.settings.min_contrast, now.body):
-            return self.distrust(state, LENS_FAULTS[state], size)
-        if self._stillness.frozen and self.settings.frozen_picture == "error":
-            return self.distrust("frozen", FROZEN, size)
         try:
-            mixture = self._fuse(now)
+            method = self._start(now, framing)
+            if fault := self._health.check(now.rgb, now.small, now.body, self.settings):
+                return self.distrust(*fault, size)
+            with torch.no_grad():
+                mixture = method.step(now).on_host()
             if not mixture.is_finite():
                 return self.distrust("nan", "the network gave NaN or infinite values", size, now.passes)
             return self._judge(mixture, now, framing)
@@ -177,44 +195,41 @@ class Segmenter:
         if np.may_share_memory(frame, rgb):  # The caller may fill its buffer again.
             frame = frame.copy()
         now = FrameContext(frame, self.engine.backend, self._behind, framing.body)
-        self._stillness.update(frame, now.small)
         self._framing, self._behind = framing, False
         return now, framing
 
     @torch.no_grad()
-    def _fuse(self, now: FrameContext) -> Mixture:
-        self._method = self._method or make_method(self.engine.weight_index, self.settings)
-        return self._method.step(now).on_host()
+    def _start(self, now: FrameContext, framing: Framing) -> Method:
+        backend, settings = self.engine.backend, self.settings
+        aligned = settings.method_spec.fusion is Fusion.ALIGNED
+        if aligned and isinstance(backend, TorchBackend) and backend.can_record:
+            step = self._device_step = self._device_step or DeviceStep(
+                backend, now, framing, _working_size(now, framing), self.policy, settings
+            )
+            step.judge_by(self.policy)
+            if self._method is None:
+                step.reset()
+        self._method = self._method or make_method(self.engine.weight_index, settings, self._device_step)
+        self._method.start(now)
+        return self._method
 
     def _judge(self, mixture: Mixture, now: FrameContext, framing: Framing) -> Prediction:
         """Add what only the stream can tell: what hides the lens, and whether the scene is unfamiliar."""
-        obstructed = None
+        stillness, obstructed = self._health.stillness, None
         if self.settings.min_contrast:
-            self._obstruction.update(now.small, now.body)
-            obstructed = self._obstruction.hidden(lambda: mixture.is_one_of(self.policy.safe))
-            if (noisy := noisy_part(now.rgb, now.small, now.body)) is not None:
-                obstructed = noisy if obstructed is None else obstructed | noisy
-        view, network = framing.view_size(), size_of(now.rgb)
-        working = (min(view[0], network[0]), min(view[1], network[1]))
+            obstructed = self._health.hidden(lambda: mixture.is_one_of(self.policy.safe))
         return Prediction(
             mixture,
-            self._policy_for(mixture),
+            self.policy,
             framing.camera,
-            working,
+            _working_size(now, framing),
             now.passes,
-            repeats=self._stillness.repeats,
-            frozen=self._stillness.frozen and self.settings.frozen_picture == "warn",
+            repeats=stillness.repeats,
+            frozen=stillness.frozen and self.settings.frozen_picture == "warn",
             framing=framing,
             obstructed=obstructed,
             unfamiliarity=self._unfamiliarity(mixture, now),
         )
-
-    def _policy_for(self, mixture: Mixture) -> Policy:
-        """By default, no more support is asked for than the method has reached, as with ``du`` on a still."""
-        if self.policy.min_support > Settings.min_support:
-            return self.policy
-        reached = max(float(mixture.support.numpy().max()), 1.0)
-        return replace(self.policy, min_support=reached) if reached < self.policy.min_support else self.policy
 
     def _unfamiliarity(self, mixture: Mixture, now: FrameContext) -> float | None:
         if self.policy.familiar is None:
@@ -243,7 +258,14 @@ class Segmenter:
         fault = Prediction.fault(state, detail, len(self.classes), size, passes, self.engine.maps[1:])
         unfamiliarity = self.policy.familiar and (self._scene_uncertainty or 0.0) / self.policy.familiar
         framing = self._framing if self._framing and self._framing.camera == size else None
-        return replace(fault, repeats=self._stillness.repeats, framing=framing, unfamiliarity=unfamiliarity)
+        return replace(
+            fault, repeats=self._health.stillness.repeats, framing=framing, unfamiliarity=unfamiliarity
+        )
+
+
+def _working_size(now: FrameContext, framing: Framing) -> Size:
+    view, network = framing.view_size(), size_of(now.rgb)
+    return min(view[0], network[0]), min(view[1], network[1])
 
 
 def _check_frame(rgb: object) -> Size:

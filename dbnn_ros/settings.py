@@ -49,7 +49,8 @@ class Settings(Checked):
     )
     backend: str = setting(
         "auto",
-        "What runs the network. auto takes the fastest that agrees with float32 here, but never int8.",
+        "What runs the network. auto takes ONNX Runtime on a CPU and PyTorch on a GPU, but never int8 or "
+        "bfloat16.",
         choices=("auto", *(name for name, spec in BACKENDS.items() if spec.selectable)),
     )
     device: str = setting(
@@ -58,9 +59,7 @@ class Settings(Checked):
         pattern=r"auto|cpu|cuda(:\d+)?",
         any_case=True,
     )
-    half_precision: bool = setting(
-        True, "Allow float16 on CUDA, and under the backend auto, bfloat16 on a CPU."
-    )
+    half_precision: bool = setting(True, "Allow float16 on CUDA.")
     prefer_gpu: bool = setting(False, "Where device finds a GPU, use it even if backend names one for a CPU.")
     threads: int = setting(
         0, "CPU threads for inference, for the whole process. 0 is one for each core.", (0, 256)
@@ -91,10 +90,7 @@ class Settings(Checked):
         4, "Passes on a frame with little history, as after a reset or a cut.", (1, 32), live=True
     )
     burst_trunks: int = setting(
-        2,
-        "Whole passes in a burst. Its other passes redraw only the last fifth of the network.",
-        (1, 32),
-        live=True,
+        2, "It has no effect: every pass of a burst is a whole weight sample.", (1, 32), live=True
     )
     pass_probability: float = setting(
         1.0,
@@ -177,13 +173,13 @@ class Settings(Checked):
     unknown_rule: str = setting(
         "auto",
         "Whether min_confidence, max_epistemic and min_support mark all pixels past them, or only patches "
-        "that are likely wrong. auto is patches, unless you set one of the three or the bundle "
-        "is of format 1.",
+        "that are likely wrong. auto is patches, but pixels for a limit that you set tighter than the "
+        "bundle's, and for a bundle of format 1.",
         choices=("auto", "pixels", "patches"),
         live=True,
     )
     safe_classes: tuple[str, ...] = setting(
-        (), "Classes that are no hazard. Empty means road, if the model has it.", live=True
+        (), "Classes that are no hazard. Empty means the bundle's, or else road.", live=True
     )
 
     def __post_init__(self) -> None:

@@ -57,15 +57,15 @@ class Remembering:
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self.name, self.device = backend, backend.name, backend.device
-        self._maps: dict[tuple[int, int | None, int | None], Maps] = {}
+        self._maps: dict[tuple[int, int | None], Maps] = {}
 
     def prepare(self, rgb: np.ndarray) -> Any:
         return zlib.crc32(rgb.tobytes()), self._backend.prepare(rgb)
 
-    def forward(self, prepared: Any, sample: int | None, trunk: int | None = None) -> Maps:
-        key = prepared[0], sample, sample if trunk is None else trunk
+    def forward(self, prepared: Any, sample: int | None) -> Maps:
+        key = prepared[0], sample
         if key not in self._maps:
-            self._maps[key] = self._backend.forward(prepared[1], sample, trunk)
+            self._maps[key] = self._backend.forward(prepared[1], sample)
         return self._maps[key]
 
 

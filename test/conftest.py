@@ -5,13 +5,16 @@ import outside_models
 import pytest
 import torch
 from outside_models import briefly_trained
+from simulated_device import DEVICE
 from support import DATA, PLAIN, SMALL, TINY, write_folder
 
 from dbnn_ros import Segmenter, import_model
 from dbnn_ros.cli import main
 from dbnn_ros.data.street.scene import Street
+from dbnn_ros.model.backends import devices
 from dbnn_ros.ros.environment import private_network
 from dbnn_ros.util.classes import CAMVID
+from dbnn_ros.util.specs import BACKENDS
 
 os.environ.update(private_network(), ROS_PYTHON_CHECK_FIELDS="1")
 
@@ -97,3 +100,10 @@ def folder(tmp_path, drive):
 def imported(tmp_path, drive):
     model = briefly_trained(outside_models.Net(), drive)
     return import_model(model, tmp_path / "mine", classes=CAMVID.names, size=SMALL).path
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The device auto becomes the simulated one."""
+    monkeypatch.setattr(devices, "_best_device", lambda: DEVICE)
+    monkeypatch.setitem(vars(BACKENDS["torch"]), "devices", ("cpu", DEVICE.type))

@@ -55,7 +55,9 @@ class Dispatch(TorchDispatchMode):
         )
         hurried = kwargs.get("non_blocking") or (op is aten.copy_.default and args[2:] == (True,))
         if op in WAITING or not stays or (local and not hurried):
-            self.waits.append(str(op))
+            self.waits.append("download" if hurried else str(op))
+        elif local:
+            self.waits.append("upload")
         plain, named = tree_map(lambda v: v.values_here if isinstance(v, Remote) else v, (args, kwargs))
         if named.get("device") == DEVICE:
             named["device"] = torch.device("cpu")
@@ -81,6 +83,6 @@ class Literals(TorchFunctionMode):
 
 @contextmanager
 def simulated_device():
-    """Gives the list of operations that waited."""
+    """Gives the list of uploads, downloads and operations that waited."""
     with Literals(), Dispatch() as mode:
         yield mode.waits

@@ -7,19 +7,23 @@ import pytest
 from support import ROOT
 
 PACKAGE = ROOT / "dbnn_ros"
-CORE = """errors version conventions table classes spec declaration settings processor threads images
-kernels networks synthetic novelty posterior backends stream mounting policy doubt prediction
-geometry""".split()  # noqa: SIM905
-ABOVE = """memory progress files street bundle engine segmenter outputs recordings importers ros evaluation
-training fitting batch bench io commands cli __main__ __init__""".split()  # noqa: SIM905
+CORE = """util settings data.images data.synthetic data.street stream.kernels model.networks model.novelty
+posterior model.backends health stream prediction costmap""".split()  # noqa: SIM905
+ABOVE = """data.class_list data.self_mask model segmenter ros.outputs pipeline data model.importers ros
+evaluation learning evaluation.batch bench io cli __main__ __init__""".split()  # noqa: SIM905
 ORDER = CORE + ABOVE
-"""Each part imports only those before it."""
+"""Each part imports only those before it. A module belongs to the longest of these names that it starts
+with."""
 ROS = re.compile(r"rclpy|launch|launch_ros|rcl_interfaces|\w+_(msgs|srvs)")
 FILES_AND_TERMINALS = {"pathlib", "shutil", "tempfile", "safetensors", "argparse", "tqdm", "open", "print"}
 
 
-READ_THE_SYSTEM = {"processor.py", "backends/onnx_layout.py"}
-"""One reads /proc/cpuinfo, and ONNX Runtime gives the other its graph only as a file."""
+READ_THE_SYSTEM = ("util/", "model/backends/onnx_layout.py")
+"""ONNX Runtime gives the latter its graph only as a file."""
+
+
+def part_of(module):
+    return max((part for part in ORDER if f"{module}.".startswith(f"{part}.")), key=len, default="__init__")
 
 
 def used(source, package):
@@ -37,18 +41,18 @@ def used(source, package):
 
 
 def offences(path, source):
-    own, package = path.split("/")[0].removesuffix(".py"), ["dbnn_ros", *path.split("/")[:-1]]
+    own, package = part_of(path.removesuffix(".py").replace("/", ".")), ["dbnn_ros", *path.split("/")[:-1]]
     for name in used(source, package):
-        top, part, *_ = [*name.split("."), "__init__"]
-        upward = top == "dbnn_ros" and ORDER.index(part if part in ORDER else "__init__") > ORDER.index(own)
-        impure = own in CORE and path not in READ_THE_SYSTEM and top in FILES_AND_TERMINALS
+        top, _, rest = name.partition(".")
+        upward = top == "dbnn_ros" and ORDER.index(part_of(rest)) > ORDER.index(own)
+        impure = own in CORE and not path.startswith(READ_THE_SYSTEM) and top in FILES_AND_TERMINALS
         if upward or impure or (ROS.fullmatch(top) and own != "ros"):
             yield name
 
 
 def test_the_package_keeps_to_the_order():
     files = {file.relative_to(PACKAGE).as_posix(): file.read_text() for file in PACKAGE.rglob("*.py")}
-    assert {path.split("/")[0].removesuffix(".py") for path in files} == set(ORDER)
+    assert {path.split("/")[0].removesuffix(".py") for path in files} <= set(ORDER)
     assert [(path, name) for path, source in files.items() for name in offences(path, source)] == []
 
 

@@ -90,6 +90,18 @@ def test_jumps_in_time_reset_and_equal_stamps_do_not(tiny, frames, stamp, passes
     assert segmenter.step(frames[1], stamp).passes == passes
 
 
+def test_mud_on_a_standing_robots_lens_outlasts_a_gap_and_a_change_of_the_stream(tiny):
+    street, segmenter = Street(size=(240, 180)), tiny.fork()
+    clip = [street.render(3 * index)[0] for index in range(14)]
+    for rgb in clip:
+        rgb[100:, 60:170] = (70, 60, 50)
+    assert run(segmenter, clip)[-1].hazard[130:, 90:140].min() == 1
+    segmenter.configure(y_size=3)
+    assert segmenter.step(clip[-1], 60.0).blind[130:, 90:140].all()
+    segmenter.reset()
+    assert segmenter.step(clip[-1], 61.0).blind is None
+
+
 def test_skipped_frames_bridge_a_gap_and_a_new_size_resets(tiny, frames):
     segmenter = tiny.fork()
     segmenter.step(frames[0], 0.0)
@@ -120,10 +132,10 @@ class Breakable:
     def __init__(self, backend):
         self.backend, self.device, self.prepare, self.fault = backend, backend.device, backend.prepare, None
 
-    def forward(self, prepared, sample, trunk):
+    def forward(self, prepared, sample):
         if self.fault == "failed":
             raise torch.OutOfMemoryError("no room")
-        maps = self.backend.forward(prepared, sample, trunk)
+        maps = self.backend.forward(prepared, sample)
         if self.fault == "nan":
             maps["logits"][2, 3, 4] = math.nan
         return maps

@@ -46,7 +46,9 @@ class TunedNode:
         detail = kernels_for(logits).expand(
             logits, 1.0, (), (min(size[0], self._size[0]), min(size[1], self._size[1]))
         )
-        return resize_labels(detail.labels.numpy(), size), resize_labels(detail.confidence.numpy(), size)
+        return resize_labels(detail.labels.cpu().numpy(), size), resize_labels(
+            detail.confidence.cpu().numpy(), size
+        )
 
     def bare_pass(self, _: np.ndarray) -> None:
         """The network alone, on an input that is ready."""

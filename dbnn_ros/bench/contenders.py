@@ -18,7 +18,6 @@ from dbnn_ros.model.engine import Engine
 from dbnn_ros.model.networks.graph import Maps
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import PRESETS, Settings
-from dbnn_ros.util.processor import has_bfloat16
 from dbnn_ros.util.specs import BACKENDS
 
 YARDSTICK = "bare ONNX Runtime pass"
@@ -29,7 +28,7 @@ Run = Callable[[np.ndarray], dict[str, float]]
 
 
 class _Timed:
-    """A backend that adds up the time spent in it. On a GPU that is only the time to launch its work."""
+    """A CPU backend that adds up the time spent in it."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self.name, self.device = backend, backend.name, backend.device
@@ -44,19 +43,21 @@ class _Timed:
     def prepare(self, rgb: np.ndarray) -> Any:
         return self._time(self._backend.prepare, rgb)
 
-    def forward(self, prepared: Any, sample: int | None, trunk: int | None = None) -> Maps:
-        return self._time(self._backend.forward, prepared, sample, trunk)
+    def forward(self, prepared: Any, sample: int | None) -> Maps:
+        return self._time(self._backend.forward, prepared, sample)
 
 
 def _ours(engine: Engine, settings: Settings) -> Run:
     timed = _Timed(engine.backend)
-    segmenter = Segmenter(replace(engine, backend=timed), settings)
+    on_cpu = engine.backend.device.type == "cpu"
+    segmenter = Segmenter(replace(engine, backend=timed) if on_cpu else engine, settings)
 
     def run(rgb: np.ndarray) -> dict[str, float]:
         timed.seconds, start = 0.0, time.perf_counter()
         p = segmenter.step(rgb)
         stepped = time.perf_counter()
-        _ = p.labels, p.confidence, (p.epistemic if settings.method_spec.has_spread else None)
+        for name in ("labels", "confidence", "epistemic")[: 2 + settings.method_spec.has_spread]:
+            p.image(name)
         stages = {"network": timed.seconds, "stream": stepped - start - timed.seconds}
         stages["outputs"] = time.perf_counter() - stepped
         return {"passes": p.passes} | {f"{name}_ms": 1000 * seconds for name, seconds in stages.items()}
@@ -77,7 +78,7 @@ def _baselines(model: Model, settings: Settings, device: torch.device) -> Iterat
     size = (settings.network_width or spec.width, settings.network_height or spec.height)
     yield "plain PyTorch", _plain(EagerNode(model.bundle, size, device))
     for name, spec in BACKENDS.items():
-        lacking = {"bfloat16": not has_bfloat16(), "int8": "ranges" not in model.bundle.manifest.files}
+        lacking = {"bfloat16": name != settings.backend, "int8": "ranges" not in model.bundle.manifest.files}
         if device.type in spec.devices and is_installed(name) and not lacking.get(spec.precision):
             choice = {
                 "backend": name if spec.selectable else "torch",

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import torch
+
 from dbnn_ros.data.images.resize import Size
 from dbnn_ros.model.backends.base import Backend, Workload
 from dbnn_ros.model.backends.choose import choose_backend, resolve
@@ -53,32 +55,27 @@ class Engine:
             spec = spec.at((settings.network_width, settings.network_height))
         asked, device = resolve(settings)
         ranges = model.ranges() if asked in BACKENDS and BACKENDS[asked].precision == "int8" else None
-        profile = model.profile()
         scale = spec.width * spec.height / math.prod(model.bundle.manifest.input.size)
-        _check_memory(model, settings, scale * profile.largest if device.type == "cpu" else 0)
+        _check_memory(model, settings, scale * model.largest_map(), device)
         samples = []
         if source is not None:
             samples = source.draw(model.network, settings.samples, settings.seed)
         elif settings.method_spec.bayesian:
             samples = model.weight_set(settings.samples, settings.seed)
-        # Only a posterior's layers are independent, so that one sample's trunk suits another's late layers.
-        varied = {
-            name.rpartition(".")[0] for sample in samples[1:2] if sample.mirror for name in sample.tensors
-        }
         graph = model.graph
-        work = Workload(
-            graph, spec, samples, ranges, settings.follow_shape, profile.late(varied), scale * profile.total
-        )
+        work = Workload(graph, spec, samples, ranges, settings.follow_shape)
         backend, index = choose_backend(work, settings), WeightIndex(len(samples), coordinates(samples))
         del samples, work
         release_memory()
         return cls(model.bundle, backend, index, spec, tuple(graph.names), settings.follow_shape)
 
 
-def _check_memory(model: Model, settings: Settings, largest_map: float) -> None:
+def _check_memory(model: Model, settings: Settings, largest_map: float, device: torch.device) -> None:
     """Refuse at once what would fail in an allocator, or on every frame. These are the least that is
     needed."""
-    posterior, free = model.bundle.manifest.posterior, available_bytes()
+    posterior, free, where = model.bundle.manifest.posterior, available_bytes(), ""
+    if device.type == "cuda" and (on_gpu := torch.cuda.mem_get_info(device.index)[0]) < free:
+        free, where = on_gpu, " on the GPU"
     needs = {"network_width and network_height": 4 * _MAPS_AT_ONCE * largest_map}
     if settings.method_spec.bayesian and posterior and posterior.kind == "inf":
         varied = sum(
@@ -88,5 +85,6 @@ def _check_memory(model: Model, settings: Settings, largest_map: float) -> None:
     for name, need in needs.items():
         if need > free:
             raise SettingError(
-                f"this model needs about {need / 1e9:.1f} GB, and {free / 1e9:.1f} are free; lower {name}"
+                f"this model needs about {need / 1e9:.1f} GB, and {free / 1e9:.1f} are free{where}; lower "
+                f"{name}"
             )

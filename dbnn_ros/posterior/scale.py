@@ -56,8 +56,10 @@ def narrowed_early(priors: Mapping[str, float], network: nn.Module, probe: Tenso
     """
     order: list[tuple[str, bool]] = []
 
-    def note(name: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        order.append((name, inputs[0].ndim == 4 and 2 < inputs[0].size(3) <= probe.size(3) / _DEEP_STRIDE))
+    def note(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        """A linear layer's positions are a transformer's tokens. A pooled vector is no map."""
+        channels = inputs[0].size(-1 if isinstance(layer, nn.Linear) else 1)
+        order.append((name, 4 < inputs[0].numel() / channels <= probe[0, 0].numel() / _DEEP_STRIDE**2))
 
     with ExitStack() as hooks:
         for name in priors:

@@ -32,10 +32,10 @@ class FrameContext:
     body: np.ndarray | None = None
     passes: int = 0
 
-    def forward(self, sample: int | None, trunk: int | None = None) -> Maps:
+    def forward(self, sample: int | None) -> Maps:
         """Run one pass, as ``Backend.forward`` does."""
         self.passes += 1
-        return self.backend.forward(self._prepared, sample, trunk)
+        return self.backend.forward(self._prepared, sample)
 
     @cached_property
     def _prepared(self) -> Any:

@@ -9,12 +9,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from dbnn_ros.model.backends.cuda_graph import upload
 from dbnn_ros.model.networks.graph import LOGITS, Maps
 from dbnn_ros.settings import Settings
-from dbnn_ros.stream.aligned import AlignedDbnn
+from dbnn_ros.stream.aligned import AlignedDbnn, Step
 from dbnn_ros.stream.context import FrameContext
 from dbnn_ros.stream.histogram import OchParameters
-from dbnn_ros.stream.kernels.transfer import upload
 from dbnn_ros.stream.mixture import Mixture, Passes
 from dbnn_ros.stream.paper import PaperDbnn
 from dbnn_ros.stream.weights import WeightIndex
@@ -22,11 +22,14 @@ from dbnn_ros.util.specs import Fusion
 
 
 class Method(Protocol):
+    def start(self, now: FrameContext) -> None:
+        """Take a frame before the camera checks, so that a GPU can work during them."""
+
     def step(self, now: FrameContext) -> Mixture:
         """Fuse a frame."""
 
 
-class Plain:
+class Plain(Method):
     """``dnn``: one pass with the trained weights."""
 
     def __init__(self, weights: WeightIndex, settings: Settings) -> None:
@@ -36,7 +39,7 @@ class Plain:
         return Mixture.single(now.forward(None))
 
 
-class MonteCarlo:
+class MonteCarlo(Method):
     """``mu``: the whole weight set on every frame."""
 
     def __init__(self, weights: WeightIndex, settings: Settings) -> None:
@@ -49,7 +52,7 @@ class MonteCarlo:
         return mixer.result()
 
 
-class MovingAverage:
+class MovingAverage(Method):
     """``ema``: one sample a frame under an exponential average, unaligned (VQ-BNN)."""
 
     def __init__(self, weights: WeightIndex, settings: Settings) -> None:
@@ -65,7 +68,7 @@ class MovingAverage:
         return self._mixer.result()
 
 
-class PaperSegmentation:
+class PaperSegmentation(Method):
     """``dbnn-paper``: Algorithm 2, with OCH_Y comparing label maps."""
 
     def __init__(self, weights: WeightIndex, settings: Settings) -> None:
@@ -92,10 +95,13 @@ _FUSIONS: dict[Fusion, Callable[[WeightIndex, Settings], Method]] = {
     Fusion.MONTE_CARLO: MonteCarlo,
     Fusion.MOVING_AVERAGE: MovingAverage,
     Fusion.PAPER: PaperSegmentation,
-    Fusion.ALIGNED: AlignedDbnn,
 }
 
 
-def make_method(weights: WeightIndex, settings: Settings) -> Method:
+def make_method(weights: WeightIndex, settings: Settings, step: Step | None = None) -> Method:
+    """``step`` runs the aligned methods on a GPU."""
     spec = settings.method_spec
-    return _FUSIONS[spec.fusion](weights if spec.bayesian else WeightIndex(), settings)
+    weights = weights if spec.bayesian else WeightIndex()
+    if spec.fusion is Fusion.ALIGNED:
+        return AlignedDbnn(weights, settings, step)
+    return _FUSIONS[spec.fusion](weights, settings)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,15 @@ from torch import Tensor
 
 from dbnn_ros.model.networks.graph import LOGITS, Maps
 from dbnn_ros.stream.kernels.mixer import Mixer
+from dbnn_ros.stream.policy import Policy
+
+
+class Rendered(NamedTuple):
+    """The published images and the summary of a mixture, where a GPU made them in the same step."""
+
+    policy: Policy
+    images: Mapping[str, np.ndarray]
+    summary: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -24,8 +34,7 @@ class Mixture:
     epistemic: Tensor
     support: Tensor
     scores: Maps = field(default_factory=dict)
-    device_logits: Tensor | None = None
-    """The logits where they were computed, if ``on_host`` has fetched this from a GPU."""
+    rendered: Rendered | None = None
 
     @classmethod
     def single(cls, maps: Maps) -> Mixture:
@@ -34,18 +43,18 @@ class Mixture:
         return cls(logits, torch.zeros_like(logits[0]), torch.ones_like(logits[0]), scores)
 
     @classmethod
-    def of_planes(cls, planes: Tensor, scored: Sequence[str], device_logits: Tensor | None = None) -> Mixture:
+    def of_planes(cls, planes: Tensor, scored: Sequence[str]) -> Mixture:
         """From ``Mixer.planes``. ``scored`` names the maps beside the logits."""
         classes = len(planes) - len(scored) - 2
         scores = dict(zip(scored, planes[classes:-2], strict=True))
-        return cls(planes[:classes], planes[-2], planes[-1], scores, device_logits)
+        return cls(planes[:classes], planes[-2], planes[-1], scores)
 
     def on_host(self) -> Mixture:
         """On the CPU, by one copy. This is where a step waits for its GPU."""
         if self.logits.device.type == "cpu":
             return self
         others = torch.stack([*self.scores.values(), self.epistemic, self.support])
-        return self.of_planes(torch.cat([self.logits, others]).cpu(), list(self.scores), self.logits)
+        return self.of_planes(torch.cat([self.logits, others]).cpu(), list(self.scores))
 
     def is_one_of(self, classes: Sequence[int]) -> np.ndarray:
         """Where the most likely class is among these."""

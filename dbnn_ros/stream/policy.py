@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dbnn_ros.settings import Settings
 from dbnn_ros.util.classes import Classes
-from dbnn_ros.util.errors import SettingError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class Calibration:
 class Policy:
     """How a mixture is calibrated, when a pixel is ``unknown``, and which class ids are safe.
 
-    With ``patches``, the first three limits mark only patches that are likely wrong. ``familiar`` is None
-    where the scene cannot be judged.
+    With ``patches``, the first three limits mark only patches that are likely wrong, except for those named
+    in ``strict``. ``familiar`` is None where the scene cannot be judged.
     """
 
     temperature: float
@@ -44,36 +44,41 @@ class Policy:
     patches: bool = False
     familiar: float | None = None
     min_safety: float = 0.0
+    strict: tuple[str, ...] = ()
+
+    @property
+    def by_pixel(self) -> tuple[str, ...]:
+        """The limits that mark every pixel past them."""
+        return self.strict if self.patches else ("min_confidence", "max_epistemic", "min_support")
 
 
-def make_policy(calibration: Calibration, classes: Classes, settings: Settings) -> Policy:
-    """The bundle's calibration under the user's overrides."""
-    names = classes.join_split(settings.safe_classes)
-    for name in names:
-        if classes.find(name) is None:
-            hint = did_you_mean(name, classes.names) or f"; it has {', '.join(classes.names)}"
-            raise SettingError(f"safe_classes: the model has no class '{name}'{hint}")
-    safe = {classes.find(name) for name in names or ("road",)}
+def make_policy(
+    calibration: Calibration, classes: Classes, safe: Sequence[str], settings: Settings
+) -> Policy:
+    """The bundle's calibration and ``safe`` classes, under the user's overrides.
+
+    Under the rule auto, a limit that is tighter than the bundle's means what it says, pixel by pixel. So
+    tightening a limit never marks less, loosening one never marks more, and neither changes the others.
+    """
+    named = classes.ids(settings.safe_classes or safe, "safe_classes")
+    road = classes.find("road")
+    confidence = calibration.min_confidence if settings.min_confidence < 0 else settings.min_confidence
+    epistemic = calibration.max_epistemic if settings.max_epistemic < 0 else settings.max_epistemic
+    tighter = {
+        "min_confidence": confidence > calibration.min_confidence,
+        "max_epistemic": epistemic < calibration.max_epistemic,
+        "min_support": settings.min_support > Settings.min_support,
+    }
+    auto = settings.unknown_rule == "auto"
     return Policy(
         settings.temperature or calibration.temperatures.get(settings.method, 1.0),
-        calibration.min_confidence if settings.min_confidence < 0 else settings.min_confidence,
-        calibration.max_epistemic if settings.max_epistemic < 0 else settings.max_epistemic,
+        confidence,
+        epistemic,
         settings.min_support if settings.method_spec.has_spread else 0.0,
-        tuple(sorted(index for index in safe if index is not None)),
+        tuple(sorted(set(named))) or (() if road is None else (road,)),
         calibration.max_novelty if settings.max_novelty < 0 else settings.max_novelty,
-        _marks_patches(calibration, settings),
+        calibration.familiar is not None if auto else settings.unknown_rule == "patches",
         calibration.familiar if settings.method_spec.bayesian else None,
         calibration.min_safety if settings.min_safety < 0 else settings.min_safety,
+        tuple(name for name, holds in tighter.items() if holds and auto),
     )
-
-
-def _marks_patches(calibration: Calibration, settings: Settings) -> bool:
-    """A limit that the user has set means what it says, pixel by pixel, unless they choose otherwise."""
-    if settings.unknown_rule != "auto":
-        return settings.unknown_rule == "patches"
-    own = (
-        settings.min_confidence >= 0
-        or settings.max_epistemic >= 0
-        or settings.min_support != Settings.min_support
-    )
-    return calibration.familiar is not None and not own

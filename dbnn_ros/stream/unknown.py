@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 import cv2
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dbnn_ros.data.images.resize import resize_mask
+from dbnn_ros.settings import Settings
+from dbnn_ros.stream.kernels.plain import Detail
+from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.stream.policy import Policy
 
 _SURE = 0.8
@@ -24,21 +29,35 @@ _ROUNDING = 1e-4
 
 
 def doubtful_pixels(policy: Policy, confidence: Tensor, epistemic: Tensor, support: Tensor) -> Tensor:
-    unsure = (confidence < policy.min_confidence) | (epistemic > policy.max_epistemic)
-    return unsure | (support < policy.min_support - _ROUNDING)
+    """The pixels past those limits that the policy applies pixel by pixel."""
+    past = {
+        "min_confidence": confidence < policy.min_confidence,
+        "max_epistemic": epistemic > policy.max_epistemic,
+        "min_support": _lacks_support(policy, support),
+    }
+    return reduce(torch.logical_or, (past[name] for name in policy.by_pixel))
 
 
-def doubtful_patches(
-    policy: Policy, confidence: Tensor, safe: Tensor, epistemic: Tensor, support: Tensor
-) -> Tensor:
-    """Spread counts only where it leaves the label in doubt, and what is thinner than a patch not at all.
+def doubtful_patches(policy: Policy, detail: Detail, mixture: Mixture) -> Tensor:
+    """The patches that are likely wrong. What is thinner than a patch does not count.
 
-    One pass alone may say that something is in the way. It takes more to say that the ground is safe.
+    Spread counts only where it leaves the label in doubt. A lack of history counts only on ground that the
+    passes at hand call safe, but not surely: it mostly means that the flow failed, which is no danger.
     """
-    doubtful = doubtful_pixels(
-        policy, confidence, epistemic * (confidence < _SURE), support.where(safe, torch.inf)
+    unsure = detail.confidence < _SURE
+    doubtful = (detail.confidence < policy.min_confidence) | (
+        unsure & (mixture.epistemic > policy.max_epistemic)
     )
-    return (_opened(doubtful.float()) > 0) | (support < min(_GUESSED, policy.min_support))
+    doubtful |= _lacks_support(policy, mixture.support) & (detail.safe > 0.5) & (detail.safe < _SURE)
+    doubtful &= detail.safe < _SURE  # Which of two safe classes it is does not matter.
+    return (_opened(doubtful.float()) > 0) | (mixture.support < min(_GUESSED, policy.min_support))
+
+
+def _lacks_support(policy: Policy, support: Tensor) -> Tensor:
+    """By default, no more is asked for than the method has reached, as with ``du`` on a still."""
+    if not 1 < policy.min_support <= Settings.min_support:
+        return support < policy.min_support - _ROUNDING
+    return support < support.amax().clamp(1, policy.min_support) - _ROUNDING
 
 
 def barely_safe(policy: Policy, safe: Tensor) -> Tensor:
@@ -68,5 +87,8 @@ def _opened(values: Tensor) -> Tensor:
     side = 2 * round((_PATCH * values.numel() ** 0.5 - 1) / 2) + 1
     if side < 3:
         return values
+    if values.device.type != "cpu":
+        eroded = -F.max_pool2d(-values[None], side, 1, side // 2)
+        return F.max_pool2d(eroded, side, 1, side // 2)[0]
     kernel = np.ones((side, side), np.uint8)
     return torch.from_numpy(cv2.morphologyEx(values.contiguous().numpy(), cv2.MORPH_OPEN, kernel))

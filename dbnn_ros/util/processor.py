@@ -23,10 +23,3 @@ def processor_name() -> str:
 def sums_bytes_safely() -> bool:
     """x86 processors without VNNI add pairs of products in 16 bits, which 8-bit weights overflow."""
     return platform.machine().lower() not in ("x86_64", "amd64", "i686") or "vnni" in _described("flags")
-
-
-def has_bfloat16() -> bool:
-    """Whether it multiplies bfloat16 itself. Elsewhere that is emulated, and slower than float32."""
-    return not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(
-        f"{_described('flags')} {_described('Features')}".split()
-    )

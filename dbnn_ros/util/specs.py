@@ -54,8 +54,7 @@ def host_method(methods: Iterable[str]) -> str:
 @dataclass(frozen=True)
 class BackendSpec:
     """``tolerance`` is the most that its probabilities may differ from plain PyTorch's at start-up, as
-    mean total variation. A network wavers on the test pattern, so rounding shows ten to twenty times as much
-    as on a street. ``auto`` tries the ``automatic`` backends in the order of the table.
+    mean total variation. ``auto`` tries the ``automatic`` backends in the order of the table.
     """
 
     title: str
@@ -73,9 +72,9 @@ _ONNX_RUNTIME = BackendSpec(
     "ONNX Runtime", "onnx", "float32", 1e-3, ("cpu",), ("onnxruntime", "onnx"), runs_dropout=False
 )
 BACKENDS = {
-    "torch-bf16": BackendSpec("bfloat16", "torch", "bfloat16", 0.05, ("cpu",)),
+    "torch-bf16": BackendSpec("bfloat16", "torch", "bfloat16", 0.05, ("cpu",), automatic=False),
     "onnx": _ONNX_RUNTIME,
-    "onnx-int8": replace(_ONNX_RUNTIME, precision="int8", tolerance=0.5, automatic=False),
+    "onnx-int8": replace(_ONNX_RUNTIME, precision="int8", tolerance=0.25, automatic=False),
     "torch-fp16": BackendSpec("half precision", "torch", "float16", 0.02, ("cuda",), selectable=False),
     "torch": BackendSpec("channels-last layout", "torch", "float32", 5e-3),
 }

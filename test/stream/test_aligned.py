@@ -35,7 +35,7 @@ class Stream:
     def prepare(self, rgb):
         return rgb
 
-    def forward(self, prepared, sample, trunk):
+    def forward(self, prepared, sample):
         self.passes[-1] += 1
         return {"logits": self.truth, "red": self.truth[:1]}
 

@@ -33,7 +33,7 @@ def test_sharpen_and_compose(shape):
 @pytest.mark.parametrize("past, fresh, scores", [(0, 1, 0), (3, 1, 1), (2, 0, 2), (1, 4, 1)])
 def test_mix(shape, past, fresh, scores):
     members = list(6 * torch.randn(past + fresh, 5 + scores, *shape))
-    same("mix", members, tracks(past, shape), torch.rand(past + fresh).add(0.1).tolist(), 5, 1e-3)
+    same("mix", members, tracks(past, shape), torch.rand(past + fresh).add(0.1), 5, 1e-3)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -48,12 +48,12 @@ def test_expand(shape, size, scale):
 def test_what_is_no_number_stays_so(bad, plane):
     member = torch.randn(4, 8, 40)
     member[plane, 3, 17] = bad
-    assert not compiled.mix([member], torch.empty(0), [1.0], 3, 0.0).isfinite().all()
+    assert not compiled.mix([member], torch.empty(0), torch.ones(1), 3, 0.0).isfinite().all()
 
 
 def test_maps_of_different_shapes_are_refused():
     with pytest.raises(ValueError, match="changes its shape"):
-        compiled.mix([torch.ones(3, 4, 4), torch.ones(3, 2, 2)], torch.empty(0), [1.0, 1.0], 3, 0.0)
+        compiled.mix([torch.ones(3, 4, 4), torch.ones(3, 2, 2)], torch.empty(0), torch.ones(2), 3, 0.0)
 
 
 def test_a_stream_is_the_same_with_no_compiled_kernels(novel, frames, monkeypatch):

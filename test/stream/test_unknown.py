@@ -28,7 +28,9 @@ def unknown(place, patches, road=0.97, epistemic=0.0, support=4.0):
     return result.mask == 3
 
 
-@pytest.mark.parametrize("doubt", [{"road": 0.4}, {"road": 0.7, "epistemic": 0.2}, {"support": 1.0}])
+@pytest.mark.parametrize(
+    "doubt", [{"road": 0.4}, {"road": 0.7, "epistemic": 0.2}, {"road": 0.7, "support": 1.0}]
+)
 def test_a_doubtful_patch_is_unknown_and_an_edge_or_a_speck_is_not(doubt):
     found = unknown(PATCH, True, **doubt)
     assert found[PATCH].all() and found.sum() == 100
@@ -40,6 +42,10 @@ def test_spread_between_confident_answers_is_no_reason_to_stop():
     assert unknown(PATCH, False, epistemic=0.14).any() and not unknown(PATCH, True, epistemic=0.14).any()
 
 
+def test_sure_ground_whose_flow_failed_is_no_reason_to_stop():
+    assert unknown(PATCH, False, support=1.0).any() and not unknown(PATCH, True, support=1.0).any()
+
+
 def test_one_pass_is_enough_to_say_that_something_is_in_the_way():
     assert not unknown(PATCH, True, road=1e-3, support=1.0).any()
 
@@ -48,11 +54,19 @@ def test_what_no_pass_has_seen_is_unknown_however_thin():
     assert unknown(EDGE, True, support=0.2)[EDGE].all()
 
 
-def test_a_limit_that_the_user_sets_means_every_pixel(novel, tiny):
-    assert novel.policy.patches and novel.fork(max_novelty=0.7).policy.patches and not tiny.policy.patches
-    for limit in ({"min_confidence": 0.6}, {"max_epistemic": 0.1}, {"min_support": 2}):
-        assert not novel.fork(**limit).policy.patches
-        assert tiny.fork(unknown_rule="patches", **limit).policy.patches
+@pytest.mark.parametrize(
+    "name, tight, loose",
+    [("min_confidence", 0.97, 0.01), ("max_epistemic", 1e-3, 5), ("min_support", 3.5, 0)],
+)
+def test_a_limit_moves_the_mask_its_own_way_and_leaves_the_others_alone(novel, frames, name, tight, loose):
+    def last(**limit):
+        segmenter = novel.fork(**limit)
+        return [segmenter.step(rgb) for rgb in frames[:4]][-1]
+
+    less, usual, more = (last(**limit) for limit in ({name: loose}, {}, {name: tight}))
+    less_marked, marked, more_marked = (p.mask == p.unknown_id for p in (less, usual, more))
+    assert (less_marked <= marked).all() and (marked <= more_marked).all() and (marked < more_marked).any()
+    assert (less.policy.by_pixel, usual.policy.by_pixel, more.policy.by_pixel) == ((), (), (name,))
 
 
 def test_scene_doubt_counts_broad_spread_and_not_edges():

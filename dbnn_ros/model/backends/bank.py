@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -32,14 +33,19 @@ class Bank:
         self._trained = centre.to(device, dtype)
         if len(samples) > 1 and samples[1].mirror:
             centre = (packed(samples[0]) + packed(samples[1])) / 2
-        self._terms: list[tuple[Tensor, int]] = []
-        for sample in samples:
-            if sample.mirror:
-                self._terms.append((self._terms[-1][0], -1))
-            else:
-                self._terms.append((packed(sample).sub_(centre).to(device, dtype), 1))
+        drawn = [sample for sample in samples if not sample.mirror]
+        self._deviations = torch.empty(len(drawn), len(centre), dtype=dtype, device=device)
+        for row, sample in zip(self._deviations, drawn, strict=True):
+            row.copy_(packed(sample).sub_(centre))
+        self._rows = [count - 1 for count in accumulate(not sample.mirror for sample in samples)]
+        self._signs = [-1 if sample.mirror else 1 for sample in samples]
+        self._on_device = torch.tensor(self._rows).to(device), torch.tensor(self._signs).to(device, dtype)
         self._centre, self.live = centre.to(device, dtype), self._trained.clone()
-        self._selected: int | None = None
+        self.forget_selection()
+
+    def forget_selection(self) -> None:
+        """For when a recorded graph has filled ``live``."""
+        self._selected: int | None = -1
 
     def select(self, sample: int | None) -> None:
         """None stands for the trained weights."""
@@ -48,6 +54,16 @@ class Bank:
         if sample is None:
             self.live.copy_(self._trained)
         else:
-            deviation, sign = self._terms[sample]
-            torch.add(self._centre, deviation, alpha=sign, out=self.live)
+            torch.add(
+                self._centre, self._deviations[self._rows[sample]], alpha=self._signs[sample], out=self.live
+            )
         self._selected = sample
+
+    def select_on_device(self, sample: Tensor | None) -> None:
+        """The same by a tensor of one index, so that one recorded graph serves every sample."""
+        self.forget_selection()
+        if sample is None or not len(self.live):
+            self.live.copy_(self._trained)
+        else:
+            row, sign = (table.index_select(0, sample) for table in self._on_device)
+            torch.addcmul(self._centre, self._deviations.index_select(0, row)[0], sign, out=self.live)

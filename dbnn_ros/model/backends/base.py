@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -15,12 +15,9 @@ from dbnn_ros.model.networks.graph import Graph, Maps
 from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.posterior.sources import WeightSample
 
-_KEPT_TRUNKS = 4
-"""A frame under ``mu`` has thirty, and uses none of them twice."""
-
 
 class Backend(Protocol):
-    """``name`` is its key in ``spec.BACKENDS``."""
+    """``name`` is its key in ``specs.BACKENDS``."""
 
     name: str
     device: torch.device
@@ -28,36 +25,15 @@ class Backend(Protocol):
     def prepare(self, rgb: np.ndarray) -> Any:
         """Turn a uint8 frame of the network's size into an input, once for all its passes."""
 
-    def forward(self, prepared: Any, sample: int | None, trunk: int | None = None) -> Maps:
-        """Float32 maps on ``device``, under a sample or (None) the trained weights.
-
-        With ``trunk``, the early layers may have that sample's weights, and run only once for all of this
-        frame's passes that name it. The posterior's layers are independent, so the two make a sample of
-        their own.
-        """
-
-
-@dataclass
-class Prepared:
-    """A frame's input, and what the early layers made of it under its first few samples."""
-
-    image: Any
-    _trunks: dict[int | None, dict[str, Any]] = field(default_factory=dict)
-
-    def trunk(self, sample: int | None) -> dict[str, Any]:
-        """Tensors by name, for the backend to fill if it is empty."""
-        if len(self._trunks) < _KEPT_TRUNKS:
-            self._trunks.setdefault(sample, {})
-        return self._trunks.get(sample, {})
+    def forward(self, prepared: Any, sample: int | None) -> Maps:
+        """Float32 maps on ``device``, under a weight sample or (None) the trained weights."""
 
 
 @dataclass(frozen=True)
 class Workload:
     """``ranges``, as ``measure_ranges`` gives them, are needed for int8 only.
 
-    With ``any_shape``, frames come in other sizes than the input's, of about the same area. ``late``
-    names the layers that come after the *trunk*; with none, a pass is never split. ``products`` is the
-    multiplications of one pass.
+    With ``any_shape``, frames come in other sizes than the input's, of about the same area.
     """
 
     graph: Graph
@@ -65,8 +41,6 @@ class Workload:
     samples: Sequence[WeightSample] = ()
     ranges: Mapping[str, Tensor] | None = None
     any_shape: bool = False
-    late: frozenset[str] = frozenset()
-    products: float = 0.0
 
     @property
     def has_dropout(self) -> bool:
@@ -77,18 +51,7 @@ class Workload:
         return dict(self.graph.state_dict())
 
     @cached_property
-    def varied(self) -> tuple[list[str], list[str]]:
-        """The tensors that differ between samples: those of the trunk, and the late ones."""
+    def varied(self) -> list[str]:
+        """The tensors that differ between samples."""
         named = dict.fromkeys(name for sample in self.samples for name in sample.tensors)
-        names = [name for name in named if name in self.trained and self.trained[name].is_floating_point()]
-        late = [name for name in names if name.rpartition(".")[0] in self.late]
-        return [name for name in names if name not in late], late
-
-    @property
-    def trunk_rule(self) -> Callable[[int | None, int | None], int | None]:
-        """From a pass's ``sample`` and ``trunk``, whose weights its trunk has. None is the trained ones.
-
-        It holds nothing of this workload, so a backend may keep it after the samples are freed.
-        """
-        shared, splits = not self.varied[0], bool(self.late)
-        return lambda sample, trunk: None if shared else trunk if splits and trunk is not None else sample
+        return [name for name in named if name in self.trained and self.trained[name].is_floating_point()]

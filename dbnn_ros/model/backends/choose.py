@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import logging
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 
 import torch
@@ -13,16 +11,10 @@ import torch
 from dbnn_ros.model.backends.base import Backend, Workload
 from dbnn_ros.model.backends.devices import choose_device
 from dbnn_ros.model.backends.reference import Reference
-from dbnn_ros.model.backends.torch_backend import ReplayedBackend, TorchBackend
+from dbnn_ros.model.backends.torch_backend import TorchBackend
 from dbnn_ros.settings import Settings
 from dbnn_ros.util.errors import SettingError
-from dbnn_ros.util.processor import has_bfloat16
 from dbnn_ros.util.specs import BACKENDS
-
-_SMALL = 1e9
-"""Multiplications a pass. A smaller network spends its time between them, and gains nothing from bfloat16."""
-_CLEARLY_FASTER = 0.9
-"""The most of fp32's time that bfloat16 may take, so that a near tie is settled the same way each time."""
 
 Maker = Callable[[str, Workload, torch.device], Backend]
 
@@ -52,10 +44,7 @@ def choose_backend(work: Workload, settings: Settings) -> Backend:
     """The first candidate that agrees with plain PyTorch. If none of torch's does, plain PyTorch runs."""
     asked, device = resolve(settings)
     reference = Reference(work, device)
-    names = list(_candidates(asked, device, work, settings.half_precision))
-    if len(names) > 1 and BACKENDS[names[0]].precision == "bfloat16" and not _wins(names[:2], work, device):
-        del names[0]
-    for name in names:
+    for name in _candidates(asked, device, work, settings.half_precision):
         for make in _RUNTIMES[BACKENDS[name].runtime](name, work, device):
             try:
                 backend = make(name, work, device)
@@ -72,34 +61,8 @@ def choose_backend(work: Workload, settings: Settings) -> Backend:
     return TorchBackend("torch", work, device, tuned=False)
 
 
-def _wins(names: Sequence[str], work: Workload, device: torch.device) -> bool:
-    """Whether the first is clearly faster than the second. It depends on the network as much as the CPU."""
-    work, frame = replace(work, samples=(), late=frozenset()), work.input.probe_frame()
-    backends = []
-    for name in names:
-        try:
-            backends.append(next(_RUNTIMES[BACKENDS[name].runtime](name, work, device))(name, work, device))
-            backends[-1].forward(backends[-1].prepare(frame), None)
-        except Exception:  # It will fail again, and be reported, when its turn comes.
-            return True
-
-    def seconds(backend: Backend) -> float:
-        start = time.perf_counter()
-        backend.forward(backend.prepare(frame), None)
-        return time.perf_counter() - start
-
-    first, second = map(
-        min, zip(*([seconds(backend) for backend in backends] for _ in range(3)), strict=True)
-    )
-    return first < _CLEARLY_FASTER * second
-
-
 def _torch_makers(name: str, work: Workload, device: torch.device) -> Iterator[Maker]:
-    if device.type == "cuda" and not work.has_dropout:
-        yield ReplayedBackend
     yield TorchBackend
-    if work.late:
-        yield lambda *_: TorchBackend(name, replace(work, late=frozenset()), device)
 
 
 def _onnx_makers(name: str, work: Workload, device: torch.device) -> Iterator[Maker]:
@@ -120,7 +83,5 @@ def _candidates(asked: str, device: torch.device, work: Workload, half_precision
             wanted = name == asked or (spec.runtime == BACKENDS[asked].runtime and not spec.selectable)
         else:
             wanted = spec.automatic and is_installed(name) and (spec.runs_dropout or not work.has_dropout)
-            if spec.precision == "bfloat16":
-                wanted = half_precision and has_bfloat16() and work.products > _SMALL
         if wanted and device.type in spec.devices and (half_precision or spec.precision != "float16"):
             yield name

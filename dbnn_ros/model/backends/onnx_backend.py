@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dbnn_ros.model.backends.bank import Bank
-from dbnn_ros.model.backends.base import Prepared, Workload
+from dbnn_ros.model.backends.base import Workload
 from dbnn_ros.model.backends.onnx_graphs import bare_graph, session, with_weights
 from dbnn_ros.model.backends.onnx_layout import Layout, stage
 from dbnn_ros.model.backends.quantise import Int8Graph
@@ -22,55 +22,41 @@ _CPU = torch.device("cpu")
 
 
 class OnnxBackend:
-    """One session for the trunk and one for the rest. Both take the varied weights as inputs, from banks."""
+    """The backbone, which all samples share, runs once a frame. The head takes its weights from a bank."""
 
     device = _CPU
 
     def __init__(self, name: str, work: Workload) -> None:
-        self.name, self._input, self._names, self._trunk_of = (
-            name,
-            work.input,
-            work.graph.names,
-            work.trunk_rule,
-        )
+        self.name, self._input, self._names = name, work.input, work.graph.names
         layout = Layout(work)
-        self._banks: list[Bank] = []
-        self._weights: list[dict[str, np.ndarray]] = []
-        for names, places in zip(work.varied, layout.places, strict=True):
-            index = torch.from_numpy(
-                np.concatenate([np.empty(0, np.int32), *(p.ravel() for p in places.values())])
-            )
-            bank = Bank(work.trained, work.samples, partial(_gathered, names, index), _CPU, torch.float32)
-            views = bank.live.split([place.size for place in places.values()])
-            self._banks.append(bank)
-            self._weights.append(
-                {key: v.numpy().reshape(p.shape) for (key, p), v in zip(places.items(), views, strict=True)}
-            )
-        early, late = layout.split()
-        read_later = {key for node in late for key in node.input} | set(self._names)
-        self._between = [key for node in early for key in node.output if key in read_later]
-        image = {"image": work.input.planes(work.input.probe_frame())}
-        self._trunk = stage(layout.model, early, image | self._weights[0], self._between)
-        given = self._run_trunk(image["image"]) | self._weights[1]
-        self._rest = stage(layout.model, late, given, self._names) if late else None
+        places = layout.places
+        index = torch.from_numpy(np.concatenate([np.empty(0, np.int32), *map(np.ravel, places.values())]))
+        self._bank = Bank(
+            work.trained, work.samples, partial(_gathered, work.varied, index), _CPU, torch.float32
+        )
+        views = zip(places.items(), self._bank.live.split([p.size for p in places.values()]), strict=True)
+        self._weights = {key: view.numpy().reshape(place.shape) for (key, place), view in views}
+        backbone, head = layout.split()
+        read_later = {key for node in head for key in node.input} | set(self._names)
+        self._features = [key for node in backbone for key in node.output if key in read_later]
+        probe = work.input.probe_frame()
+        image = {"image": work.input.planes(probe)}
+        self._backbone = stage(layout.model, backbone, image, self._features) if self._features else None
+        self._head = (
+            stage(layout.model, head, self.prepare(probe) | self._weights, self._names) if head else None
+        )
 
-    def _run_trunk(self, image: np.ndarray) -> dict[str, np.ndarray]:
-        given = {"image": image} | self._weights[0]
-        return given | dict(zip(self._between, self._trunk.run(self._between, given), strict=True))
+    def prepare(self, rgb: np.ndarray) -> dict[str, np.ndarray]:
+        known = {"image": self._input.planes(rgb)}
+        if self._backbone:
+            known |= zip(self._features, self._backbone.run(self._features, known), strict=True)
+        return known
 
-    def prepare(self, rgb: np.ndarray) -> Prepared:
-        return Prepared(self._input.planes(rgb))
-
-    def forward(self, prepared: Prepared, sample: int | None, trunk: int | None = None) -> Maps:
-        early = self._trunk_of(sample, trunk)
-        known = prepared.trunk(early)
-        if not known:
-            self._banks[0].select(early)
-            known |= self._run_trunk(prepared.image)
-        if self._rest is None:
-            return _as_maps(self._names, [known[name] for name in self._names])
-        self._banks[1].select(sample)
-        return _as_maps(self._names, self._rest.run(self._names, known | self._weights[1]))
+    def forward(self, prepared: dict[str, np.ndarray], sample: int | None) -> Maps:
+        if self._head is None:
+            return _as_maps(self._names, [prepared[name] for name in self._names])
+        self._bank.select(sample)
+        return _as_maps(self._names, self._head.run(self._names, prepared | self._weights))
 
 
 class SessionsBackend:
@@ -95,7 +81,7 @@ class SessionsBackend:
     def prepare(self, rgb: np.ndarray) -> np.ndarray:
         return self._input.planes(rgb)
 
-    def forward(self, prepared: np.ndarray, sample: int | None, trunk: int | None = None) -> Maps:
+    def forward(self, prepared: np.ndarray, sample: int | None) -> Maps:
         return _as_maps(self._names, self._sessions[sample].run(self._names, {"image": prepared}))
 
 

@@ -25,45 +25,39 @@ _FIRST_NUMBER = 0x60000000
 class Layout:
     """``model`` is the optimised graph, less its varied constants.
 
-    ``places`` has those of the trunk and the late ones, by name. Each is an array of indices into a zero,
-    for padding, followed by that group's tensors, flattened.
+    ``places`` has those constants by name. Each is an array of indices into a zero, for padding, followed by
+    the varied tensors, flattened.
     """
 
     def __init__(self, work: Workload) -> None:
         if work.has_dropout:
             raise ValueError("MC dropout runs on the torch backend only")
-        weights, bounds = {name: value.numpy() for name, value in work.trained.items()}, [_FIRST_NUMBER]
-        for names in work.varied:
-            bounds.append(bounds[-1])
-            for name in names:
-                numbers = np.arange(bounds[-1], bounds[-1] + weights[name].size, dtype=np.int32)
-                weights[name], bounds[-1] = (
-                    numbers.view(np.float32).reshape(weights[name].shape),
-                    bounds[-1] + numbers.size,
-                )
+        weights, end = {name: value.numpy() for name, value in work.trained.items()}, _FIRST_NUMBER
+        for name in work.varied:
+            numbers = np.arange(end, end := end + weights[name].size, dtype=np.int32)
+            weights[name] = numbers.view(np.float32).reshape(weights[name].shape)
         with tempfile.NamedTemporaryFile(prefix="dbnn-", suffix=".onnx") as file:
             session(with_weights(bare_graph(work), weights), save_to=file.name)
             self.model = onnx.load(file.name)
-        self.places: list[dict[str, np.ndarray]] = [{}, {}]
+        self.places: dict[str, np.ndarray] = {}
         constants = self.model.graph.initializer
         for position in reversed(range(len(constants))):
             values = numpy_helper.to_array(constants[position])
             bits = (
                 values.view(np.int32) if values.dtype == np.float32 and values.size else np.zeros(1, np.int32)
             )
-            for places, first, end in zip(self.places, bounds, bounds[1:], strict=False):
-                if first <= bits.max() < end:
-                    places[constants[position].name] = np.where(bits == 0, 0, bits - (first - 1))
-                    del constants[position]
+            if _FIRST_NUMBER <= bits.max() < end:
+                self.places[constants[position].name] = np.where(bits == 0, 0, bits - (_FIRST_NUMBER - 1))
+                del constants[position]
 
     def split(self) -> tuple[list[onnx.NodeProto], list[onnx.NodeProto]]:
-        """The nodes that no late weight reaches, and the others."""
-        reached = set(self.places[1])
+        """The backbone, which is the nodes that no varied weight reaches, and the head."""
+        reached = set(self.places)
         parts: tuple[list[onnx.NodeProto], list[onnx.NodeProto]] = [], []
         for node in self.model.graph.node:
-            is_late = not reached.isdisjoint(node.input)
-            parts[is_late].append(node)
-            reached.update(node.output if is_late else ())
+            in_head = not reached.isdisjoint(node.input)
+            parts[in_head].append(node)
+            reached.update(node.output if in_head else ())
         return parts
 
 

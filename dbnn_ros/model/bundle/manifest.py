@@ -118,7 +118,7 @@ class Manifest:
         return (NOVELTY,) if self.novelty else ()
 
     def policy(self, settings: Settings) -> Policy:
-        return make_policy(self.calibration, self.classes, settings)
+        return make_policy(self.calibration, self.classes, self.safe_classes, settings)
 
     def to_json(self) -> str:
         data: dict[str, Any] = {"format": FORMAT, "version": VERSION, **asdict(self)}

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dbnn_ros.model.backends.profile import Profile
+from dbnn_ros.model.backends.profile import largest_map
 from dbnn_ros.model.bundle.backbone import backbone_weights
 from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.model.networks.adapter import Logits
@@ -52,11 +52,11 @@ class Model:
         """A frame of any size as the network takes it."""
         return self.bundle.manifest.input.tensor(rgb).to(self.device)
 
-    def profile(self) -> Profile:
+    def largest_map(self) -> int:
         """At the bundle's own input size."""
         spec = self.bundle.manifest.input
         try:
-            return Profile.of(self.network, self.probe())
+            return largest_map(self.network, self.probe())
         except Exception as error:  # The user's model.
             raise BundleError(f"the model cannot run at {spec.width}x{spec.height}: {error}") from error
 

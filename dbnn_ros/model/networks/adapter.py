@@ -60,6 +60,8 @@ class Wiring:
     def run(self, model: nn.Module, image: Tensor) -> Tensor:
         """A binary model's single logit z becomes the pair (0, z)."""
         logits = self.scores(model(self.feed(image)))
+        if self.undo and logits.dtype != torch.float32:  # In half precision, the floors below are 0.
+            logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         if self.undo == "softmax":
             logits = logits.clamp_min(_LEAST_PROBABILITY**2).log()
         elif self.undo == "sigmoid":

@@ -48,7 +48,7 @@ class Graph(nn.Module):
         with watching(self, self.taps) as seen:
             logits = self.wiring.run(self.model, image)
         scores = {
-            name: scorer([seen[layer] for layer in scorer.layers], image, logits)  # type: ignore[union-attr]
+            name: scorer([seen[layer] for layer in scorer.layers], image, logits.to(image.dtype))  # type: ignore[union-attr]
             for name, scorer in self.scorers.items()
         }
         return {LOGITS: logits, **scores}

@@ -5,9 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
-import cv2
 import numpy as np
 
 from dbnn_ros.data.images.intrinsics import Intrinsics
@@ -95,31 +94,22 @@ def _cloud(
     return GeometryOutput("sensor_msgs/msg/PointCloud2", meaning, build)
 
 
-def _bytes(probabilities: np.ndarray) -> np.ndarray:
-    return cv2.convertScaleAbs(probabilities, alpha=255)
+def _map(name: str, encoding: str, meaning: str, needs: str | None = None) -> dict[str, Output]:
+    return {name: Picture(encoding, meaning, lambda p, _: p.image(name), needs)}
 
 
 OUTPUTS: dict[str, Output] = {
-    "labels": Picture("mono8", "class id", lambda p, _: p.labels),
-    "confidence": Picture("mono8", "probability of that class x 255", lambda p, _: _bytes(p.confidence)),
-    "entropy": Picture("32FC1", "total uncertainty in nats", lambda p, _: p.entropy),
-    "epistemic": Picture("32FC1", "model uncertainty in nats", lambda p, _: p.epistemic),
-    "mask": Picture("mono8", "class id, or the unknown id", lambda p, _: p.mask),
-    "mask_confidence": Picture(
-        "mono8", "confidence, but 255 on unknown", lambda p, _: _bytes(p.mask_confidence)
-    ),
-    "hazard": Picture(
-        "mono8", "probability of no safe class x 255; 255 on unknown", lambda p, _: _bytes(p.hazard)
-    ),
+    **_map("labels", "mono8", "class id"),
+    **_map("confidence", "mono8", "probability of that class x 255"),
+    **_map("entropy", "32FC1", "total uncertainty in nats"),
+    **_map("epistemic", "32FC1", "model uncertainty in nats"),
+    **_map("mask", "mono8", "class id, or the unknown id"),
+    **_map("mask_confidence", "mono8", "confidence, but 255 on unknown"),
+    **_map("hazard", "mono8", "probability of no safe class x 255; 255 on unknown"),
     "overlay": Picture(
         "rgb8", "the mask over the frame", lambda p, view: overlay(view.rgb, p.mask, view.classes)
     ),
-    "novelty": Picture(
-        "mono8",
-        "how surely the pixel belongs to no class x 255",
-        lambda p, _: _bytes(cast(np.ndarray, p.novelty)),
-        needs="novelty",
-    ),
+    **_map("novelty", "mono8", "how surely the pixel belongs to no class x 255", needs="novelty"),
     "camera_info": ScaledCameraInfo(),
     "costmap": GeometryOutput(
         "nav_msgs/msg/OccupancyGrid",

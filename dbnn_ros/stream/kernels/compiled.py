@@ -57,30 +57,28 @@ def sharpen(planes: Tensor, amount: float) -> Tensor:
     return out
 
 
-def compose(tracks: Tensor, step: Tensor) -> Tensor:
-    _check_shapes([*tracks, step])
-    out = tracks.new_empty(tracks.shape)
-    _call("compose", tracks, step, out, len(tracks), *step.shape[1:])
+def compose(flows: Tensor, step: Tensor) -> Tensor:
+    _check_shapes([*flows, step])
+    out = flows.new_empty(flows.shape)
+    _call("compose", flows, step, out, len(flows), *step.shape[1:])
     return out
 
 
-def mix(
-    members: Sequence[Tensor], tracks: Tensor, counts: Sequence[float], classes: int, trust_floor: float
-) -> Tensor:
+def mix(members: Sequence[Tensor], flows: Tensor, counts: Tensor, classes: int, trust_floor: float) -> Tensor:
     _check_shapes(members)
-    _check_shapes([members[0][0], *(track[0] for track in tracks)])
+    _check_shapes([members[0][0], *(flow[0] for flow in flows)])
     members, (channels, height, width) = [member.contiguous() for member in members], members[0].shape
     out, scratch = (
         members[0].new_empty(channels + 2, height, width),
         members[0].new_empty(2 * channels + 7, width),
     )
     addresses = torch.tensor([member.data_ptr() for member in members])
-    sizes = len(members), len(tracks), classes, channels, height, width
+    sizes = len(members), len(flows), classes, channels, height, width
     _call(
         "mix",
         addresses,
-        tracks,
-        out.new_tensor(counts),
+        flows,
+        counts,
         out,
         scratch,
         *sizes,

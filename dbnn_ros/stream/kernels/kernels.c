@@ -45,13 +45,13 @@ INLINE Between between(float place, ptrdiff_t length) {
     return (Between){first, first + (first < length - 1), place - first};
 }
 
-/* Row y of each plane, read bilinearly where the track leads. Rows of out lie `pitch` apart. */
-INLINE void warp_row(const float *planes, ptrdiff_t channels, const float *track, ptrdiff_t y, ptrdiff_t height,
+/* Row y of each plane, read bilinearly where the flow leads. Rows of out lie `pitch` apart. */
+INLINE void warp_row(const float *planes, ptrdiff_t channels, const float *flow, ptrdiff_t y, ptrdiff_t height,
                      ptrdiff_t width, float *restrict out, ptrdiff_t pitch) {
     ptrdiff_t area = height * width;
     for (ptrdiff_t x = 0; x < width; x++) {
-        Between across = between(x + track[y * width + x] * width / 2, width);
-        Between down = between(y + track[area + y * width + x] * height / 2, height);
+        Between across = between(x + flow[y * width + x] * width / 2, width);
+        Between down = between(y + flow[area + y * width + x] * height / 2, height);
         const float *above = planes + down.first * width, *below = planes + down.second * width;
         float both = across.share * down.share, right = across.share - both, lower = down.share - both;
         float own = 1 - across.share - lower;
@@ -75,11 +75,11 @@ KERNEL void sharpen(const float *planes, float *restrict out, ptrdiff_t channels
     }
 }
 
-KERNEL void compose(const float *tracks, const float *step, float *restrict out, ptrdiff_t count,
+KERNEL void compose(const float *flows, const float *step, float *restrict out, ptrdiff_t count,
                     ptrdiff_t height, ptrdiff_t width) {
     ptrdiff_t area = height * width;
     for (ptrdiff_t y = 0; y < height; y++)
-        warp_row(tracks, 3 * count, step, y, height, width, out + y * width, area);
+        warp_row(flows, 3 * count, step, y, height, width, out + y * width, area);
     for (; count--; out += 3 * area) {
         ALONG(i, 2 * area) out[i] += step[i];
         ALONG(i, area) out[2 * area + i] *= step[2 * area + i];
@@ -87,7 +87,7 @@ KERNEL void compose(const float *tracks, const float *step, float *restrict out,
 }
 
 /* out holds the channels, then epistemic and support. scratch holds 2 * channels + 7 rows. */
-KERNEL void mix(const float *const *members, const float *tracks, const float *counts, float *restrict out,
+KERNEL void mix(const float *const *members, const float *flows, const float *counts, float *restrict out,
                 float *restrict scratch, ptrdiff_t count, ptrdiff_t past, ptrdiff_t classes, ptrdiff_t channels,
                 ptrdiff_t height, ptrdiff_t width, float trust_floor, float least_logit) {
     ptrdiff_t area = height * width;
@@ -97,9 +97,10 @@ KERNEL void mix(const float *const *members, const float *tracks, const float *c
     for (ptrdiff_t y = 0; y < height; y++, out += width) {
         memset(sums, 0, (channels + 3) * width * sizeof(float));
         for (ptrdiff_t k = 0; k < count; k++) {
+            if (counts[k] == 0) continue;
             if (k < past) {
-                const float *track = tracks + 3 * k * area, *trust = track + 2 * area + y * width;
-                warp_row(members[k], channels, track, y, height, width, member, width);
+                const float *flow = flows + 3 * k * area, *trust = flow + 2 * area + y * width;
+                warp_row(members[k], channels, flow, y, height, width, member, width);
                 ALONG(x, width) weight[x] = counts[k] * (trust[x] + trust_floor);
             } else {
                 for (ptrdiff_t c = 0; c < channels; c++)

@@ -1,6 +1,6 @@
 """Each operation in plain PyTorch. This is their definition, and it runs on any device.
 
-A *track* is 3×h×w: for each pixel, the way back to an earlier frame as x and y, in units of half the
+A *flow* is 3×h×w: for each pixel, the way back to an earlier frame as x and y, in units of half the
 picture, and how far that way is trusted.
 """
 
@@ -16,7 +16,6 @@ from torch import Tensor
 from dbnn_ros.data.images.planes import upsample
 from dbnn_ros.data.images.resize import Size
 from dbnn_ros.stream.kernels.mixer import LEAST_LOGIT, Mixer
-from dbnn_ros.stream.kernels.transfer import upload
 
 
 class Detail(NamedTuple):
@@ -37,31 +36,34 @@ def sharpen(planes: Tensor, amount: float) -> Tensor:
     return around.mul_(-amount).add_(planes, alpha=1 + 4 * amount)
 
 
-def _warp(maps: Tensor, tracks: Tensor) -> Tensor:
-    height, width = maps.shape[2:]
-    x, y = ((2 * torch.arange(side, device=maps.device) + 1) / side - 1 for side in (width, height))
-    grid = torch.stack([tracks[:, 0] + x, tracks[:, 1] + y[:, None]], dim=-1).expand(len(maps), -1, -1, -1)
+def pixel_centres(height: int, width: int, device: torch.device) -> Tensor:
+    """1×2×h×w, from -1 to 1 across the picture."""
+    x, y = (torch.linspace(1 / side - 1, 1 - 1 / side, side, device=device) for side in (width, height))
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"))[None]
+
+
+def warp(maps: Tensor, flows: Tensor) -> Tensor:
+    """Maps K×C×h×w, read where one flow, or a flow for each, leads."""
+    places = flows[:, :2] + pixel_centres(maps.size(2), maps.size(3), maps.device)
+    grid = places.permute(0, 2, 3, 1).expand(len(maps), -1, -1, -1)
     return F.grid_sample(maps, grid, padding_mode="border", align_corners=False)
 
 
-def compose(tracks: Tensor, step: Tensor) -> Tensor:
-    """K tracks from the last frame, as tracks from this one, whose own track to the last is ``step``."""
-    before = _warp(tracks, step[None])
+def compose(flows: Tensor, step: Tensor) -> Tensor:
+    """K flows from the last frame, as flows from this one, whose own flow to the last is ``step``."""
+    before = warp(flows, step[None])
     return torch.cat([before[:, :2] + step[:2], before[:, 2:] * step[2:]], dim=1)
 
 
-def mix(
-    members: Sequence[Tensor], tracks: Tensor, counts: Sequence[float], classes: int, trust_floor: float
-) -> Tensor:
+def mix(members: Sequence[Tensor], flows: Tensor, counts: Tensor, classes: int, trust_floor: float) -> Tensor:
     """The mixture of members C×h×w, as ``Mixer.planes`` gives it. The first ``classes`` planes are logits.
 
-    The first members have a track each. They are warped, and weigh count × (trust + floor).
+    The first members have a flow each. They are warped, and weigh count × (trust + floor).
     """
-    past, stack = len(tracks), torch.stack(list(members))
-    weights = upload(torch.tensor(counts), stack.device)[:, None, None]
+    past, stack, weights = len(flows), torch.stack(list(members)), counts[:, None, None]
     if past:
-        stack[:past] = _warp(stack[:past], tracks)
-        weights = weights * F.pad(tracks[:, 2] + trust_floor, (0, 0, 0, 0, 0, len(stack) - past), value=1)
+        stack[:past] = warp(stack[:past], flows)
+        weights = weights * F.pad(flows[:, 2] + trust_floor, (0, 0, 0, 0, 0, len(stack) - past), value=1)
     mixer = Mixer()
     mixer.add(stack[:, :classes], stack[:, classes:], weights)
     return mixer.planes()
@@ -70,14 +72,12 @@ def mix(
 def expand(
     logits: Tensor, temperature: float, safe: Sequence[int], size: Size, with_probabilities: bool = False
 ) -> Detail:
-    """Interpolate logits C×h×w to ``size``, and take the softmax there. The result is on the CPU."""
+    """Interpolate logits C×h×w to ``size``, and take the softmax there."""
     # Shifting a pixel's logits commutes with interpolation, so it is done on the small map.
     shifted = upsample(((logits - logits.amax(dim=0)) / temperature).clamp_min_(LEAST_LOGIT), size)
     unscaled = shifted.exp()
     norm, (top, labels) = unscaled.sum(dim=0), unscaled.max(dim=0)
     entropy = (norm.log() - shifted.mul_(unscaled).sum(dim=0) / norm).clamp_min_(0)
     share = sum((unscaled[index] for index in safe), torch.zeros_like(norm))
-    # Together, so that a GPU is waited for once.
-    planes = torch.stack([labels.float(), top / norm, entropy, share / norm]).cpu()
-    probabilities = unscaled.div_(norm).cpu() if with_probabilities else None
-    return Detail(planes[0].to(torch.uint8), planes[1], planes[2], planes[3], probabilities)
+    probabilities = unscaled / norm if with_probabilities else None
+    return Detail(labels.to(torch.uint8), top / norm, entropy, share / norm, probabilities)

@@ -7,13 +7,15 @@ import torch
 from support import TINY
 
 from dbnn_ros import BundleError, Segmenter, SettingError
-from dbnn_ros.model.backends import choose
+from dbnn_ros.model.backends import choose, cuda_graph
 from dbnn_ros.model.backends.base import Workload
+from dbnn_ros.model.backends.reference import Reference
 from dbnn_ros.model.backends.torch_backend import TorchBackend
 from dbnn_ros.model.bundle.model import load_model, trained_network
 from dbnn_ros.model.engine import Engine
-from dbnn_ros.model.networks.adapter import Logits
+from dbnn_ros.model.networks.adapter import Logits, Wiring
 from dbnn_ros.settings import Settings
+from dbnn_ros.util.specs import BACKENDS
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -45,7 +47,7 @@ def test_each_backend_runs_the_same_samples_as_the_plain_one(tiny, frames, setti
         pytest.importorskip("onnxruntime")
     fast, plain = (
         Segmenter.load(TINY, samples=8, **settings),
-        tiny.fork(burst_trunks=4 if "int8" in name else 2),
+        tiny.fork(),
     )
     assert fast.engine.backend.name == name
     for rgb in frames[:6]:
@@ -113,3 +115,31 @@ def test_torch_alone_is_enough(monkeypatch):
     assert Segmenter.load(TINY, samples=2, device="cpu").engine.backend.name == "torch"
     with pytest.raises(SettingError, match="pip install onnxruntime"):
         Segmenter.load(TINY, samples=2, preset="fast", device="cpu")
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda x: x.flip(1), lambda x: x.mean(dim=(1, 2), keepdim=True).expand_as(x)]
+)
+def test_the_int8_bound_fails_an_output_that_is_upside_down_or_constant(spoil):
+    model, cpu = load_model(), torch.device("cpu")
+    work = Workload(model.graph, model.bundle.manifest.input.at((160, 120)))
+    backend, reference = TorchBackend("torch", work, cpu), Reference(work, cpu)
+    reference.check(backend, BACKENDS["onnx-int8"].tolerance)
+    whole = backend.forward
+    backend.forward = lambda *given: {"logits": spoil(whole(*given)["logits"])}
+    with pytest.raises(ArithmeticError):
+        reference.check(backend, BACKENDS["onnx-int8"].tolerance)
+
+
+def test_a_closing_softmax_in_half_precision_gives_finite_logits():
+    scores = torch.tensor([0.0, 40.0]).view(1, 2, 1, 1).softmax(dim=1).half()
+    assert Wiring(undo="softmax").run(lambda _: scores, torch.zeros(1, 3, 1, 1)).isfinite().all()
+
+
+def test_a_capture_that_fails_runs_eagerly_and_says_so(monkeypatch, caplog):
+    def refuse(*_):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(cuda_graph, "_record", refuse)
+    recorded = cuda_graph.Recorded(lambda: 7, torch.device("cuda"))
+    assert recorded() == 7 and not recorded.is_graph and "not permitted" in caplog.text

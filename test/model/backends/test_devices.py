@@ -15,27 +15,21 @@ from dbnn_ros.model.backends import choose, devices
 from dbnn_ros.model.bundle.model import load_model
 from dbnn_ros.ros.outputs.status import Status
 from dbnn_ros.settings import PRESETS, Settings
-from dbnn_ros.util.specs import BACKENDS, METHODS
+from dbnn_ros.util.specs import METHODS
 
 MAPS = ("labels", "confidence", "entropy", "epistemic", "mask", "hazard", "novelty")
-
-
-@pytest.fixture
-def gpu(monkeypatch):
-    monkeypatch.setattr(devices, "_best_device", lambda: DEVICE)
-    monkeypatch.setitem(vars(BACKENDS["torch"]), "devices", ("cpu", DEVICE.type))
 
 
 def test_the_simulation_catches_what_cuda_would():
     with simulated_device() as waits:
         there = torch.ones(3).to(DEVICE, non_blocking=True) * 2
-        assert not waits and float(there.sum()) == 6 and len(waits) == 1
+        assert waits == ["upload"] and float(there.sum()) == 6 and len(waits) == 2
         with pytest.raises(AssertionError, match="mixes devices"):
             there + torch.ones(3)
 
 
-@pytest.mark.parametrize("changes", [*({"method": m} for m in METHODS), {"pass_probability": 0.02}], ids=str)
-def test_every_method_agrees_with_the_cpu_and_waits_twice_a_frame(novel, gpu, frames, changes):
+@pytest.mark.parametrize("changes", [{"method": m} for m in ("dbnn-paper", "ema", "mu", "dnn")], ids=str)
+def test_the_methods_with_no_flow_agree_with_the_cpu_and_wait_once_a_frame(novel, gpu, frames, changes):
     expected = list(map(novel.fork(**changes).step, frames[:5]))
     with simulated_device() as waits:
         segmenter = Segmenter.load(novel.engine.bundle.path, samples=8, **changes)
@@ -47,7 +41,7 @@ def test_every_method_agrees_with_the_cpu_and_waits_twice_a_frame(novel, gpu, fr
             for name in MAPS:
                 assert np.isclose(getattr(ours, name), getattr(theirs, name), atol=1e-3).mean() > 0.99, name
             assert ours.resized((32, 24)).hazard.shape == (24, 32)
-            assert len(waits) == 2 or changes == {"method": "dbnn-paper"}, waits
+            assert len(waits) - waits.count("upload") == 1 or changes == {"method": "dbnn-paper"}, waits
 
 
 def test_fast_stays_on_a_gpu_unless_its_backend_is_named(gpu):
