@@ -19,9 +19,9 @@ from scipy.spatial.transform import Rotation
 
 from dbnn_ros import Prediction, Segmenter
 from dbnn_ros.costmap.costs import UPRIGHT, CostTable
+from dbnn_ros.costmap.sensors import SensorBuffer
 from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.costmap.surroundings import SensorBuffer
-from dbnn_ros.costmap.survey import Costmap, CostmapBuilder, CostmapUpdate
+from dbnn_ros.costmap.update import Costmap, CostmapBuilder, CostmapUpdate
 from dbnn_ros.data.images.intrinsics import Intrinsics
 from dbnn_ros.data.images.pictures import encode, from_above, overlay
 from dbnn_ros.data.images.resize import Size, resize_picture, size_of

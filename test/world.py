@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from dbnn_ros import Prediction
+from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.costmap.costs import CostTable
+from dbnn_ros.costmap.sensors import SensorBuffer
 from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.costmap.surroundings import SensorBuffer
-from dbnn_ros.costmap.survey import CostmapBuilder
 from dbnn_ros.data.images.intrinsics import Intrinsics
 from dbnn_ros.data.recordings.bag_writer import BAG
 from dbnn_ros.stream.mixture import Mixture

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.settings import PRESETS, Settings
+from dbnn_ros.settings import PRESETS, NodeSettings, Settings
 from dbnn_ros.util.errors import SettingError, did_you_mean
 
 if TYPE_CHECKING:
@@ -89,7 +89,26 @@ def add_settings(parser: Parser, *, bundle: bool = True, method: bool = True) ->
         group.add_argument(
             f"--{name}", help=rule.meaning + (f" One of {rule.allowed}." if rule.choices else "")
         )
+    group.add_argument(
+        "--params", type=Path, metavar="FILE", help="the node's parameter file; options given here come first"
+    )
     add_set(group, "any other setting; may repeat")
+
+
+def _from_file(arguments: Arguments) -> dict[str, Any]:
+    path = getattr(arguments, "params", None)
+    if not path:
+        return {}
+    from dbnn_ros.ros.parameter_files import dbnn_parameters
+
+    return dbnn_parameters(
+        path.expanduser(), Settings.rules() | GeometrySettings.rules() | NodeSettings.rules()
+    )
+
+
+def bundle(arguments: Arguments) -> Path | None:
+    named = arguments.bundle or _from_file(arguments).get("bundle")
+    return Path(named) if named else None
 
 
 def settings(arguments: Arguments) -> Settings:
@@ -99,12 +118,18 @@ def settings(arguments: Arguments) -> Settings:
         raise SettingError(
             f"there is no setting '{name}'{did_you_mean(name, Settings.rules() | GeometrySettings.rules())}"
         )
-    return Settings.create(arguments.preset, **own | flags)
+    stored = _from_file(arguments)
+    preset = arguments.preset or stored.get("preset") or None
+    return Settings.create(preset, **{k: v for k, v in stored.items() if k in Settings.rules()} | own | flags)
 
 
 def geometry(arguments: Arguments) -> dict[str, Any]:
     """The geometry's settings that were given, checked."""
-    given: dict[str, Any] = {name: value for name, value in arguments.set if name in GeometrySettings.rules()}
+    given: dict[str, Any] = {
+        k: v
+        for k, v in (_from_file(arguments) | dict(arguments.set)).items()
+        if k in GeometrySettings.rules()
+    }
     checked = GeometrySettings(**given)
     return {name: getattr(checked, name) for name in given}
 
@@ -113,7 +138,7 @@ def add_ranging_option(parser: Parser) -> None:
     parser.add_argument(
         "--ranging-topic",
         metavar="TOPIC",
-        help="a bag's registered depth or point cloud, or none; by default, the only one that it has",
+        help="a bag's registered depth or point cloud, both as A,B, or none; by default, those that it has",
     )
 
 

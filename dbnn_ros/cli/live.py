@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 def _node_parameters(arguments: Arguments) -> dict[str, Any]:
-    bundle = {"bundle": str(arguments.bundle)} if arguments.bundle else {}
+    bundle = {"bundle": str(path)} if (path := common.bundle(arguments)) else {}
     return bundle | asdict(common.settings(arguments)) | common.geometry(arguments)
 
 
@@ -125,7 +125,7 @@ def bench(arguments: Arguments) -> None:
     from dbnn_ros.util.progress import progress
     from dbnn_ros.util.table import as_text, tabulate
 
-    settings, model = common.settings(arguments), load_model(arguments.bundle)
+    settings, model = common.settings(arguments), load_model(common.bundle(arguments))
 
     def read(spec: str) -> list[Any]:
         feed = Feed(open_source(spec, common.source_options(arguments)), "read", warm=False)

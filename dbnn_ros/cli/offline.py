@@ -32,7 +32,7 @@ def _run(arguments: Arguments, labelled: bool) -> Run:
     from dbnn_ros.evaluation.batch.runs import Run
     from dbnn_ros.model.bundle.store import Bundle
 
-    a, bundle = arguments, Bundle.open(arguments.bundle)
+    a, bundle = arguments, Bundle.open(common.bundle(arguments))
     options = common.source_options(a, bundle.manifest.classes if labelled else None)
     return Run(
         a.sources, options, bundle, common.settings(a), a.out, a.overwrite, a.workers, a.scheduler

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -21,7 +21,8 @@ _ANGLES = np.linspace(0, np.radians(110), 881)
 class CameraModel:
     """For pictures of ``size``. ``k`` is fx, fy, cx and cy, and ``d`` is OpenCV's coefficients.
 
-    ``baseline`` is how far right of its frame the camera lies, as the second of a stereo pair does.
+    As in image_geometry, TF's frame is that of the rectified picture, and of a stereo pair's first camera.
+    ``rotation`` is CameraInfo's R for a raw picture, and ``baseline`` how far right the second camera lies.
     """
 
     size: Size
@@ -29,6 +30,7 @@ class CameraModel:
     d: tuple[float, ...] = (0.0,) * 8
     fisheye: bool = False
     baseline: float = 0.0
+    rotation: tuple[float, ...] = (1, 0, 0, 0, 1, 0, 0, 0, 1)
 
     @classmethod
     def of(cls, camera: Intrinsics, size: Size, rectified: bool) -> CameraModel:
@@ -40,20 +42,36 @@ class CameraModel:
         k = tuple(matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())
         if not (min(k[:2]) > 0 and np.isfinite([*k, *camera.d]).all()):
             raise GeometryError("CameraInfo is uncalibrated: its K has no focal length. Calibrate the camera")
+        across, down = 2 * k[2] / size[0], 2 * k[3] / size[1]
+        if not camera.is_cropped and abs(across - down) < 0.15 * abs(across) and not 0.72 < across < 1.28:
+            raise GeometryError(
+                f"CameraInfo's principal point is the centre of a picture {across:.2f} times as large as the "
+                "one that it states; calibrate the camera at the size that it runs at"
+            )
+        baseline = float(-scaled.p[0, 3] / scaled.p[0, 0]) if scaled.p[0, 0] else 0.0
         if matrix is scaled.p:
-            return cls(size, k, baseline=float(-matrix[0, 3] / k[0]))
+            return cls(size, k, baseline=baseline)
         count = _COEFFICIENTS.get(camera.distortion_model, 0 if camera.d.any() else 8)
         if not count or camera.d[count:].any():
             raise GeometryError(
                 f"the distortion '{camera.distortion_model[:40]}', with {len(camera.d)} coefficients, "
                 "is none of plumb_bob, rational_polynomial and equidistant; use the rectified topic"
             )
-        return cls(size, k, tuple([*camera.d.tolist(), *[0.0] * count][:count]), count == 4)
+        rotation = camera.r if np.allclose(camera.r @ camera.r.T, np.eye(3), atol=1e-3) else np.eye(3)
+        d = tuple([*camera.d.tolist(), *[0.0] * count][:count])
+        return cls(size, k, d, count == 4, baseline, tuple(rotation.ravel().tolist()))
+
+    @property
+    def offset(self) -> np.ndarray:
+        """The pose of this picture's camera in TF's frame."""
+        pose = np.eye(4)
+        pose[:3, :3], pose[0, 3] = np.reshape(self.rotation, (3, 3)), self.baseline
+        return pose
 
     def at(self, size: Size) -> CameraModel:
         (fx, fy, cx, cy), across, down = self.k, size[0] / self.size[0], size[1] / self.size[1]
         k = (fx * across, fy * down, (cx + 0.5) * across - 0.5, (cy + 0.5) * down - 0.5)
-        return CameraModel(size, k, self.d, self.fisheye, self.baseline)
+        return replace(self, size=size, k=k)
 
     def _radial(self, squared: np.ndarray) -> np.ndarray:
         """The factor by which the lens stretches a radius, or for a fisheye an angle, from its square."""

@@ -1,36 +1,58 @@
-"""What each pixel would cost to drive over."""
+"""What each pixel says about driving over it, and how surely."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
+import torch
 
 from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.prediction import Prediction
+from dbnn_ros.stream.unknown import GUESSED
 from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.errors import SettingError, did_you_mean
 
 FREE, LETHAL = 0, 100
-"""Costs between these are those of ``class_costs``. LETHAL lies flat, so the ground behind it is seen."""
+"""Costs between these are graded. A LETHAL pixel lies flat, so the ground behind it is seen."""
 SUSPECT = 90
-"""A speck of doubt, or ground that was seen free and that one frame alone now calls lethal."""
+"""The cost of what may be an obstacle, until more frames decide."""
 UPRIGHT = 101
 """Lethal, and hides what is behind it."""
-HIDDEN, COVERED, UNSEEN = 253, 254, 255
-"""Behind something upright; behind something on the lens; outside the picture or behind the robot's body."""
+HIDDEN, UNSEEN = 254, 255
+"""Behind an obstacle or something on the lens; outside the picture or behind the robot's body."""
 
+_DOUBT = 50
+_SURE_LOGIT = 2.2
+"""Odds of 9 to 1 past a threshold are as sure as one frame can be, since a network's errors repeat."""
 _USUALLY_FLAT = ("pavement", "sidewalk", "terrain", "grass")
 _ON_WHEELS = ("car", "truck", "bus", "van", "trailer", "vehicle")
 
 
 @dataclass(frozen=True)
-class CostTable:
-    """``by_class`` has the cost of each of 256 ids, and ``on_wheels`` is true for those of vehicles."""
+class PixelEvidence:
+    """Maps of the camera's picture. ``sureness`` (0 to 255) is how far each pixel's probability lies from
+    the threshold, on either side. ``novel`` is true where only novelty speaks against the pixel.
+    """
 
+    costs: np.ndarray
+    sureness: np.ndarray
+    labels: np.ndarray
+    novel: np.ndarray
+
+
+@dataclass(frozen=True)
+class CostTable:
+    """``by_class`` has the cost of each of 256 ids, ``on_wheels`` is true for those of vehicles, and
+    ``doubt`` is the cost of ground that is probably safe but ``unknown``.
+    """
+
+    names: tuple[str, ...]
     by_class: np.ndarray
     on_wheels: np.ndarray
+    doubt: int
 
     @classmethod
     def of(cls, classes: Classes, safe: tuple[int, ...], settings: GeometrySettings) -> CostTable:
@@ -40,24 +62,64 @@ class CostTable:
                 raise SettingError(f"{setting}: the model has no class '{name.strip()}'{hint}")
             return index
 
-        costs = np.full(256, UPRIGHT, np.uint8)
+        costs, doubt = np.full(256, UPRIGHT, np.uint8), _DOUBT
         flat = settings.flat_classes or [name for name in _USUALLY_FLAT if classes.find(name) is not None]
         costs[[find(name, "flat_classes") for name in classes.join_split(flat)]] = LETHAL
         costs[list(safe)] = FREE
         for entry in settings.class_costs:
             name, _, cost = entry.rpartition("=")
-            costs[find(name, "class_costs")] = int(cost)
+            if name.strip().lower() == classes.mask_names[-1].lower():
+                doubt = int(cost)
+            else:
+                costs[find(name, "class_costs")] = int(cost)
         on_wheels = np.zeros(256, bool)
         on_wheels[[index for name in _ON_WHEELS if (index := classes.find(name)) is not None]] = True
-        return cls(costs, on_wheels)
+        return cls(tuple(classes.names), costs, on_wheels, doubt)
 
-    def picture(self, p: Prediction) -> np.ndarray:
-        """Doubt never lowers a cost: the unknown may be an object, and a cheap label must be likely."""
-        costs = cv2.LUT(p.mask, self.by_class)
-        unsure = np.where(costs == FREE, p.hazard > 0.5, (costs < LETHAL) & (p.confidence < 0.5))
-        costs[unsure] = LETHAL
-        if p.blind is not None:
-            costs[p.blind] = COVERED
+    def evidence(self, p: Prediction) -> PixelEvidence:
+        """Improbable ground and novelty are evidence of an obstacle. Other doubt only raises the cost."""
+        maps, threshold = p.maps, max(p.policy.min_safety, 0.5)
+        labels, passable = maps.labels.numpy(), maps.detail.safe.numpy()
+        graded = (self.by_class > FREE) & (self.by_class < LETHAL)
+        graded[list(p.policy.safe)] = False
+        if graded.any():
+            passable = passable + maps.confidence.numpy() * graded[labels]
+        byte = cv2.convertScaleAbs(passable, alpha=255)
+        blocked = byte <= min(255 * threshold, 254)
+        costs, sureness = cv2.LUT(labels, self.by_class), cv2.LUT(byte, _sureness_table(threshold))
+        disagrees = blocked != (costs >= LETHAL)  # The label is only the likeliest single class.
+        costs[disagrees] = LETHAL * blocked[disagrees]
+        doubted = maps.doubtful.numpy() & ~blocked
+        if doubted.any():
+            costs[doubted] = np.maximum(costs[doubted], self.doubt)
+            sureness[doubted] = 255 if self.doubt == LETHAL else sureness[doubted] // 2
+        novel = np.zeros_like(blocked)
+        if maps.novelty is not None:
+            novelty = maps.novelty.numpy()
+            at = np.flatnonzero(novelty > p.policy.max_novelty)
+            standing = costs.ravel()[at] == UPRIGHT
+            sureness.ravel()[at] = np.maximum(
+                _sureness(novelty.ravel()[at], p.policy.max_novelty), sureness.ravel()[at] * standing
+            )
+            novel.ravel()[at], costs.ravel()[at] = ~blocked.ravel()[at], UPRIGHT
+        if p.mixture.support.min() < GUESSED:
+            costs[maps.support.numpy() < GUESSED] = HIDDEN
+
+        def placed(values: np.ndarray, where_blind: int) -> np.ndarray:
+            return p.export(torch.from_numpy(values), where_blind)
+
+        costs = placed(costs, HIDDEN)
         if p.outside is not None:
             costs[p.outside] = UNSEEN
-        return costs
+        return PixelEvidence(costs, placed(sureness, 0), p.labels, placed(novel.view(np.uint8), 0))
+
+
+def _sureness(probability: np.ndarray, threshold: float) -> np.ndarray:
+    clipped, level = probability.clip(1e-6, 1 - 1e-6), min(max(threshold, 1e-4), 1 - 1e-4)
+    past = np.abs(np.log(clipped / (1 - clipped) * ((1 - level) / level)))
+    return np.asarray(255 * np.minimum(past / _SURE_LOGIT, 1), np.uint8)
+
+
+@lru_cache(maxsize=4)
+def _sureness_table(threshold: float) -> np.ndarray:
+    return _sureness(np.arange(256) / 255, threshold)

@@ -6,20 +6,21 @@ ground is followed outwards along each bearing. The first upright thing marks it
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
 
 from dbnn_ros.costmap.camera_model import CameraModel
-from dbnn_ros.costmap.costs import HIDDEN, UNSEEN, UPRIGHT
+from dbnn_ros.costmap.costs import UNSEEN
 from dbnn_ros.costmap.transforms import moved
 
 _SAMPLES_A_CELL = 2
 """In range, and across at the greatest range, so that no cell falls between samples."""
-_FOOT = 3
-"""Samples that a foot is deep. That is over a cell's diagonal, so a wall at any angle has no holes."""
 _MOST_BEARINGS = 1440
+_LEVEL = 0.02
+"""Ground within this share of the camera's height moves ranges by as little, and counts as level."""
 
 
 class Fan:
@@ -59,10 +60,35 @@ class Fan:
     def pixels(self) -> np.ndarray:
         """Each sample's column and row, or -1 outside the picture."""
         columns, rows, valid = self.project(self.places)
-        return np.where(valid[..., None], np.dstack([columns, rows]), -1).astype(np.int16)
+        return cv2.merge([np.where(valid, index, -1).astype(np.int16) for index in (columns, rows)])
 
-    def sample(self, picture: np.ndarray) -> np.ndarray:
-        return cv2.remap(picture, self.pixels, None, cv2.INTER_NEAREST, borderValue=UNSEEN)  # type: ignore[call-overload]
+    def draped(self, heights: np.ndarray) -> Fan:
+        """The same samples on measured ground, so that a slope does not move what the camera sees."""
+        if abs(heights).max() < _LEVEL * self.camera[2, 3]:
+            return self
+        fan = copy(self)
+        vars(fan).pop("pixels", None)
+        fan.places = np.stack([*self.places[:2], heights])
+        return fan
+
+    def pixel_indices(self, points: np.ndarray) -> np.ndarray:
+        """For points 3×N: flat indices into the picture, or -1 outside it."""
+        columns, rows, valid = self.project(points)
+        return np.where(valid, rows * self.model.size[0] + columns, -1).astype(np.int32)
+
+    def has_in_view(self, points: np.ndarray, costs: np.ndarray) -> np.ndarray:
+        """``costs`` is the picture, which tells where the robot's body or a crop hides the scene."""
+        at = self.pixel_indices(points)
+        return np.asarray((at >= 0) & (costs.ravel()[at] != UNSEEN))
+
+    def pixels_a_metre(self, points: np.ndarray) -> np.ndarray:
+        """The scale of the picture at points 3×N."""
+        local = moved(self._to_camera, points)
+        distance = np.linalg.norm(local, axis=0) if self.model.fisheye else local[2]
+        return np.asarray(np.sqrt(self.model.k[0] * self.model.k[1]) / np.maximum(distance, 0.01))
+
+    def sample(self, picture: np.ndarray, outside: int) -> np.ndarray:
+        return cv2.remap(picture, self.pixels, None, cv2.INTER_NEAREST, borderValue=outside)  # type: ignore[call-overload]
 
     def locate(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Places in the ground frame as fractional indices of range and bearing, which may lie outside."""
@@ -73,10 +99,11 @@ class Fan:
             bearing - np.float32(self._first)
         ) / np.float32(self.turn)
 
-    def at(self, values: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Values over the fan, read at a 2-D array of places."""
-        ranges, bearings = self.locate(x, y)
-        return cv2.remap(values, bearings, ranges, cv2.INTER_NEAREST, borderValue=UNSEEN)  # type: ignore[call-overload]
+    def at(self, values: np.ndarray, x: np.ndarray, y: np.ndarray, outside: int) -> np.ndarray:
+        """Values over the fan, read at these places."""
+        rows, columns = (np.rint(index).astype(np.int32) for index in self.locate(x, y))
+        inside = (rows < values.shape[0]) & (columns >= 0) & (columns < values.shape[1])
+        return np.where(inside, values[rows * inside, columns * inside], outside)
 
 
 def fan_for(model: CameraModel, camera: np.ndarray, max_range: float, resolution: float) -> Fan:
@@ -87,17 +114,3 @@ def fan_for(model: CameraModel, camera: np.ndarray, max_range: float, resolution
 @lru_cache(maxsize=8)
 def _fan(model: CameraModel, camera: bytes, max_range: float, resolution: float) -> Fan:
     return Fan(model, np.frombuffer(camera).reshape(4, 4), max_range, resolution)
-
-
-def first_true(flags: np.ndarray) -> np.ndarray:
-    """For each bearing, the index of the nearest true sample, or the count of ranges if it has none."""
-    return np.where(flags.any(axis=0), flags.argmax(axis=0), len(flags)).astype(np.int16)
-
-
-def stand_up(costs: np.ndarray, clear_until: np.ndarray, feet: np.ndarray) -> np.ndarray:
-    """Mark each bearing's foot, and hide the ground from ``clear_until`` on. Both are indices of range."""
-    index = np.arange(len(costs), dtype=np.int16)[:, None]
-    costs = costs.copy()
-    costs[(index >= clear_until) & (costs < HIDDEN)] = HIDDEN
-    costs[(index >= feet) & (index < feet + _FOOT)] = UPRIGHT
-    return costs

@@ -12,12 +12,17 @@ from dbnn_ros.data.images.compressed import decode_pixels
 from dbnn_ros.util.errors import FrameError
 
 MAX_POINTS = 10_000_000
+FARTHEST = 1e6
+"""Some sensors give the largest float for no return."""
 _FIELD_TYPES = {7: "f4", 8: "f8"}
 _MILLIMETRES = np.float32(0.001)
 
 
 def read_depth(message: Any) -> tuple[np.ndarray, np.float32]:
-    """The stored values H×W, and the metres in one unit. 0, NaN and infinity are no reading."""
+    """The stored values H×W, and the metres in one unit. 0 and NaN are no reading.
+
+    As REP 117 has it, -inf is too near to measure, and +inf is nothing within range.
+    """
     if hasattr(message, "encoding"):
         encoding = message.encoding.lower()
         if encoding not in ("16uc1", "mono16", "32fc1"):
@@ -56,8 +61,12 @@ def read_cloud(message: Any, most: int) -> np.ndarray:
         raise FrameError(f"it has {height * width} points, and the limit is {MAX_POINTS}")
     if not height * width:
         return np.empty((3, 0), np.float32)
-    order, strides = ">" if message.is_bigendian else "<", (int(message.row_step) or width * step, step)
     data = np.frombuffer(message.data, np.uint8)
+    # Drivers get row_step wrong, and it only matters where rows are padded.
+    row_step = (
+        width * step if data.size == height * width * step else max(int(message.row_step), width * step)
+    )
+    order, strides = ">" if message.is_bigendian else "<", (row_step, step)
     try:
         axes = [
             np.ndarray(
@@ -71,5 +80,7 @@ def read_cloud(message: Any, most: int) -> np.ndarray:
     excess = height * width / most
     rows = max(int(excess**0.5), 1) if height > 128 else 1
     columns = max(int(excess / rows), 1) | 1  # Odd, so as not to keep the same rings of an interleaved scan.
-    points = np.stack([axis[::rows, ::columns].ravel() for axis in axes]).astype(np.float32)
-    return points[:, np.isfinite(points).all(axis=0)]
+    points = np.stack([axis[::rows, ::columns].ravel() for axis in axes])
+    with np.errstate(invalid="ignore"):
+        reach = abs(points).max(axis=0)
+        return points.compress((reach > 0) & (reach < FARTHEST), axis=1).astype(np.float32)

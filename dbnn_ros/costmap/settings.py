@@ -18,21 +18,23 @@ PLACEMENT_SETTINGS = ("camera_height", "camera_pitch", "camera_yaw", "camera_x",
 class GeometrySettings(Checked):
     base_frame: str = setting("base_link", "The robot's frame: x ahead, y to the left, z up.")
     odom_frame: str = setting(
-        "odom", "The frame in which the grid remembers. If TF has none, nothing is remembered."
+        "odom",
+        "The frame in which the grid remembers. If TF has none, only what passes under the view is kept.",
     )
     base_height: float = setting(0.0, "Metres from the ground up to base_frame.", (-5.0, 5.0), live=True)
     max_range: float = setting(20.0, "Metres. The grid is twice this a side.", (0.5, 200.0))
     resolution: float = setting(0.2, f"Metres a cell. A side has at most {MAX_CELLS} cells.", (0.01, 5.0))
     grid_memory: float = setting(
         10.0,
-        "Seconds for which an obstacle out of sight is kept. Free ground is kept a fifth as long.",
+        "Seconds. Free ground out of sight is kept for a fifth of this. Obstacles never expire.",
         (0.1, 3600.0),
         live=True,
     )
     class_costs: tuple[str, ...] = setting(
         (),
-        "Classes between free and lethal, each as NAME=COST from 1 to 98, such as grass=40.",
-        pattern=r".+=\s*([1-9]|[1-8]\d|9[0-8])",
+        "Classes between free and lethal, each as NAME=COST from 1 to 98, such as grass=40. The name unknown "
+        "sets the cost of doubtful ground, which is otherwise 50. 100 is lethal, and hides nothing.",
+        pattern=r".+=\s*([1-9]|[1-8]\d|9[0-8]|100)",
         live=True,
     )
     flat_classes: tuple[str, ...] = setting(
@@ -42,7 +44,7 @@ class GeometrySettings(Checked):
     )
     ground_clearance: float = setting(
         0.25,
-        "Metres under a car, truck or bus. With no depth, ground that may be seen beneath one is not freed.",
+        "Metres under a car, truck or bus. Ground that may be seen beneath one is not freed.",
         (0.0, 2.0),
         live=True,
     )
@@ -67,6 +69,24 @@ class GeometrySettings(Checked):
     robot_front: float = setting(
         0.5, "Metres from base_frame to the front of the robot.", (-20.0, 20.0), live=True
     )
+    robot_rear: float = setting(
+        0.5,
+        "Metres from base_frame to the back of the robot. Readings between its ends are its own body.",
+        (-20.0, 20.0),
+        live=True,
+    )
+    max_blind_distance: float = setting(
+        5.0,
+        "Metres. At most this much of the ground between the bumper and the view is assumed to be free.",
+        (0.0, 50.0),
+        live=True,
+    )
+    max_speed: float = setting(
+        0.0,
+        "Metres a second: the robot's top speed, which the limit never exceeds. 0 means unknown.",
+        (0.0, 200.0),
+        live=True,
+    )
     stop_margin: float = setting(1.0, "Metres that the robot should stop short by.", (0.0, 50.0), live=True)
     deceleration: float = setting(
         2.0, "Metres a second squared that the robot can count on.", (0.01, 20.0), live=True
@@ -86,10 +106,16 @@ class GeometrySettings(Checked):
         (0.0, 5.0),
         live=True,
     )
+    depth_scale: float = setting(
+        0.0,
+        "Metres in one unit of the depth image. 0 means millimetres for 16UC1, and metres for 32FC1.",
+        (0.0, 10.0),
+        live=True,
+    )
     image_model: str = setting(
         "auto",
-        "raw uses CameraInfo's K and D, and rectified its P. auto is rectified if the topic's name "
-        "has rect in it.",
+        "raw uses CameraInfo's K and D, and rectified its P. auto is rectified if rect or "
+        "rectified is a word of the topic's name.",
         choices=("auto", "raw", "rectified"),
         live=True,
     )

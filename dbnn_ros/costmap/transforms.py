@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_left
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,8 +18,11 @@ from dbnn_ros.util.errors import GeometryError
 
 _KEPT = 10 * NANOSECONDS
 """How much of a moving frame's past is kept, as in tf2."""
+_JUMP = 0.3
+"""Metres by which a step may differ from the one before it, and still be motion."""
 _REWOUND = NANOSECONDS
-"""A transform this much older than the last means that the clock went back, as when a bag starts again."""
+_REWOUND_COUNT = 3
+"""So many transforms in a row, that much older than the newest, mean that the clock went back."""
 
 
 @dataclass
@@ -28,6 +32,15 @@ class _Link:
     parent: str
     stamps: list[int] = field(default_factory=list)
     values: list[np.ndarray] = field(default_factory=list)
+    rewound: _Link | None = None
+    """The latest transforms, for as long as it is not known whether they are late or the clock is."""
+
+    def insert(self, stamp: int, values: np.ndarray) -> None:
+        place = bisect_left(self.stamps, stamp)
+        same = slice(place, place + (self.stamps[place : place + 1] == [stamp]))
+        self.stamps[same], self.values[same] = [stamp], [values]
+        old = bisect_left(self.stamps, self.stamps[-1] - _KEPT)
+        del self.stamps[:old], self.values[:old]
 
 
 def pose_of(values: np.ndarray) -> np.ndarray:
@@ -46,9 +59,10 @@ def moved(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 class Transforms:
-    """One thread may add while another looks up."""
+    """One thread may add while another looks up. ``why_empty`` explains having no transforms at all."""
 
-    def __init__(self) -> None:
+    def __init__(self, why_empty: str = "nothing has come on /tf or /tf_static") -> None:
+        self._why_empty = why_empty
         self._links: dict[str, _Link] = {}
         self._lock = threading.Lock()
 
@@ -62,20 +76,33 @@ class Transforms:
     def add(self, parent: str, child: str, values: np.ndarray, stamp: int | None = None) -> None:
         """With no ``stamp``, it holds for ever. What is no pose is left out, and so goes missing."""
         parent, child = parent.lstrip("/"), child.lstrip("/")
-        if not np.isfinite(values).all() or abs(np.linalg.norm(values[3:]) - 1) > 0.1:
+        if parent == child or not np.isfinite(values).all() or abs(np.linalg.norm(values[3:]) - 1) > 0.1:
             return
         with self._lock:
             link = self._links.get(child)
             if stamp is None:
                 self._links[child] = _Link(parent, [], [values])
-            elif not link or link.parent != parent or not link.stamps or stamp < link.stamps[-1] - _REWOUND:
+            elif not link or link.parent != parent or not link.stamps:
                 self._links[child] = _Link(parent, [stamp], [values])
+            elif stamp >= link.stamps[-1] - _REWOUND:
+                link.rewound = None
+                link.insert(stamp, values)
             else:
-                place = bisect_left(link.stamps, stamp)
-                same = slice(place, place + (link.stamps[place : place + 1] == [stamp]))
-                link.stamps[same], link.values[same] = [stamp], [values]
-                old = bisect_left(link.stamps, link.stamps[-1] - _KEPT)
-                del link.stamps[:old], link.values[:old]
+                link.rewound = link.rewound or _Link(parent)
+                link.rewound.insert(stamp, values)
+                if len(link.rewound.stamps) >= _REWOUND_COUNT:
+                    self._links[child] = link.rewound
+
+    def has_frame_at(self, frame: str, place: np.ndarray) -> bool:
+        """Whether another frame is fixed at this place in ``frame``, with the same axes."""
+        with self._lock:
+            fixed = [child for child, link in self._links.items() if not link.stamps]
+        for other in fixed:
+            with suppress(GeometryError):
+                pose = self.pose(other, frame, 0, 0)
+                if abs(pose[:3, 3] - place).max() < 0.15 * abs(place).max() and pose.trace() > 3.99:
+                    return True
+        return False
 
     def knows(self, frame: str) -> bool:
         frame = frame.lstrip("/")
@@ -88,7 +115,7 @@ class Transforms:
             up, down = self._ancestry(frame.lstrip("/")), self._ancestry(within.lstrip("/"))
             if up[-1] != down[-1]:
                 known = sorted({name for child, link in self._links.items() for name in (child, link.parent)})
-                has = f"it has {', '.join(known[:8])}" if known else "nothing has come on /tf or /tf_static"
+                has = f"it has {', '.join(known[:8])}" if known else self._why_empty
                 raise GeometryError(f"TF has no way from '{within}' to '{frame}'; {has}")
             shared = next(name for name in up if name in down)
             poses = [np.eye(4), np.eye(4)]
@@ -108,6 +135,8 @@ class Transforms:
         link = self._links[child]
         if not link.stamps or not stamp:  # To TF, the time 0 means the latest.
             return link.values[-1]
+        if link.rewound and abs(stamp - link.rewound.stamps[-1]) <= max_skew * NANOSECONDS:
+            link = link.rewound
         late = max(stamp - link.stamps[-1], link.stamps[0] - stamp) / NANOSECONDS
         if late > max_skew:
             when = "older" if stamp > link.stamps[-1] else "newer"
@@ -121,4 +150,9 @@ class Transforms:
         if first[3:] @ second[3:] < 0:  # q and -q are one rotation.
             second[3:] *= -1
         share = (stamp - link.stamps[before]) / (link.stamps[after] - link.stamps[before])
+        if share > 1 and before:  # To carry a jump on would double it.
+            seconds = np.diff([link.stamps[index] for index in (before - 1, before, after)])
+            usual = (first - link.values[before - 1])[:3] * seconds[1] / seconds[0]
+            if np.linalg.norm((second - first)[:3] - usual) > _JUMP:
+                return np.r_[second[:3] + min(share - 1, 1) * usual, second[3:]]
         return first + min(max(share, -1), 2) * (second - first)

@@ -13,18 +13,17 @@ from typing import Any
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.node import Node
-from sensor_msgs.msg import CameraInfo
 from std_msgs.msg import Header
 
-from dbnn_ros.costmap.surroundings import SensorBuffer
+from dbnn_ros.costmap.sensors import SensorBuffer
 from dbnn_ros.data.images.compressed import decode_message
 from dbnn_ros.data.images.resize import Size, size_of
 from dbnn_ros.model.backends.devices import fault_of
+from dbnn_ros.pipeline import Pipeline
 from dbnn_ros.prediction import Prediction
-from dbnn_ros.ros import messages
 from dbnn_ros.ros.costmap import CostmapPublisher
 from dbnn_ros.ros.messages import ROS
-from dbnn_ros.ros.outputs.registry import View, offered
+from dbnn_ros.ros.outputs.registry import offered
 from dbnn_ros.ros.outputs.status import ERROR, OK, Status
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.publishers import Publishers
@@ -54,20 +53,27 @@ class Camera:
         segmenter: Segmenter,
         parameters: Parameters,
         lock: threading.Condition,
-        ground: CostmapPublisher,
+        costmap: CostmapPublisher,
     ) -> None:
         self._node, self._segmenter, self._parameters, self._lock = (node, segmenter, parameters, lock)
         self._name = name
         self._prefix = f"{name}/" if name else ""
         self._subscriber = Subscriber(node, f"{self._prefix}image", self._receive)
         self._publishers = Publishers(node, self._prefix, offered(segmenter.engine.maps), parameters.node)
-        self._ground, self._number = ground, (parameters.node.cameras or ("",)).index(name)
-        self._surroundings = SensorBuffer(self._subscriber.topic, ground.tf.transforms)
-        self.ranging = RangingInputs(node, self._prefix, self._surroundings)
+        self._costmap, self._number = costmap, (parameters.node.cameras or ("",)).index(name)
+        self._sensors = SensorBuffer(self._subscriber.topic, costmap.tf.transforms)
+        self.ranging = RangingInputs(node, self._prefix, self._sensors)
+        self._pipeline = Pipeline(segmenter, self._sensors, self._number)
+        self._calibration = Subscriber(
+            node,
+            f"{self._prefix}camera_info",
+            partial(self._sensors.add, "camera_info"),
+            ("sensor_msgs/msg/CameraInfo",),
+            takes_latched=True,
+        )
         self._watchdog = Watchdog()
         self._newest: tuple[Any, float] | None = None
         self._dropped_stamps: deque[float] = deque(maxlen=1000)
-        self._info_subscription: Any = None
         self._last_turn = (-math.inf, 1)
         self._frame_id = ""
         self._reset_wanted = self._active = False
@@ -79,21 +85,16 @@ class Camera:
         self._active = True
         self.reset()
         self._subscriber.follow(self._parameters.node.input_reliability)
-        self._info_subscription = self._node.create_subscription(
-            CameraInfo,
-            f"{self._prefix}camera_info",
-            partial(self._surroundings.add, "camera_info"),
-            messages.qos("best_effort", 1),
-        )
+        self._calibration.follow("auto")
 
     def stop(self) -> None:
         self._subscriber.close()
-        self._node.destroy_subscription(self._info_subscription)
+        self._calibration.close()
         with self._lock:
             self._active = False
             self._drop_newest()
             self._watchdog.status = Status(ERROR, "inactive", "the node was deactivated")
-            self._say(self._now())
+            self._report(self._now())
 
     def close(self) -> None:
         self._publishers.close()
@@ -104,7 +105,7 @@ class Camera:
 
     @property
     def wants_geometry(self) -> bool:
-        return self._ground.wanted or self._publishers.wants_geometry
+        return self._costmap.wanted or self._publishers.wants_geometry
 
     def _receive(self, message: Any) -> None:
         with self._lock:
@@ -147,7 +148,7 @@ class Camera:
         with self._lock:
             outcome()
             if self._active:
-                self._say(message.header)
+                self._report(message.header)
             state = self._watchdog.status.state
         if state == "failed" and (fault := fault_of(self._segmenter.engine.backend.device)):
             raise DbnnError(f"the GPU is lost, and only a new process can use it again: {fault}")
@@ -198,17 +199,16 @@ class Camera:
     ) -> tuple[Status, dict[str, Any]]:
         """``taken`` is when the picture was, or at least when it came, on the steady clock."""
         header, limit = message.header, self._parameters.node.max_age or math.inf
-        camera, mismatch = self._surroundings.calibration(size_of(rgb), header.frame_id)
-        warnings = [mismatch, self._publishers.warning, *self._subscriber.warnings()]
+        geometry = self._parameters.geometry_for(self._name)
+        warnings = [self._publishers.warning, *self._subscriber.warnings()]
         if age and -age > limit:
             warnings.append(f"the stamp is {-age:.1f} s in the future; synchronise the camera's clock")
 
         def outputs(prediction: Prediction) -> tuple[Status, dict[str, Any]]:
-            survey = None
-            if self.wants_geometry and self._active:
-                place = (self._name, self._surroundings)
-                survey = self._ground.survey(self._number, prediction, header, taken, place, self._segmenter)
-            view = View(rgb, self._segmenter.classes, camera, survey, tuple(warnings))
+            mapper = partial(self._costmap.update, taken) if self.wants_geometry and self._active else None
+            view = self._pipeline.view(
+                rgb, prediction, stamp_ns(header), header.frame_id, geometry, mapper, warnings
+            )
             prediction = prediction.resized(size)
             return view.status(prediction), self._publishers.build(header, prediction, view)
 
@@ -233,6 +233,7 @@ class Camera:
         """Follow the publishers, notice silence, and keep the status going when no frames do."""
         settings = self._parameters.node
         self._subscriber.follow(settings.input_reliability)
+        self._calibration.follow("auto")
         overdue = self._watchdog.silent_for + seconds > settings.stale_after
         cause = self._subscriber.why_silent() if overdue else ""
         with self._lock:
@@ -243,7 +244,7 @@ class Camera:
             if (status.level, status.state) != self._said or (
                 due and (status.level != OK or not self._watchdog.busy)
             ):
-                self._say(self._now())
+                self._report(self._now())
 
     def health(self) -> DiagnosticStatus:
         expected = self._parameters.segmenter.usual_passes
@@ -255,11 +256,18 @@ class Camera:
     def _now(self) -> Header:
         return ROS.header(self._node.get_clock().now().nanoseconds, self._frame_id)
 
-    def _say(self, header: Header) -> None:
-        """Publish the status. An error reaches /diagnostics at once; the log is throttled."""
-        status, now = self._watchdog.report(), time.monotonic()
+    def _report(self, header: Header) -> None:
+        """With no result the costmap hears first, so that the robot brakes before anyone is told why."""
+        status = self._watchdog.report()
         if status.state in _NO_RESULT:
-            self._ground.fault(self._number, status.message, header, (self._name, self._surroundings))
+            self._costmap.fault(
+                self._number, status.message, header, self._parameters.geometry_for(self._name)
+            )
+        self._publish_status(header, status)
+
+    def _publish_status(self, header: Header, status: Status) -> None:
+        """An error reaches /diagnostics at once; the log is throttled."""
+        now = time.monotonic()
         self._publishers.publish_status(header, status)
         kind, before = (status.level, status.state), self._said
         self._said, self._said_at = kind, now

@@ -10,32 +10,29 @@ from typing import Any
 from rclpy.node import Node
 from std_msgs.msg import Header
 
+from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.costmap.costs import CostTable
-from dbnn_ros.costmap.surroundings import SensorBuffer
-from dbnn_ros.costmap.survey import CostmapBuilder, CostmapUpdate
+from dbnn_ros.costmap.sensors import SensorBuffer
+from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.costmap.update import CostmapUpdate
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.ros.messages import LATCHED, ROS, is_installed, message_class, qos
 from dbnn_ros.ros.outputs.registry import metrics
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.ranging import TfListener
-from dbnn_ros.segmenter import Segmenter
-from dbnn_ros.util.conventions import TF_MESSAGE, stamp_ns
 
 _PAUSE = 0.15
 """Seconds with no frame after which the speed limit is lowered for its age."""
 
-Place = tuple[str, SensorBuffer]
-"""A camera's name, and what other topics say about it."""
-
 
 class CostmapPublisher:
-    """The worker's thread surveys frames, and the executor's reports silence. One lock covers each with its
+    """The worker's thread adds frames, and the executor's reports silence. One lock covers each with its
     publication, so that an older limit never follows a newer one.
     """
 
     def __init__(self, node: Node, parameters: Parameters, cameras: int) -> None:
-        self._node, self._parameters = node, parameters
-        self._surveyor, self._lock = CostmapBuilder(parameters.geometry, cameras), threading.RLock()
+        self._node = node
+        self._builder, self._lock = CostmapBuilder(parameters.geometry, cameras), threading.RLock()
         self.tf = TfListener(node)
         self._outputs = {name: output for name, output in metrics().items() if output.shared}
         self._publishers = {}
@@ -55,64 +52,51 @@ class CostmapPublisher:
     def wanted(self) -> bool:
         return any(publisher.get_subscription_count() for publisher in self._publishers.values())
 
-    def survey(
+    def update(
         self,
+        taken: float,
         camera: int,
         prediction: Prediction,
-        header: Header,
-        taken: float,
-        place: Place,
-        segmenter: Segmenter,
+        stamp: int,
+        frame_id: str,
+        sensors: SensorBuffer,
+        table: CostTable,
+        settings: GeometrySettings,
     ) -> CostmapUpdate:
         """``taken`` is when the picture was, on the steady clock. The shared outputs are published here."""
-        name, surroundings = place
-        settings = self._parameters.geometry_for(name)
-        table = CostTable.of(segmenter.classes, segmenter.policy.safe, settings)
         with self._lock:
-            survey = self._surveyor.update(
-                camera, prediction, stamp_ns(header), header.frame_id, surroundings, table, settings
-            )
-            survey = replace(survey, age=survey.age + time.monotonic() - taken)
-            if "TF has no way" in survey.problem and not is_installed(TF_MESSAGE):
-                survey = replace(
-                    survey, problem="TF needs tf2_msgs, which is not installed; or set camera_height"
-                )
-            self._publish(survey, header)
-        return survey
+            update = self._builder.update(camera, prediction, stamp, frame_id, sensors, table, settings)
+            update = replace(update, age=update.age + time.monotonic() - taken)
+            self._publish(update, ROS.header(stamp, frame_id))
+        return update
 
-    def fault(self, camera: int, problem: str, header: Header, place: Place) -> None:
+    def fault(self, camera: int, problem: str, header: Header, settings: GeometrySettings) -> None:
         """A camera has gone silent or wrong, with no frame to say so."""
-        name, surroundings = place
         with self._lock:
-            self._publish(
-                self._surveyor.fault(
-                    camera, problem, None, surroundings, self._parameters.geometry_for(name)
-                ),
-                header,
-            )
+            self._publish(self._builder.fault(camera, problem, settings), header)
 
     def tick(self, seconds: float) -> None:
         """Between frames the robot drives on, and the last limit would never expire."""
         with self._lock:
             if self._last:
-                survey, header, waited = self._last
-                self._last = survey, header, waited + seconds
+                update, header, waited = self._last
+                self._last = update, header, waited + seconds
                 if waited + seconds > _PAUSE:
-                    self._send("speed_limit", replace(survey, age=survey.age + waited + seconds), header)
+                    self._send("speed_limit", replace(update, age=update.age + waited + seconds), header)
 
     def reset(self) -> None:
         with self._lock:
-            self._surveyor.reset()
+            self._builder.reset()
 
-    def _publish(self, survey: CostmapUpdate, header: Header) -> None:
-        self._last = survey, header, 0.0
+    def _publish(self, update: CostmapUpdate, header: Header) -> None:
+        self._last = update, header, 0.0
         for name in self._publishers:
-            self._send(name, survey, header)
+            self._send(name, update, header)
 
-    def _send(self, name: str, survey: CostmapUpdate, header: Header) -> None:
+    def _send(self, name: str, update: CostmapUpdate, header: Header) -> None:
         publisher: Any = self._publishers.get(name)
         if publisher and publisher.get_subscription_count():
-            publisher.publish(self._outputs[name].build(ROS, header, survey))
+            publisher.publish(self._outputs[name].build(ROS, header, update))
 
     def close(self) -> None:
         self.tf.listen(False)

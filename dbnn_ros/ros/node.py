@@ -42,7 +42,7 @@ class DbnnNode(LifecycleNode):
         self._lock = threading.Condition()
         self._segmenter: Segmenter | None = None
         self._cameras: list[Camera] = []
-        self._ground: CostmapPublisher | None = None
+        self._costmap: CostmapPublisher | None = None
         self._bond = Bond(self)
         guard_transitions(self)
         self._latched: dict[str, Any] = {}
@@ -131,10 +131,10 @@ class DbnnNode(LifecycleNode):
             segmenter.classes, segmenter.policy.safe, self.parameters.geometry
         )  # Refuses a wrong class.
         names = settings.cameras or ("",)
-        self._ground = CostmapPublisher(self, self.parameters, len(names))
+        self._costmap = CostmapPublisher(self, self.parameters, len(names))
         for name in names:
             own = segmenter.fork(**asdict(self.parameters.for_camera(name)))
-            self._cameras.append(Camera(self, name, own, self.parameters, self._lock, self._ground))
+            self._cameras.append(Camera(self, name, own, self.parameters, self._lock, self._costmap))
         self.parameters.apply = self._apply
         if not segmenter.policy.safe:  # The status says so too, once there are frames.
             self.get_logger().warning("no class is safe, so ~/hazard is 255 everywhere; set safe_classes")
@@ -145,9 +145,9 @@ class DbnnNode(LifecycleNode):
         self.parameters.apply = None
         while self._cameras:
             self._cameras.pop().close()
-        if self._ground:
-            self._ground.close()
-            self._ground = None
+        if self._costmap:
+            self._costmap.close()
+            self._costmap = None
         while self._latched:
             self.destroy_publisher(self._latched.popitem()[1])
         self._segmenter = None
@@ -172,10 +172,12 @@ class DbnnNode(LifecycleNode):
     def _on_reset(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
         for camera in self._cameras:
             camera.reset()
-        if self._ground:
-            self._ground.reset()
+        if self._costmap:
+            self._costmap.reset()
         response.success = bool(self._cameras)
-        response.message = "the stream state is reset" if self._cameras else "the node is not configured"
+        response.message = (
+            "the stream state and the costmap are reset" if self._cameras else "the node is not configured"
+        )
         return response
 
     def _tick(self) -> None:
@@ -192,16 +194,16 @@ class DbnnNode(LifecycleNode):
         wall = min(self._ticked[1] - wall_before, 2 * HEARTBEAT)
         passed = (self._ticked[0] - ros_before) / NANOSECONDS
         seconds = min(max(passed, 0.0), wall)
-        assert self._ground is not None
+        assert self._costmap is not None
         self._listen(any(camera.wants_geometry for camera in self._cameras))
-        self._ground.tick(seconds)
+        self._costmap.tick(seconds)
         for camera in self._cameras:
             camera.tick(seconds)
 
     def _listen(self, wanted: bool) -> None:
         """TF, depth and clouds cost time to receive, so they are taken only while geometry is wanted."""
-        assert self._ground is not None
-        self._ground.tf.listen(wanted)
+        assert self._costmap is not None
+        self._costmap.tf.listen(wanted)
         for camera in self._cameras:
             camera.ranging.listen(wanted and camera.wants_geometry)
 

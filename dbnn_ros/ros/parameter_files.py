@@ -10,6 +10,8 @@ from typing import Any
 
 import yaml
 
+from dbnn_ros.util.errors import SettingError, did_you_mean
+
 _WILDCARDS = {"**": r"(/\w+)*", "*": r"/\w+"}
 
 
@@ -35,6 +37,32 @@ def ignored_files(arguments: Sequence[str], node: str, ours: Collection[str]) ->
 def node_parameters(path: Path, node: str) -> dict[str, Any]:
     """What a file sets for ``node``, with every value as text."""
     return {k: v for key, values in _read(path).items() if _matches(key, node) for k, v in values.items()}
+
+
+def dbnn_parameters(path: Path, ours: Collection[str]) -> dict[str, Any]:
+    """What a file sets for the one node in it that has parameters of ``ours``, whatever that is called."""
+    try:
+        sections = _read(path)
+    except (OSError, yaml.YAMLError) as error:
+        raise SettingError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    named = [
+        key
+        for key, values in sections.items()
+        if "*" not in key and ("dbnn" in key or sum(name in ours for name in values) > len(values) / 2)
+    ]
+    if len(named) > 1:
+        raise SettingError(f"{path} has parameters for {' and '.join(named)}; give a file for one node")
+    found = node_parameters(path, "/" + (named[0] if named else "dbnn").lstrip("/"))
+    if not found.keys() & set(ours):
+        raise SettingError(f"{path} has none of the node's parameters under a ros__parameters key")
+    for name, value in found.items():
+        if isinstance(value, dict) or name.partition(".")[2] in ours:
+            raise SettingError(
+                f"{path} has settings of one camera among several ({name}); give those with --set"
+            )
+        if name not in ours and name != "use_sim_time" and (hint := did_you_mean(name, ours)):
+            raise SettingError(f"{path}: there is no setting '{name}'{hint}")
+    return found
 
 
 def _read(path: Path) -> dict[str, dict[str, Any]]:

@@ -8,7 +8,7 @@ from typing import Any
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
-from dbnn_ros.costmap.surroundings import SensorBuffer
+from dbnn_ros.costmap.sensors import SensorBuffer
 from dbnn_ros.costmap.transforms import Transforms
 from dbnn_ros.ros.messages import is_installed, message_class, qos
 from dbnn_ros.ros.subscriber import Subscriber
@@ -17,7 +17,10 @@ from dbnn_ros.util.conventions import TF_MESSAGE
 
 class TfListener:
     def __init__(self, node: Node) -> None:
-        self._node, self.transforms = node, Transforms()
+        why_empty = f"nothing has come on {' or '.join(map(node.resolve_topic_name, ('/tf', '/tf_static')))}"
+        if not is_installed(TF_MESSAGE):
+            why_empty = "TF needs tf2_msgs, which is not installed"
+        self._node, self.transforms = node, Transforms(why_empty)
         self._subscriptions: list[Any] = []
 
     def listen(self, wanted: bool) -> None:
@@ -42,22 +45,22 @@ class TfListener:
 class RangingInputs:
     """One camera's depth and points."""
 
-    def __init__(self, node: Node, prefix: str, surroundings: SensorBuffer) -> None:
-        self._surroundings = surroundings
+    def __init__(self, node: Node, prefix: str, sensors: SensorBuffer) -> None:
+        self._sensors = sensors
         self._subscribers = {
-            "depth": Subscriber(node, f"{prefix}depth", partial(surroundings.add, "depth")),
+            "depth": Subscriber(node, f"{prefix}depth", partial(sensors.add, "depth")),
             "points": Subscriber(
-                node, f"{prefix}points", partial(surroundings.add, "points"), ("sensor_msgs/msg/PointCloud2",)
+                node, f"{prefix}points", partial(sensors.add, "points"), ("sensor_msgs/msg/PointCloud2",)
             ),
         }
 
     def listen(self, wanted: bool) -> None:
         if not wanted:
-            self._surroundings.forget_readings()
+            self._sensors.forget_readings()
         for role, intake in self._subscribers.items():
             if not wanted:
                 intake.close()
                 continue
             intake.follow("auto")
             if intake.has_publisher:
-                self._surroundings.expected.add(role)
+                self._sensors.expected.add(role)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rclpy.node import Node
-from rclpy.qos import ReliabilityPolicy
+from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from rclpy.subscription import Subscription
 from rclpy.utilities import get_rmw_implementation_identifier
 
@@ -29,14 +29,22 @@ _PASSES_INFO = hasattr(Subscription, "CallbackType")
 class Subscriber:
     """A reliable subscriber gets nothing from a best-effort camera, and a best-effort one loses
     large images that a reliable camera would send again. So it follows the camera.
+
+    With ``takes_latched``, it also gets a message that a latching publisher sent before it was there.
     """
 
     def __init__(
-        self, node: Node, topic: str, callback: Callable[[Any], None], kinds: tuple[str, ...] = IMAGE_TYPES
+        self,
+        node: Node,
+        topic: str,
+        callback: Callable[[Any], None],
+        kinds: tuple[str, ...] = IMAGE_TYPES,
+        takes_latched: bool = False,
     ) -> None:
         self._node, self._name, self._callback, self._kinds = node, topic, callback, kinds
         self.topic: str = node.resolve_topic_name(topic)
-        self._form = (kinds[-1 if self.topic.endswith("/compressed") else 0], "reliable")
+        self._form = (kinds[-1 if self.topic.endswith("/compressed") else 0], "reliable", False)
+        self._takes_latched = takes_latched
         self._subscription: Any = None
         self._publishers: list[Any] = []
         self._number = 0
@@ -45,19 +53,25 @@ class Subscriber:
     def follow(self, reliability: str) -> None:
         """Subscribe, or subscribe anew if the publishers have changed."""
         self._publishers = self._node.get_publishers_info_by_topic(self.topic)
-        kind, matched = self._form
+        kind, matched, latched = self._form
         if cameras := self._sources:
             if kind not in [camera.topic_type for camera in cameras]:
                 kind = cameras[0].topic_type
             matched = "best_effort" if any(map(_is_best_effort, cameras)) else "reliable"
-        form = (kind, matched if reliability == "auto" else reliability)
+            latched = self._takes_latched and all(
+                camera.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL for camera in cameras
+            )
+        form = (kind, matched if reliability == "auto" else reliability, latched)
         if self._subscription is None or form != self._form:
             self.close()
             self._form = form
             callback = self._receive if _PASSES_INFO else self._callback
             events = SubscriptionEventCallbacks(use_default_callbacks=False)
+            profile = qos(form[1], 5)
+            if latched:
+                profile.durability = DurabilityPolicy.TRANSIENT_LOCAL
             self._subscription = self._node.create_subscription(
-                message_class(kind), self._name, callback, qos(form[1], 5), event_callbacks=events
+                message_class(kind), self._name, callback, profile, event_callbacks=events
             )
 
     def _receive(self, message: Any, info: Any) -> None:

@@ -21,7 +21,7 @@ _SURE = 0.8
 """A pixel at least this confident is seldom wrong, however far apart the samples that agree on it are."""
 _PATCH = 0.028
 """The least side of a patch, as a share of the picture's: 12 pixels at 480×360. Edges are thinner."""
-_GUESSED = 0.9
+GUESSED = 0.9
 """Less support than this means that no pass has seen the pixel, which no rule forgives."""
 _LEAST_FAMILIAR = 1e-3
 """Nats. Against a level of next to nothing, any scene would be unfamiliar."""
@@ -50,7 +50,7 @@ def doubtful_patches(policy: Policy, detail: Detail, mixture: Mixture) -> Tensor
     )
     doubtful |= _lacks_support(policy, mixture.support) & (detail.safe > 0.5) & (detail.safe < _SURE)
     doubtful &= detail.safe < _SURE  # Which of two safe classes it is does not matter.
-    return (_opened(doubtful.float()) > 0) | (mixture.support < min(_GUESSED, policy.min_support))
+    return (_opened(doubtful.float()) > 0) | (mixture.support < min(GUESSED, policy.min_support))
 
 
 def _lacks_support(policy: Policy, support: Tensor) -> Tensor:

@@ -22,8 +22,8 @@ from world import (
 )
 
 from dbnn_ros import Prediction, SettingError
+from dbnn_ros.costmap.corridor import stopping_speed
 from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.costmap.speed import stopping_speed
 from dbnn_ros.data.images.mounting import Mounting
 from dbnn_ros.data.recordings.bag_writer import BAG
 

@@ -27,6 +27,8 @@ class Intrinsics:
     r: np.ndarray
     p: np.ndarray
     frame_id: str = ""
+    binning: tuple[int, int] = (1, 1)
+    is_cropped: bool = False
 
     @classmethod
     def of(cls, info: Any) -> Intrinsics | None:
@@ -44,11 +46,18 @@ class Intrinsics:
             r.reshape(3, 3),
             p.reshape(3, 4),
             info.header.frame_id,
+            (max(info.binning_x, 1), max(info.binning_y, 1)),
+            window != (0, 0, info.width, info.height),
         )
+
+    @property
+    def size(self) -> Size:
+        """Of the picture, as REP 104 defines it."""
+        return max(self.window[2] // self.binning[0], 1), max(self.window[3] // self.binning[1], 1)
 
     def mismatch(self, size: Size, frame_id: str = "") -> str:
         """Why this is not the calibration of such a frame, or nothing if it may be."""
-        width, height = self.window[2:]
+        width, height = self.size
         if abs(width * size[1] / (height * size[0]) - 1) > _SHAPE_TOLERANCE:
             return "CameraInfo is for a {}x{} picture, and the frame is {}x{}".format(width, height, *size)
         if frame_id and self.frame_id.lstrip("/") not in ("", frame_id.lstrip("/")):
@@ -62,4 +71,4 @@ class Intrinsics:
         # Whole coordinates are pixel centres, so the picture's edge, at -0.5, is what stays put.
         x_shift, y_shift = (0.5 - left) * x_scale - 0.5, (0.5 - top) * y_scale - 0.5
         resize = np.array([[x_scale, 0, x_shift], [0, y_scale, y_shift], [0, 0, 1]])
-        return replace(self, window=(0, 0, *size), k=resize @ self.k, p=resize @ self.p)
+        return replace(self, window=(0, 0, *size), binning=(1, 1), k=resize @ self.k, p=resize @ self.p)

@@ -150,26 +150,6 @@ def contact_sheet(rows: Mapping[str, Sequence[np.ndarray]], classes: Classes) ->
     return np.vstack([sheet, _legend(classes, sheet.shape[1])])
 
 
-def from_above(costs: np.ndarray, height: int, title: str) -> np.ndarray:
-    """An OccupancyGrid's cells, with x up and the robot as a dot, in a panel of this height.
-
-    Green is free, yellow costly, red lethal, and the dark ground is not seen.
-    """
-    palette = np.full((256, 1, 3), _PAPER, np.uint8)
-    palette[0], palette[1:100], palette[100] = _SAFE_COLOUR // 4 * 3, _COSTLY_COLOUR, _HAZARD_COLOUR
-    cells = cv2.applyColorMap(np.ascontiguousarray(costs.view(np.uint8).T[::-1, ::-1]), palette)
-    side = len(cells)
-    cv2.circle(cells, (side // 2, side // 2), max(side // 100, 1), _INK, -1)
-    # The panel is tall, so it shows the middle strip, and only a little of what lies behind.
-    rows = round(0.6 * side)
-    columns = min(round(rows * _PANEL_WIDTH / (height - _BAR)), side)
-    strip = cells[:rows, (side - columns) // 2 : (side + columns) // 2]
-    tall = min(round(rows * _PANEL_WIDTH / strip.shape[1]), height - _BAR)
-    picture = np.full((height - _BAR, _PANEL_WIDTH, 3), _PAPER, np.uint8)
-    picture[:tall] = resize_labels(strip, (_PANEL_WIDTH, tall))
-    return _titled(picture, title)
-
-
 def encode(picture: np.ndarray, suffix: str) -> bytes:
     """An RGB or one-channel picture as the content of a file."""
     bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR) if picture.ndim == 3 else picture

@@ -41,32 +41,53 @@ def find_companions(bag: Bag, camera: str, options: SourceOptions, candidates: l
     }
     if not options.geometry:
         return roles
-    roles |= {
-        topic: "tf_static" if topic.endswith("tf_static") else "tf" for topic in bag.of_kind(TF_MESSAGE)
-    }
+    roles |= _tf_topics(bag, camera)
     clouds = [
         t
         for t in bag.of_kind("sensor_msgs/msg/PointCloud2")
         if f"{t.rpartition('/')[0]}/status" not in bag.topics
     ]
     if options.ranging_topic is None:
-        found = [topic for topic in candidates if topic != camera and holds_depth(bag, topic)] or clouds
-        if len(found) > 1:
-            _log.warning(
-                f"{bag.path} has {' and '.join(found)}; none is used unless --ranging-topic names it"
-            )
-            found = []
+        found = []
+        for kind in ([topic for topic in candidates if topic != camera and holds_depth(bag, topic)], clouds):
+            if len(kind) > 1:
+                _log.warning(
+                    f"{bag.path} has {' and '.join(kind)}; none is used unless --ranging-topic names it"
+                )
+            found += kind if len(kind) == 1 else []
     elif options.ranging_topic.lower() == "none":
         found = []
     else:
         known = bag.of_kind(*IMAGE_TYPES, "sensor_msgs/msg/PointCloud2")
-        found = [topic for topic in known if topic.lstrip("/") == options.ranging_topic.lstrip("/")]
-        if not found:
-            hint = did_you_mean(options.ranging_topic, known)
-            raise SourceError(f"{bag.path} has no depth or cloud on '{options.ranging_topic}'{hint}")
+        found = ["/" + name.strip().lstrip("/") for name in options.ranging_topic.split(",")]
+        by_name = {"/" + topic.lstrip("/"): topic for topic in known}
+        for name in set(found) - by_name.keys():
+            raise SourceError(f"{bag.path} has no depth or cloud on '{name}'{did_you_mean(name, known)}")
+        found = [by_name[name] for name in found]
+        if len({topic in bag.image_topics for topic in found}) < len(found):
+            raise SourceError("--ranging-topic takes one depth image and one cloud at most")
     for topic in found:
         _log.info(f"distances come from {topic}")
         roles[topic] = "depth" if topic in bag.image_topics else "points"
+    return roles
+
+
+def _tf_topics(bag: Bag, camera: str) -> dict[str, str]:
+    """One tf and one tf_static. Where robots have their own, those in the camera's namespace."""
+    roles = {}
+    for role in ("tf", "tf_static"):
+        topics = [t for t in bag.of_kind(TF_MESSAGE) if t.endswith("tf_static") == (role == "tf_static")]
+        own = [
+            t
+            for t in topics
+            if f"/{camera.lstrip('/')}".startswith(f"/{t.lstrip('/')}".rpartition("/")[0] + "/")
+        ]
+        if len(topics) > 1 and not own:
+            raise SourceError(
+                f"{bag.path} has TF on {' and '.join(topics)}, and {camera} is in no namespace of theirs"
+            )
+        if chosen := max(own or topics, key=lambda t: (t.count("/"), t.endswith(role)), default=None):
+            roles[chosen] = role
     return roles
 
 

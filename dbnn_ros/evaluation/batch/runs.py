@@ -15,7 +15,7 @@ from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.batch.fleet import Failure, run_jobs
 from dbnn_ros.evaluation.batch.jobs import Job, R, SegmentJob
 from dbnn_ros.evaluation.batch.segment import Counts, check_apart
-from dbnn_ros.evaluation.batch.sinks import check_destination
+from dbnn_ros.evaluation.batch.sinks import DRAWN, check_destination
 from dbnn_ros.evaluation.records import FailedSource
 from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.ros.outputs.registry import metrics, offered, pictures
@@ -98,9 +98,10 @@ def segment_all(
         )
     places = [run.out / name for name in _result_names(run.sources, form)] if many else [run.out]
     messages = [name for name in outputs or () if name not in pictures()]
-    if messages and places[0].suffix.lower() != ".mcap":
+    undrawn = [name for name in messages if name not in DRAWN]
+    if undrawn and places[0].suffix.lower() != ".mcap":
         raise DbnnError(
-            f"{messages[0]} is a ROS message and no picture, so it can only be written to a .mcap bag"
+            f"{undrawn[0]} is a ROS message and no picture, so it can only be written to a .mcap bag"
         )
     options = replace(run.options, geometry=bool(metrics().keys() & messages))
     jobs = [

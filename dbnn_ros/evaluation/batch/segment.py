@@ -10,18 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
+from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.costmap.costs import CostTable
+from dbnn_ros.costmap.sensors import SensorBuffer
 from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.costmap.surroundings import SensorBuffer
-from dbnn_ros.costmap.survey import CostmapBuilder
 from dbnn_ros.data.images.codec import notice
-from dbnn_ros.data.images.resize import size_of
 from dbnn_ros.data.recordings.bags import bag_files
 from dbnn_ros.data.recordings.feed import Feed
 from dbnn_ros.data.recordings.frames import Source
 from dbnn_ros.data.recordings.opening import split_spec
 from dbnn_ros.evaluation.batch.sinks import open_sink
-from dbnn_ros.ros.outputs.registry import View, metrics
+from dbnn_ros.pipeline import Pipeline
+from dbnn_ros.ros.outputs.registry import metrics
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.util.errors import DbnnError, SourceError
 from dbnn_ros.util.interrupt import uninterrupted
@@ -60,12 +60,14 @@ def segment(
     """After an interrupt or an error, the output so far is whole."""
     if "hazard" in outputs and not segmenter.policy.safe:
         _log.warning("no class is safe, so hazard is 255 everywhere; pass --set safe_classes=A,B")
-    surroundings = SensorBuffer(source.topic)
-    surveyor = CostmapBuilder(geometry) if set(outputs) & metrics().keys() else None
-    table = CostTable.of(segmenter.classes, segmenter.policy.safe, geometry)
+    pipeline = Pipeline(segmenter, SensorBuffer(source.topic))
+    mapper = CostmapBuilder(geometry).update if set(outputs) & metrics().keys() else None
+    CostTable.of(segmenter.classes, (), geometry)  # Refuses a wrong class before any work is done.
     problems: Counter[str] = Counter()
     feed = Feed(
-        replace(source, listener=surroundings.add), "segment", warm=segmenter.settings.method_spec.stateful
+        replace(source, listener=pipeline.sensors.add),
+        "segment",
+        warm=segmenter.settings.method_spec.stateful,
     )
     frames = untrusted = 0
     sink = None
@@ -74,22 +76,17 @@ def segment(
             if restart:
                 segmenter.reset()
             prediction = feed.step(segmenter, frame, rgb)
-            survey = None
-            if surveyor:
-                survey = surveyor.update(
-                    0, prediction, frame.stamp_ns, frame.frame_id, surroundings, table, geometry
-                )
+            view = pipeline.view(rgb, prediction, frame.stamp_ns, frame.frame_id, geometry, mapper)
             if selected:
-                if survey and survey.problem and prediction.state == "ok":
+                if view.costmap and view.costmap.problem and prediction.state == "ok":
                     if not problems:
-                        _log.warning(f"frame {frame.index} has no geometry: {survey.problem}")
-                    problems[survey.problem] += 1
-                camera, mismatch = surroundings.calibration(size_of(rgb), frame.frame_id)
-                if mismatch and not surveyor:
-                    notice(f"{source.name}: {mismatch}")
+                        _log.warning(f"frame {frame.index} has no geometry: {view.costmap.problem}")
+                    problems[view.costmap.problem] += 1
+                for warning in filter(None, () if mapper else view.warnings):
+                    notice(f"{source.name}: {warning}")
                 with _writing(out):
                     sink = sink or open_sink(out, segmenter, outputs, source.rate)
-                    sink.add(frame, View(rgb, segmenter.classes, camera, survey, (mismatch,)), prediction)
+                    sink.add(frame, view, prediction)
                 frames += 1
                 untrusted += prediction.state != "ok"
     finally:

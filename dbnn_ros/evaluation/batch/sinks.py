@@ -18,9 +18,12 @@ from dbnn_ros.data.recordings.video import VideoFile
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.ros.outputs.model_info import model_info
 from dbnn_ros.ros.outputs.registry import OUTPUTS, View, pictures
+from dbnn_ros.ros.outputs.top_down import camera_and_costmap
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.util.errors import DbnnError
 
+DRAWN = ("costmap", "costmap_image")
+"""Outputs in metres that a video or a folder holds as a picture, beside the camera's."""
 _INFO, _TABLE = "model_info.json", "frames.csv"
 _NOT_OFFERED = (".bag", ".db3", ".avi", ".mkv", ".mov", ".webm", ".png", ".jpg")
 
@@ -63,6 +66,9 @@ class VideoSink:
 
     def add(self, frame: Frame, view: View, prediction: Prediction) -> None:
         p = prediction
+        if view.costmap:
+            self._video.add(camera_and_costmap(view.rgb, p.mask, self._classes, view.costmap))
+            return
         caption = f"frame {frame.index}  {p.state}"
         self._video.add(
             panel(view.rgb, p.labels, p.confidence, p.epistemic, self._classes, caption, p.novelty, p.hazard)
@@ -77,7 +83,7 @@ class FolderSink:
 
     def __init__(self, path: Path, segmenter: Segmenter, outputs: Sequence[str]) -> None:
         self._path, self._outputs = path, outputs
-        for name in pictures():
+        for name in (*pictures(), *DRAWN):
             if (path / name).is_dir():
                 shutil.rmtree(path / name)
         for name in outputs:
@@ -91,7 +97,10 @@ class FolderSink:
         if any((self._path / self._outputs[0] / f"{stem}{end}").exists() for end in (".png", ".npy")):
             stem = f"{stem}_{frame.index}"  # From a.jpg beside a.png.
         for name in self._outputs:
-            pixels = pictures()[name].pixels(prediction, view)
+            if view.costmap and name in DRAWN:
+                pixels = camera_and_costmap(view.rgb, prediction.mask, view.classes, view.costmap)
+            else:
+                pixels = pictures()[name].pixels(prediction, view)
             if pixels.dtype == np.uint8:
                 (self._path / name / f"{stem}.png").write_bytes(encode(pixels, ".png"))
             else:
@@ -101,6 +110,8 @@ class FolderSink:
                 (self._path / name / f"{stem}.npy").write_bytes(buffer.getbuffer())
         row = {"name": _as_text(stem), "stamp_ns": frame.stamp_ns, "frame_id": _as_text(frame.frame_id)}
         row |= view.status(prediction).pairs()
+        if view.costmap:
+            row["limited_by"] = _as_text(str(view.costmap.limit))
         if not self._file.tell():
             self._table.writerow(row)
         self._table.writerow(row.values())

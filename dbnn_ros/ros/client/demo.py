@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from dbnn_ros.data.images.pictures import encode, from_above, panel
+from dbnn_ros.data.images.pictures import encode, panel
 from dbnn_ros.data.recordings.feed import Feed
 from dbnn_ros.data.recordings.frames import Source
 from dbnn_ros.data.recordings.video import VideoFile
 from dbnn_ros.ros.client.process import go_private, running_node
 from dbnn_ros.ros.client.stand_in import StandIn, open_stand_in
 from dbnn_ros.ros.messages import is_installed
-from dbnn_ros.ros.outputs.registry import OUTPUTS
+from dbnn_ros.ros.outputs.top_down import beside
 from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.conventions import TF_MESSAGE
 
@@ -44,13 +44,12 @@ def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None) -> str
         stand_in.wait_for_node()
         if stand_in.model_info.get("novelty"):
             stand_in.listen(("novelty", "hazard"))
-        placed = (
-            (parameters or {}).get("camera_height")
-            or source.settings
-            or ("tf_static" in source.roles and is_installed(TF_MESSAGE))
-        )
-        if placed and "camera_info" in source.roles and is_installed(OUTPUTS["costmap"].kind):
-            stand_in.listen(("costmap",))
+        has_tf = {"tf", "tf_static"} & set(source.roles) and is_installed(TF_MESSAGE)
+        placed = (parameters or {}).get("camera_height") or source.settings or has_tf
+        if placed and "camera_info" in source.roles:
+            stand_in.listen(("costmap_image",))
+        else:
+            _log.info("there is no view from above, which needs CameraInfo, and TF or camera_height")
         stand_in.wait(lambda: False, 0.5)  # The node sends nothing to a subscriber that it has yet to find.
         out.mkdir(parents=True, exist_ok=True)
         summary = _film(stand_in, source, out)
@@ -86,14 +85,8 @@ def _film(stand_in: StandIn, source: Source, out: Path) -> str:
                     caption=caption,
                     **shares,
                 )
-                if "costmap" in images:
-                    note = f"{float(status['speed_limit']):.1f} m/s" if "speed_limit" in status else ""
-                    picture = np.hstack(
-                        [
-                            picture,
-                            from_above(images["costmap"], len(picture), f"From above; speed limit {note}"),
-                        ]
-                    )
+                if "costmap_image" in images:
+                    picture = beside(picture, images["costmap_image"])
                 video.add(picture)
                 level = (
                     float(status.get("novel_share", status["mean_epistemic"]))

@@ -131,14 +131,14 @@ class StandIn:
 
     def exchange(self, frame: Frame, rgb: np.ndarray) -> Answer:
         """Send a frame and wait for its results. One that discovery lost is sent again."""
-        for _ in range(3):
+        for _ in range(5):  # On a busy machine, discovery alone can outlast several tries.
             self._images.clear()
             before, start = int(self._status.get("published", 0)), time.perf_counter()
             header = self.send(frame, rgb).header
             published = self.wait(lambda: int(self._status.get("published", 0)) > before, 60)  # noqa: B023
             if published and self.wait(lambda: self._has_all(header), 5):  # noqa: B023
                 seconds = time.perf_counter() - start
-                images = {name: _as_array(image) for name, image in self._images.items()}
+                images = {name: read_output(image) for name, image in self._images.items()}
                 return Answer(images, self._status, seconds)
         raise DbnnError(f"the node gave no result for frame {frame.index}")
 
@@ -146,12 +146,6 @@ class StandIn:
         return all(
             name in self._images and self._images[name].header.stamp == header.stamp for name in self._outputs
         )
-
-
-def _as_array(message: Any) -> np.ndarray:
-    if hasattr(message, "encoding"):
-        return read_output(message)
-    return np.frombuffer(message.data, np.int8).reshape(message.info.height, message.info.width)
 
 
 @contextmanager

@@ -24,6 +24,7 @@ def model_info(segmenter: Segmenter) -> str:
         "method": segmenter.settings.method,
         "backend": engine.backend.name,
         "device": str(engine.backend.device),
+        "execution": segmenter.execution,
         "network_size": engine.size,
         "classes": classes.names,
         "colours": classes.colours,

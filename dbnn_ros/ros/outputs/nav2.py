@@ -7,7 +7,7 @@ import logging
 import yaml
 
 from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.costmap.survey import MARK_HEIGHT
+from dbnn_ros.costmap.update import MARK_HEIGHT
 from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.settings import Settings
 

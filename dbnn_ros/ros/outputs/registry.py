@@ -13,25 +13,26 @@ from dbnn_ros.data.images.intrinsics import Intrinsics
 from dbnn_ros.data.images.pictures import overlay
 from dbnn_ros.ros.outputs.messages import Messages
 from dbnn_ros.ros.outputs.status import Status
+from dbnn_ros.ros.outputs.top_down import top_down
 from dbnn_ros.util.classes import Classes
 
 if TYPE_CHECKING:  # It would load torch, which asking for help must not.
-    from dbnn_ros.costmap.survey import CostmapUpdate
+    from dbnn_ros.costmap.update import CostmapUpdate
     from dbnn_ros.prediction import Prediction
 
 
 @dataclass(frozen=True)
 class View:
-    """What is known of a frame beside its Prediction. ``survey`` is there if metres are wanted."""
+    """What is known of a frame beside its Prediction. ``costmap`` is there if metres are wanted."""
 
     rgb: np.ndarray
     classes: Classes
     camera: Intrinsics | None = None
-    survey: CostmapUpdate | None = None
+    costmap: CostmapUpdate | None = None
     warnings: tuple[str, ...] = ()
 
     def status(self, prediction: Prediction) -> Status:
-        return Status.of(prediction).with_survey(self.survey).with_warnings(*self.warnings)
+        return Status.of(prediction).with_costmap(self.costmap).with_warnings(*self.warnings)
 
 
 class Output(ABC):
@@ -79,16 +80,16 @@ class GeometryOutput(Output):
     latched: bool = False
 
     def message(self, messages: Messages, header: Any, prediction: Prediction, view: View) -> Any:
-        return view.survey and self.build(messages, header, view.survey)
+        return view.costmap and self.build(messages, header, view.costmap)
 
 
 def _cloud(
     meaning: str, points: Callable[[CostmapUpdate], np.ndarray | None], from_camera: bool = False
 ) -> GeometryOutput:
-    def build(messages: Messages, header: Any, survey: CostmapUpdate) -> Any:
-        if not from_camera or survey.settings.camera_height:
-            header = messages.in_frame(header, survey.settings.base_frame)
-        found = points(survey)
+    def build(messages: Messages, header: Any, update: CostmapUpdate) -> Any:
+        if not from_camera or update.settings.camera_height:
+            header = messages.in_frame(header, update.settings.base_frame)
+        found = points(update)
         return None if found is None else messages.cloud(header, found)
 
     return GeometryOutput("sensor_msgs/msg/PointCloud2", meaning, build)
@@ -125,6 +126,12 @@ OUTPUTS: dict[str, Output] = {
         "nav2_msgs/msg/SpeedLimit",
         "the speed in m/s from which the robot can stop on ground that is seen to be free",
         lambda m, header, s: m.speed_limit(m.in_frame(header, s.settings.base_frame), s.speed_limit),
+        shared=True,
+    ),
+    "costmap_image": GeometryOutput(
+        "sensor_msgs/msg/Image",
+        "the costmap for people: turned to the robot's heading, with the corridor and what limits it",
+        lambda m, header, s: m.image(m.in_frame(header, s.settings.base_frame), top_down(s), "rgb8"),
         shared=True,
     ),
 }

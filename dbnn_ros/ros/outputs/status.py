@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from dbnn_ros.costmap.survey import CostmapUpdate
+    from dbnn_ros.costmap.update import CostmapUpdate
     from dbnn_ros.prediction import Prediction
 
 OK, WARN, ERROR = 0, 1, 2
@@ -24,6 +24,7 @@ class Status:
     state: str
     detail: str = ""
     values: dict[str, float] = field(default_factory=dict)
+    limited_by: str = ""
 
     @classmethod
     def of(cls, prediction: Prediction) -> Status:
@@ -58,14 +59,14 @@ class Status:
             return self
         return replace(self, level=WARN, detail="; ".join(filter(None, (self.detail, *warnings))))
 
-    def with_survey(self, survey: CostmapUpdate | None) -> Status:
+    def with_costmap(self, update: CostmapUpdate | None) -> Status:
         """A frame that cannot be placed on the ground is an error to whoever asked for metres."""
-        if survey is None:
+        if update is None:
             return self
-        values = self.values | {"free_distance": survey.free_distance, "speed_limit": survey.speed_limit}
-        if survey.problem and self.level != ERROR:
-            return Status(ERROR, "no_geometry", survey.problem, values)
-        return replace(self, values=values)
+        values = self.values | {"free_distance": update.free_distance, "speed_limit": update.speed_limit}
+        if update.problem and self.level != ERROR:
+            return Status(ERROR, "no_geometry", update.problem, values, str(update.limit))
+        return replace(self, values=values, limited_by=str(update.limit)).with_warnings(*update.warnings)
 
     @property
     def message(self) -> str:
@@ -73,4 +74,4 @@ class Status:
 
     def pairs(self) -> dict[str, str]:
         texts = {key: str(v) if isinstance(v, int) else f"{v:.4g}" for key, v in self.values.items()}
-        return {"state": self.state, **texts}
+        return {"state": self.state, **texts} | ({"limited_by": self.limited_by} if self.limited_by else {})

@@ -1,0 +1,152 @@
+"""What one camera frame shows of the ground: its cost, and the feet of what stands on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from dbnn_ros.costmap import marks
+from dbnn_ros.costmap.costs import HIDDEN, LETHAL, SUSPECT, UNSEEN, UPRIGHT, CostTable, PixelEvidence
+from dbnn_ros.costmap.fan import Fan
+from dbnn_ros.costmap.range_scan import RangeScan
+from dbnn_ros.costmap.settings import GeometrySettings
+
+_LARGE = 0.25
+"""Metres a side. A sure obstacle of this size needs no second frame."""
+_LEAST_SIZE, _MOST_SIZE = 0.3, 1.3
+"""Bounds on what size counts for, as shares of that."""
+_SURE = 0.8
+
+
+class CameraScan:
+    """``costs`` and ``sureness`` lie over the ``fan``. ``feet`` are marks in the ground frame, nearest first:
+    one wherever something upright begins along a bearing.
+    """
+
+    def __init__(
+        self,
+        pixels: PixelEvidence,
+        fan: Fan,
+        ranging: Sequence[RangeScan],
+        table: CostTable,
+        settings: GeometrySettings,
+    ) -> None:
+        self.fan, self.pixels = fan, pixels
+        self.costs, self.sureness = fan.sample(pixels.costs, UNSEEN), fan.sample(pixels.sureness, 0)
+        self._upright = self.costs == UPRIGHT
+        begins = self._upright.copy()
+        begins[1:] &= ~self._upright[:-1]
+        self._rows, self._columns = rows, columns = np.nonzero(begins)
+        before = np.maximum(rows - 1, 0)
+        cut_off = (self.costs[before, columns] == UNSEEN) | (rows == 0)
+        # The true foot lies between two samples, so the nearer one is taken.
+        places = fan.places[:, np.where(cut_off, rows, before), columns]
+        self.feet = marks.detections(places, cut_off=cut_off)
+        self._overhang = np.zeros(len(rows))
+        if len(rows):
+            self._weigh(places, ranging, table, settings)
+
+    def _weigh(
+        self, places: np.ndarray, ranging: Sequence[RangeScan], table: CostTable, settings: GeometrySettings
+    ) -> None:
+        """A foot is as strong as the patch over it is large, in metres, and sure."""
+        fan, pixels = self.fan, self.pixels
+        column, row = fan.pixels[self._rows, self._columns].T.astype(int)
+        upright = (pixels.costs == UPRIGHT).view(np.uint8)
+        scale = fan.pixels_a_metre(places)
+        windows = _Windows(fan, places, column, row, scale)
+        area = np.maximum(windows.sums(upright), 1)
+        sureness = windows.sums(pixels.sureness * upright) / (255 * area)
+        _, patches, statistics, _ = cv2.connectedComponentsWithStats(upright)
+        patch = statistics[patches[row, column]]
+        size = np.sqrt(np.minimum(area, patch[:, cv2.CC_STAT_AREA])) / scale
+        novel = windows.sums(pixels.novel) > 0.9 * area
+        evidence = sureness * np.clip(size / _LARGE, _LEAST_SIZE, _MOST_SIZE)
+        across = patch[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) / scale
+        evidence[novel & (across < settings.speck_size)] = 0
+        labels = pixels.labels[row, column]
+        self.feet["cause"] = np.where(pixels.novel[row, column], marks.NOVEL, labels.astype(np.int16))
+        flat = _measured_flat(ranging, upright, windows) & (novel | (sureness < _SURE))
+        if flat.any():
+            spared = self._runs(flat)
+            self.costs[spared], self.sureness[spared] = min(table.doubt, SUSPECT), 255
+        self.feet["evidence"] = evidence * ~flat
+        # A ray that passes under a bumper meets the ground behind it.
+        share = min(settings.ground_clearance / fan.camera[2, 3], 0.5)
+        self._overhang = share * (table.on_wheels[labels] & ~self.feet["cut_off"])
+
+    def _runs(self, chosen: np.ndarray) -> np.ndarray:
+        """The samples that belong to the chosen feet."""
+        number = np.zeros(self.costs.shape, np.int32)
+        number[self._rows, self._columns] = np.arange(len(chosen))
+        return np.asarray(self._upright & chosen[np.maximum.accumulate(number, axis=0)])
+
+    def hide(self, confirmed: np.ndarray, measured: np.ndarray) -> np.ndarray:
+        """Hide the ground behind the ``confirmed`` feet, and behind the ``measured`` places (3×N).
+
+        Whatever else is upright becomes suspect. Returns which feet are not themselves hidden.
+        """
+        count, width = self.costs.shape
+        first, ends = np.full((2, width), count)
+        np.minimum.at(first, self._columns[confirmed], self._rows[confirmed])
+        starts = (self._rows * (1 - self._overhang)).astype(int)
+        np.minimum.at(ends, self._columns[confirmed], starts[confirmed])
+        if measured.size:
+            rows, columns = self.fan.locate(measured[0], measured[1])
+            spread = np.minimum(np.ceil(1 / (self.fan.turn * np.maximum(rows, 1))), 24)  # Half a cell.
+            shadow = np.rint(columns[:, None] + spread[:, None] * np.linspace(-1, 1, 49)).astype(int)
+            inside = (shadow >= 0) & (shadow < width)
+            np.minimum.at(
+                ends, shadow[inside], np.broadcast_to(rows[:, None], shadow.shape)[inside].astype(int)
+            )
+        self.sureness[self.costs == UPRIGHT] = 0
+        self.costs[self.costs == UPRIGHT] = SUSPECT
+        self.costs[(np.arange(count)[:, None] >= ends) & (self.costs != UNSEEN)] = HIDDEN
+        return np.asarray(self._rows <= first[self._columns])
+
+    def emptiness(self, places: np.ndarray) -> np.ndarray:
+        """How surely, from 0 to 1, nothing stands at each place (3×N) nor within a cell of it."""
+        bare = self.sureness * (self.costs <= LETHAL)
+        bare[self.costs == LETHAL] = 255  # Its sureness is of being unsafe, and it is flat all the same.
+        around = cv2.erode(np.where(self.costs == UNSEEN, np.uint8(255), bare), np.ones((5, 3), np.uint8))
+        around[self.costs == UNSEEN] = 0
+        return self.fan.at(around, places[0], places[1], 0) / np.float32(255)
+
+    def shows_ground_at(self, places: np.ndarray) -> np.ndarray:
+        """Whether the pixel of each place (3×N) surely shows passable ground."""
+        at = self.fan.pixel_indices(places)
+        costs, sureness = self.pixels.costs.ravel()[at], self.pixels.sureness.ravel()[at]
+        return np.asarray((at >= 0) & (costs < LETHAL) & (sureness > 255 * _SURE))
+
+
+class _Windows:
+    """A square of the picture over each foot, twice as wide as a large obstacle would be there."""
+
+    def __init__(
+        self, fan: Fan, places: np.ndarray, column: np.ndarray, row: np.ndarray, scale: np.ndarray
+    ) -> None:
+        *above, valid = fan.project(places + np.array([[0], [0], [_LARGE / 2]], np.float32))
+        centre, half = np.where(valid, above, [column, row]), np.maximum(scale * _LARGE, 1)
+        size = np.array(fan.model.size)[:, None]
+        self._left, self._top = np.clip(centre - half, 0, size).astype(int)
+        self._right, self._bottom = np.clip(centre + half + 1, 0, size).astype(int)
+
+    def sums(self, picture: np.ndarray) -> np.ndarray:
+        total = cv2.integral(picture, sdepth=cv2.CV_32S if picture.size < 8e6 else cv2.CV_64F)
+        left, top, right, bottom = self._left, self._top, self._right, self._bottom
+        return np.asarray(total[bottom, right] - total[bottom, left] - total[top, right] + total[top, left])
+
+
+def _measured_flat(ranging: Sequence[RangeScan], upright: np.ndarray, windows: _Windows) -> np.ndarray:
+    """For each foot, whether several readings fall on its patch and next to all lie on the ground."""
+    scans = [(scan, scan.ground) for scan in ranging if scan.ground]
+    if not scans:
+        return np.zeros(1, bool)
+    level, other = np.zeros((2, *upright.shape), np.uint8)
+    for scan, ground in scans:
+        level.ravel()[scan.pixels[(scan.pixels >= 0) & ground.level]] = 1
+        other.ravel()[scan.pixels[(scan.pixels >= 0) & ~ground.level]] = 1
+    on_ground = windows.sums(level * upright)
+    return np.asarray((on_ground >= 3) & (windows.sums(other * upright) <= 0.05 * on_ground))

@@ -1,0 +1,164 @@
+"""Everything that is known of the robot's surroundings, and how one frame changes it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dbnn_ros.costmap import marks
+from dbnn_ros.costmap.camera_scan import CameraScan
+from dbnn_ros.costmap.grid import GroundGrid
+from dbnn_ros.costmap.odometry import Jump
+from dbnn_ros.costmap.range_scan import RangeScan
+from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.util.conventions import NANOSECONDS
+
+_FAINT = 0.05
+_NO_MARKS = np.empty(0, marks.MARK)
+
+
+@dataclass(frozen=True)
+class FrameScans:
+    """One frame of one camera. ``pose`` is that of the robot's ground frame in the map's frame.
+
+    ``seconds`` have passed since that camera's last frame, and ``lag`` between this and the newest of any.
+    """
+
+    camera: int
+    stamp: int
+    seconds: float
+    lag: float
+    pose: np.ndarray
+    scan: CameraScan
+    ranging: Sequence[RangeScan]
+
+
+def on_ground(places: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """Places N×3 in the map's frame, as 3×N in the ground frame that has this pose."""
+    return np.asarray(((places - pose[:3, 3]) @ pose[:3, :3]).T, np.float32)
+
+
+class EvidenceMap:
+    """``ground`` is dense and ``obstacles`` (marks) sparse. Both lie in the odometry's frame."""
+
+    def __init__(self, settings: GeometrySettings) -> None:
+        self.ground, self.obstacles = GroundGrid(settings), _NO_MARKS
+        self._was_cut_off: dict[int, bool] = {}
+
+    def jump(self, jump: Jump, pose: np.ndarray) -> None:
+        """What was near the robot stays near it. If it may really have moved, both places are kept."""
+        carried = self.obstacles.copy()
+        change = pose @ np.linalg.inv(jump.expected)
+        carried["place"] = carried["place"] @ change[:3, :3].T + change[:3, 3]
+        if jump.may_be_real:
+            self.obstacles = np.concatenate([self.obstacles, carried])
+        else:
+            self.obstacles = carried
+            self.ground.carry(jump.expected, pose)
+
+    def add(self, frame: FrameScans, settings: GeometrySettings, travel: float | None = None) -> None:
+        """``travel`` is given when there is no odometry: the most metres that the robot can have driven."""
+        old, scan, resolution = self.obstacles.copy(), frame.scan, self.ground.resolution
+        places = on_ground(old["place"], frame.pose)
+        feet, seen = scan.feet.copy(), old["sensor"] == marks.CAMERA
+        earlier = marks.evidence_near(
+            places[:, seen],
+            old["evidence"][seen],
+            feet["place"].T,
+            scan.fan.origin,
+            1 if travel is None else 6,
+        )
+        feet["evidence"] = marks.supported(earlier, feet["evidence"], frame.seconds) * (feet["evidence"] > 0)
+        found, standing = [], [np.empty((0, 3))]
+        for ranging in frame.ranging:
+            measured = ranging.detections()
+            sure = (measured["evidence"] >= marks.CONFIRMED) & (measured["layer"] == 0)
+            standing.append(measured["place"][sure])
+            measured["place"] = measured["place"] @ frame.pose[:3, :3].T + frame.pose[:3, 3]
+            if ranging.readings.fresh:
+                earlier = marks.evidence_at(old, measured, resolution)
+                measured["evidence"] = marks.supported(earlier, measured["evidence"], marks.FRAME)
+            found.append(measured)
+        emptiness = self._emptiness(old, places, frame)  # Before anything is hidden, and so cannot be judged.
+        visible = scan.hide(feet["evidence"] >= marks.CONFIRMED, np.concatenate(standing).T)
+        feet = feet[visible & (feet["evidence"] > _FAINT)]
+        if travel is None:
+            old = self._after_looking(old, emptiness, frame, settings)
+        else:
+            old = self._after_blind_travel(old, feet, frame, travel, settings)
+        feet["place"] = feet["place"] @ frame.pose[:3, :3].T + frame.pose[:3, 3]
+        new = np.concatenate([feet, *found])
+        new["stamp"], new["camera"] = frame.stamp, frame.camera
+        new["confirmed"] = new["evidence"] >= marks.CONFIRMED
+        both = marks.merged(old, new, resolution)
+        self.obstacles = both[self.ground.cells_of(both["place"])[1]]
+        self.ground.add(frame.camera, scan, frame.pose, frame.seconds, frame.lag)
+
+    @staticmethod
+    def _emptiness(old: np.ndarray, places: np.ndarray, frame: FrameScans) -> np.ndarray:
+        """How surely each mark's place is seen empty, by a sensor that would have seen what stood there."""
+        if not len(old):
+            return np.zeros(0, np.float32)
+        bare, measured = frame.scan.emptiness(places), old["sensor"] != marks.CAMERA
+        emptiness = bare * ~measured
+        if measured.any():
+            old, places, bare_ground = old[measured], places[:, measured], bare[measured] > 0.5
+            empty = old["labelled"] & bare_ground & frame.scan.shows_ground_at(places)
+            for ranging in frame.ranging:
+                if ranging.usable:
+                    empty |= ranging.sees_empty(old, places, bare_ground)
+            emptiness[measured] = empty
+        return np.asarray(emptiness)
+
+    @staticmethod
+    def _after_looking(
+        old: np.ndarray, emptiness: np.ndarray, frame: FrameScans, settings: GeometrySettings
+    ) -> np.ndarray:
+        old["live"] &= old["camera"] != frame.camera
+        # A frame cannot deny what another camera still sees, nor what was seen after it was taken.
+        emptiness = emptiness * (~old["live"] & (old["stamp"] <= frame.stamp))
+        old["evidence"] = marks.weakened(old["evidence"], emptiness, frame.seconds)
+        old["confirmed"] &= old["evidence"] >= marks.CLEARED
+        recent = frame.stamp - old["stamp"] < min(settings.grid_memory / 5, 2) * NANOSECONDS
+        return old[old["confirmed"] | (recent & (old["evidence"] > _FAINT))]
+
+    def _after_blind_travel(
+        self, old: np.ndarray, feet: np.ndarray, frame: FrameScans, travel: float, settings: GeometrySettings
+    ) -> np.ndarray:
+        """With no odometry a frame replaces its camera's last. What may have slipped out of view straight
+        ahead is kept, and brought as much nearer as the robot can have come.
+        """
+        ground, half = self.ground, settings.robot_width / 2
+        cells = np.flatnonzero(ground["lethal"] & (ground["camera"] == frame.camera))
+        flat = np.c_[ground.centres(cells), np.zeros(len(cells))].T
+        unsafe = marks.detections(
+            flat,
+            evidence=marks.MOST,
+            confirmed=True,
+            cause=ground["label"].ravel()[cells],
+            camera=frame.camera,
+        )
+        ground.withdraw(frame.camera, lethal_too=True)
+        others = old["camera"] != frame.camera
+        own = np.concatenate([old[~others], unsafe])
+        x, y, _ = own["place"].T
+        own = own[own["confirmed"] & (abs(y) < half) & (x > settings.robot_front)]
+        own["place"][:, 0] = np.maximum(
+            own["place"][:, 0] - travel, settings.robot_front + ground.resolution / 2
+        )
+        own["live"] = False
+        places = own["place"].T.astype(np.float32)
+        gone = frame.scan.fan.has_in_view(places, frame.scan.pixels.costs) | (
+            self._emptiness(own, places, frame) > 0
+        )
+        # A foot that comes back into view from below shows that the robot has backed away from it.
+        ahead = feet[(abs(feet["place"][:, 1]) < half) & (feet["evidence"] >= marks.CONFIRMED)]
+        cut_off = bool(ahead["cut_off"].any())
+        if self._was_cut_off.get(frame.camera) and len(ahead) and not cut_off:
+            nearer = ahead["place"][0] * (0.8, 1, 1) - (ground.resolution, 0, 0)
+            if not frame.scan.fan.has_in_view(nearer[:, None].astype(np.float32), frame.scan.pixels.costs)[0]:
+                gone |= own["sensor"] == marks.CAMERA
+        self._was_cut_off[frame.camera] = cut_off
+        return np.concatenate([old[others], own[~gone]])

@@ -1,0 +1,88 @@
+"""What ends the free corridor, and where."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dbnn_ros.costmap import marks
+from dbnn_ros.costmap.costs import LETHAL, UNSEEN
+from dbnn_ros.costmap.evidence import EvidenceMap
+from dbnn_ros.costmap.settings import GeometrySettings
+
+_CAUSES = {
+    marks.NOVEL: "an unknown object (max_novelty)",
+    marks.RAISED: "something over obstacle_height",
+    marks.DROP: "a drop",
+    marks.TOO_NEAR: "something too near to measure",
+}
+_SENSORS = ("the camera", "depth", "the point cloud")
+
+
+@dataclass(frozen=True)
+class Limit:
+    """``distance`` is the free one from the bumper. ``place`` is x and y in ``base_frame``."""
+
+    distance: float
+    cause: str
+    place: tuple[float, float] | None = None
+    sensor: str = ""
+    remembered: bool = False
+
+    def __str__(self) -> str:
+        if self.place is None:
+            return self.cause
+        x, y = self.place
+        where = f"{self.cause} at {x:.1f} m ahead and {abs(y):.1f} m {'left' if y >= 0 else 'right'}"
+        if not self.sensor:
+            return where
+        return f"{where}, {'remembered from' if self.remembered else 'seen by'} {self.sensor}"
+
+
+def find_limit(
+    evidence: EvidenceMap,
+    costs: np.ndarray,
+    corridor: np.ndarray,
+    pose: np.ndarray,
+    assumed: float,
+    names: Sequence[str],
+    settings: GeometrySettings,
+) -> Limit:
+    """The first ground that is lethal, or unseen and further than the ``assumed`` metres from the bumper."""
+    grid, step = evidence.ground, settings.resolution / 2
+    cells, inside = grid.cells_of(corridor.reshape(2, -1).T @ pose[:2, :2].T + pose[:2, 3])
+    ahead = np.where(inside, costs.ravel()[cells], UNSEEN).reshape(corridor.shape[1:])
+    lethal = ahead == LETHAL
+    blocked = lethal | ((ahead == UNSEEN) & (step * np.arange(len(ahead)) >= assumed)[:, None])
+    if not blocked.any():
+        return Limit(step * (len(ahead) - 1), "max_range")
+    row = int(blocked.any(axis=1).argmax())
+    distance = step * max(row - 1, 0)
+    # Unseen ground just before an obstacle is its doing, as under a vehicle's bumper.
+    near = lethal[row : row + 3 + round(0.25 * (row + abs(settings.robot_front) / step))]
+    if near.any():
+        row += int(near.any(axis=1).argmax())
+    choices = np.flatnonzero((lethal if near.any() else blocked)[row])
+    column = choices[abs(choices - ahead.shape[1] / 2).argmin()]
+    x, y = corridor[:, row, column].tolist()
+    if not near.any():
+        far = np.hypot(x, y) > 0.9 * settings.max_range
+        return Limit(distance, "max_range") if far else Limit(distance, "ground that is not seen", (x, y))
+    cell, obstacles = cells.reshape(ahead.shape)[row, column], evidence.obstacles
+    here = obstacles[obstacles["confirmed"] & (grid.cells_of(obstacles["place"])[0] == cell)]
+    if not len(here):
+        stale = not grid["seen"].ravel()[cell] or grid["age"].ravel()[cell] > 0.5
+        return Limit(
+            distance, _named(int(grid["label"].ravel()[cell]), names), (x, y), _SENSORS[0], bool(stale)
+        )
+    mark = here[np.lexsort((here["sensor"], here["live"]))[-1]]
+    cause = _CAUSES.get(int(mark["cause"])) or _named(int(mark["cause"]), names)
+    if here["cut_off"].all() and distance < assumed + settings.resolution:
+        distance, cause = 0.0, f"{cause}, whose foot is out of view,"
+    return Limit(distance, cause, (x, y), _SENSORS[mark["sensor"]], not mark["live"])
+
+
+def _named(label: int, names: Sequence[str]) -> str:
+    return f"the class '{names[label]}'" if label < len(names) else "unsafe ground"

@@ -1,0 +1,61 @@
+"""Follows the robot's pose: how sharply it turns, and whether odometry has jumped."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+_SLACK = np.array([0.3, 0.2, 0.3, 0.25])
+"""How far a pose may lie from where the last motion leads: ahead, left and up in metres, and in radians."""
+_ACCELERATION = np.array([10.0, 10.0, 10.0, 10.0])
+_FASTEST = np.array([60.0, 10.0, 10.0, 6.0])
+_TIGHTEST = 3.0
+"""Radians a metre. A robot that turns more sharply is spinning, and may then set off any way."""
+
+
+class Jump(NamedTuple):
+    """``expected`` is where the robot should be. A jump ``may_be_real`` if hard driving explains it."""
+
+    expected: np.ndarray
+    may_be_real: bool
+
+
+class OdometryTracker:
+    """``curvature`` is that of the path just driven, in radians a metre to the left."""
+
+    def __init__(self) -> None:
+        self.pose, self.curvature = np.eye(4), 0.0
+        self._velocity: np.ndarray | None = None
+        self._last_jump: np.ndarray | None = None
+
+    def restart(self, pose: np.ndarray) -> None:
+        self.pose, self.curvature, self._velocity, self._last_jump = pose, 0.0, None, None
+
+    def advance(self, pose: np.ndarray, seconds: float) -> Jump | None:
+        before, self.pose = self.pose, pose
+        relative = np.linalg.solve(before, pose)
+        step = np.array([*relative[:3, 3], math.atan2(relative[1, 0], relative[0, 0])])
+        slack = _SLACK + _ACCELERATION * seconds**2
+        possible = abs(step) < _SLACK + _FASTEST * seconds
+        # Two jumps alike are motion, however it began.
+        known = [v for v in (self._velocity, self._last_jump) if v is not None]
+        fits = [abs(step - velocity * seconds) < slack for velocity in known] or [possible]
+        if possible.all() and any(fit.all() for fit in fits):
+            self._velocity, self._last_jump = step / seconds, None
+            self._turn(step[0], step[3], seconds)
+            return None
+        self._last_jump = step / seconds
+        x, y, z, turn = np.zeros(4) if self._velocity is None else self._velocity * min(seconds, 0.5)
+        cos, sin = math.cos(turn), math.sin(turn)
+        usual = np.array([[cos, -sin, 0, x], [sin, cos, 0, y], [0, 0, 1, z], [0, 0, 0, 1]])
+        return Jump(before @ usual, bool(possible.all() and fits[0][1:3].all()))
+
+    def _turn(self, ahead: float, turn: float, seconds: float) -> None:
+        """The curvature is averaged over distance, so that it outlasts a stop in a bend."""
+        if ahead < -0.002 or abs(turn) > _TIGHTEST * abs(ahead) + 0.003:
+            self.curvature = 0.0
+        elif ahead > 0:
+            share = -math.expm1(-ahead / max(0.3, 0.25 * ahead / seconds))
+            self.curvature += share * (min(max(turn / ahead, -_TIGHTEST), _TIGHTEST) - self.curvature)
