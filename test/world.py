@@ -68,11 +68,11 @@ def transform(messages, parent, child, place, rotation=(0, 0, 0, 1), stamp=0):
 
 
 class Robot:
-    """Frames come a tenth of a second apart. By default its cars are boxes that reach the ground."""
+    """Frames come a tenth of a second apart."""
 
     def __init__(self, cameras=1, **settings):
-        self.settings, self.stamp = GeometrySettings(**{"ground_clearance": 0} | settings), SECOND
-        self.surveyor, self.around = CostmapBuilder(self.settings, cameras), SensorBuffer()
+        self.settings, self.stamp = GeometrySettings(**settings), SECOND
+        self.builder, self.around = CostmapBuilder(self.settings, cameras), SensorBuffer()
         self.around.intrinsics = intrinsics()
         for frame, rotation in (("camera", FORWARD), ("rear", BACKWARD)):
             place = (0, 0, HEIGHT - self.settings.base_height)
@@ -89,7 +89,7 @@ class Robot:
             self.around.add("depth", BAG.image(BAG.header(self.stamp, frame), depth, "32FC1"))
         p = labels if isinstance(labels, Prediction) else sure(labels)
         table = CostTable.of(CAMVID, (ROAD,), self.settings)
-        return self.surveyor.update(camera, p, self.stamp, frame, self.around, table, self.settings)
+        return self.builder.update(camera, p, self.stamp, frame, self.around, table, self.settings)
 
 
 def along(costmap, start, stop, y=0.05):

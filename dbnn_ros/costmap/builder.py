@@ -53,6 +53,7 @@ class CostmapBuilder:
         self._newest: int | None = None
         self._jumped: int | None = None
         self._limit = 0.0
+        self._found_floor: set[tuple[int, int, float]] = set()
         self._marked = np.empty((0, 3))
         self._unmarked: deque[np.ndarray] = deque(maxlen=_REPEATS)
 
@@ -89,6 +90,10 @@ class CostmapBuilder:
             observation = sensors.observe(stamp, frame_id, prediction.size, turns, settings)
             prediction = prediction.at_full_detail()
             scan, ranging = _scans(prediction, observation, table, settings)
+            for sensor in ranging:  # Once a sensor has found the floor, a floor that is too low is a drop.
+                key = camera, sensor.sensor, settings.depth_scale
+                if key not in self._found_floor and sensor.check_floor():
+                    self._found_floor.add(key)
         except GeometryError as error:
             return self.fault(camera, str(error), settings)
         seconds = (0 if state.stamp is None else stamp - state.stamp) / NANOSECONDS or marks.FRAME
@@ -151,7 +156,7 @@ class CostmapBuilder:
         else:
             begins, whole = (min(distances) for distances in zip(*blind, strict=True))
             assumed = 0.0 if begins == math.inf else min(begins, settings.max_blind_distance)
-            limit = find_limit(self._map, costs, corridor, pose, assumed, table.names, settings)
+            limit = find_limit(self._map, costs, corridor, pose, assumed, table, settings)
             if whole > assumed:
                 warnings.append(_blind_warning(whole, assumed))
         self._limit = stopping_speed(limit.distance, 0, settings)
@@ -203,7 +208,7 @@ def _scans(
     pixels = table.evidence(prediction)
     ranging = [RangeScan(readings, fan, pixels.costs, settings) for readings in observation.readings]
     if ground := next((scan.ground for scan in reversed(ranging) if scan.ground), None):
-        fan = fan.draped(ground.height_at(*fan.places[:2]))
+        fan = fan.draped(ground.height_at(*fan.places[:2, ::4, ::4]))
     return CameraScan(pixels, fan, ranging, table, settings), ranging
 
 

@@ -18,6 +18,8 @@ _LARGE = 0.25
 _LEAST_SIZE, _MOST_SIZE = 0.3, 1.3
 """Bounds on what size counts for, as shares of that."""
 _SURE = 0.8
+_SPECK = 0.06
+"""Evidence so faint that no number of frames adds it up to an obstacle."""
 
 
 class CameraScan:
@@ -53,7 +55,7 @@ class CameraScan:
     ) -> None:
         """A foot is as strong as the patch over it is large, in metres, and sure."""
         fan, pixels = self.fan, self.pixels
-        column, row = fan.pixels[self._rows, self._columns].T.astype(int)
+        row, column = np.divmod(fan.pixels[self._rows, self._columns], fan.model.size[0])
         upright = (pixels.costs == UPRIGHT).view(np.uint8)
         scale = fan.pixels_a_metre(places)
         windows = _Windows(fan, places, column, row, scale)
@@ -61,11 +63,12 @@ class CameraScan:
         sureness = windows.sums(pixels.sureness * upright) / (255 * area)
         _, patches, statistics, _ = cv2.connectedComponentsWithStats(upright)
         patch = statistics[patches[row, column]]
-        size = np.sqrt(np.minimum(area, patch[:, cv2.CC_STAT_AREA])) / scale
+        # The window holds only the foot of a pole, so it stands for more of its patch.
+        size = np.sqrt(np.minimum(2.5 * area, patch[:, cv2.CC_STAT_AREA])) / scale
         novel = windows.sums(pixels.novel) > 0.9 * area
         evidence = sureness * np.clip(size / _LARGE, _LEAST_SIZE, _MOST_SIZE)
         across = patch[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) / scale
-        evidence[novel & (across < settings.speck_size)] = 0
+        evidence[novel & (across < settings.speck_size)] = _SPECK
         labels = pixels.labels[row, column]
         self.feet["cause"] = np.where(pixels.novel[row, column], marks.NOVEL, labels.astype(np.int16))
         flat = _measured_flat(ranging, upright, windows) & (novel | (sureness < _SURE))

@@ -16,6 +16,8 @@ from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.util.conventions import NANOSECONDS
 
 _FAINT = 0.05
+_MEASURED = 2
+"""A ray through a place counts as much as this many frames of labels."""
 _NO_MARKS = np.empty(0, marks.MARK)
 
 
@@ -45,7 +47,7 @@ class EvidenceMap:
 
     def __init__(self, settings: GeometrySettings) -> None:
         self.ground, self.obstacles = GroundGrid(settings), _NO_MARKS
-        self._was_cut_off: dict[int, bool] = {}
+        self._receding: dict[int, float] = {}
 
     def jump(self, jump: Jump, pose: np.ndarray) -> None:
         """What was near the robot stays near it. If it may really have moved, both places are kept."""
@@ -109,7 +111,7 @@ class EvidenceMap:
             for ranging in frame.ranging:
                 if ranging.usable:
                     empty |= ranging.sees_empty(old, places, bare_ground)
-            emptiness[measured] = empty
+            emptiness[measured] = _MEASURED * empty
         return np.asarray(emptiness)
 
     @staticmethod
@@ -153,12 +155,22 @@ class EvidenceMap:
         gone = frame.scan.fan.has_in_view(places, frame.scan.pixels.costs) | (
             self._emptiness(own, places, frame) > 0
         )
-        # A foot that comes back into view from below shows that the robot has backed away from it.
-        ahead = feet[(abs(feet["place"][:, 1]) < half) & (feet["evidence"] >= marks.CONFIRMED)]
-        cut_off = bool(ahead["cut_off"].any())
-        if self._was_cut_off.get(frame.camera) and len(ahead) and not cut_off:
-            nearer = ahead["place"][0] * (0.8, 1, 1) - (ground.resolution, 0, 0)
-            if not frame.scan.fan.has_in_view(nearer[:, None].astype(np.float32), frame.scan.pixels.costs)[0]:
-                gone |= own["sensor"] == marks.CAMERA
-        self._was_cut_off[frame.camera] = cut_off
+        if self._backs_away(
+            feet[(abs(feet["place"][:, 1]) < half) & (feet["evidence"] >= marks.CONFIRMED)], frame
+        ):
+            gone |= own["sensor"] == marks.CAMERA
         return np.concatenate([old[others], own[~gone]])
+
+    def _backs_away(self, ahead: np.ndarray, frame: FrameScans) -> bool:
+        """Whether a foot that was cut off by the picture's edge has come into view, and keeps receding."""
+        last = self._receding.pop(frame.camera, None)
+        if not len(ahead):
+            return False
+        nearest = float(ahead["place"][:, 0].min())
+        if ahead["cut_off"].any():
+            self._receding[frame.camera] = nearest - self.ground.resolution
+            return False
+        if last is None or not last <= nearest < 1.2 * last + 2 * self.ground.resolution:
+            return False
+        self._receding[frame.camera] = nearest
+        return True

@@ -14,6 +14,7 @@ import numpy as np
 
 from dbnn_ros.costmap.camera_model import CameraModel
 from dbnn_ros.costmap.costs import UNSEEN
+from dbnn_ros.costmap.polar import polar
 from dbnn_ros.costmap.transforms import moved
 
 _SAMPLES_A_CELL = 2
@@ -58,21 +59,23 @@ class Fan:
 
     @cached_property
     def pixels(self) -> np.ndarray:
-        """Each sample's column and row, or -1 outside the picture."""
-        columns, rows, valid = self.project(self.places)
-        return cv2.merge([np.where(valid, index, -1).astype(np.int16) for index in (columns, rows)])
+        """Each sample's flat index into the picture, or -1 outside it."""
+        return self.pixel_indices(self.places)
 
     def draped(self, heights: np.ndarray) -> Fan:
-        """The same samples on measured ground, so that a slope does not move what the camera sees."""
+        """The same samples on measured ground, so that a slope does not move what the camera sees.
+
+        ``heights`` may be coarser than the fan.
+        """
         if abs(heights).max() < _LEVEL * self.camera[2, 3]:
             return self
         fan = copy(self)
         vars(fan).pop("pixels", None)
-        fan.places = np.stack([*self.places[:2], heights])
+        fan.places = np.stack([*self.places[:2], cv2.resize(heights, self.places.shape[:0:-1])])
         return fan
 
     def pixel_indices(self, points: np.ndarray) -> np.ndarray:
-        """For points 3×N: flat indices into the picture, or -1 outside it."""
+        """For points 3×…: flat indices into the picture, or -1 outside it."""
         columns, rows, valid = self.project(points)
         return np.where(valid, rows * self.model.size[0] + columns, -1).astype(np.int32)
 
@@ -88,16 +91,14 @@ class Fan:
         return np.asarray(np.sqrt(self.model.k[0] * self.model.k[1]) / np.maximum(distance, 0.01))
 
     def sample(self, picture: np.ndarray, outside: int) -> np.ndarray:
-        return cv2.remap(picture, self.pixels, None, cv2.INTER_NEAREST, borderValue=outside)  # type: ignore[call-overload]
+        return np.append(picture.ravel(), np.uint8(outside)).take(self.pixels)
 
     def locate(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Places in the ground frame as fractional indices of range and bearing, which may lie outside."""
-        x, y = x - np.float32(self.origin[0]), y - np.float32(self.origin[1])
-        cos, sin = np.float32(np.cos(self._heading)), np.float32(np.sin(self._heading))
-        bearing = np.arctan2(y * cos - x * sin, x * cos + y * sin)
-        return np.sqrt(x * x + y * y) / np.float32(self.step), (
-            bearing - np.float32(self._first)
-        ) / np.float32(self.turn)
+        ranges, turns = polar(x, y, self.origin)
+        turns -= np.float32((0.5 + (self._heading + self._first) / (2 * np.pi)) % 1)
+        turns += turns < 0
+        return ranges / np.float32(self.step), turns * np.float32(2 * np.pi / self.turn)
 
     def at(self, values: np.ndarray, x: np.ndarray, y: np.ndarray, outside: int) -> np.ndarray:
         """Values over the fan, read at these places."""

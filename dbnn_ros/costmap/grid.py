@@ -66,7 +66,9 @@ class GroundGrid:
 
     def cells_of(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For places N×2 or N×3 in the grid's frame: flat indices, and whether each lies in the window."""
-        columns, rows = (np.floor(places[:, :2] / self.resolution).astype(int) - self.corner).T
+        columns, rows = (
+            np.floor(places[:, n] / self.resolution).astype(int) - self.corner[n] for n in (0, 1)
+        )
         inside = (np.minimum(columns, rows) >= 0) & (np.maximum(columns, rows) < self.side)
         return (rows * self.side + columns) * inside, inside
 
@@ -121,14 +123,19 @@ class GroundGrid:
         for name, value in (values | {"cost": np.where(unsafe, SUSPECT, cost)}).items():
             self[name].ravel()[at] = value
         if unsafe.any():
-            labels = sampled(scan.fan.sample(scan.pixels.labels, 0), 0)
-            self["label"].ravel()[at[unsafe]] = labels.ravel()[at[unsafe]]
+            at = at[unsafe]
+            pixels = scan.fan.pixels[
+                tuple(np.rint(index.ravel()[at]).astype(int) for index in (rows, columns))
+            ]
+            self["label"].ravel()[at] = scan.pixels.labels.ravel()[pixels]
 
     def costs(self, obstacles: np.ndarray) -> np.ndarray:
         """The cost of each cell, with the ``obstacles`` (marks) on it."""
         costs = np.where(self["seen"], self["cost"], np.uint8(UNSEEN))
-        costs[self["lethal"]] = LETHAL
         cells, inside = self.cells_of(obstacles["place"])
+        suspect = cells[inside & obstacles["live"] & (obstacles["sensor"] == marks.CAMERA)]
+        costs.ravel()[suspect] = np.maximum(costs.ravel()[suspect], SUSPECT)
+        costs[self["lethal"]] = LETHAL
         costs.ravel()[cells[inside & obstacles["confirmed"]]] = LETHAL
         return costs
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dbnn_ros.costmap import marks
-from dbnn_ros.costmap.costs import LETHAL, UNSEEN
+from dbnn_ros.costmap.costs import LETHAL, UNSEEN, CostTable
 from dbnn_ros.costmap.evidence import EvidenceMap
 from dbnn_ros.costmap.settings import GeometrySettings
 
@@ -47,7 +46,7 @@ def find_limit(
     corridor: np.ndarray,
     pose: np.ndarray,
     assumed: float,
-    names: Sequence[str],
+    table: CostTable,
     settings: GeometrySettings,
 ) -> Limit:
     """The first ground that is lethal, or unseen and further than the ``assumed`` metres from the bumper."""
@@ -61,7 +60,12 @@ def find_limit(
     row = int(blocked.any(axis=1).argmax())
     distance = step * max(row - 1, 0)
     # Unseen ground just before an obstacle is its doing, as under a vehicle's bumper.
-    near = lethal[row : row + 3 + round(0.25 * (row + abs(settings.robot_front) / step))]
+    near = lethal[row : row + 3 + row + round(abs(settings.robot_front) / step)]
+    near = (
+        near
+        if (ahead[row + 1 : row + 1 + int(near.any(axis=1).argmax())] >= LETHAL).any(axis=1).all()
+        else near[:0]
+    )
     if near.any():
         row += int(near.any(axis=1).argmax())
     choices = np.flatnonzero((lethal if near.any() else blocked)[row])
@@ -75,14 +79,17 @@ def find_limit(
     if not len(here):
         stale = not grid["seen"].ravel()[cell] or grid["age"].ravel()[cell] > 0.5
         return Limit(
-            distance, _named(int(grid["label"].ravel()[cell]), names), (x, y), _SENSORS[0], bool(stale)
+            distance, _named(int(grid["label"].ravel()[cell]), table), (x, y), _SENSORS[0], bool(stale)
         )
     mark = here[np.lexsort((here["sensor"], here["live"]))[-1]]
-    cause = _CAUSES.get(int(mark["cause"])) or _named(int(mark["cause"]), names)
+    cause = _CAUSES.get(int(mark["cause"])) or _named(int(mark["cause"]), table)
     if here["cut_off"].all() and distance < assumed + settings.resolution:
         distance, cause = 0.0, f"{cause}, whose foot is out of view,"
     return Limit(distance, cause, (x, y), _SENSORS[mark["sensor"]], not mark["live"])
 
 
-def _named(label: int, names: Sequence[str]) -> str:
-    return f"the class '{names[label]}'" if label < len(names) else "unsafe ground"
+def _named(label: int, table: CostTable) -> str:
+    if label >= len(table.names):
+        return "unsafe ground"
+    name = f"the class '{table.names[label]}'"
+    return name if table.by_class[label] >= LETHAL else f"too low a probability of {name}"

@@ -57,7 +57,7 @@ def supported(earlier: np.ndarray, found: np.ndarray, seconds: float) -> np.ndar
 
 
 def weakened(evidence: np.ndarray, emptiness: np.ndarray, seconds: float) -> np.ndarray:
-    """The evidence after its place was seen empty, with a sureness from 0 to 1."""
+    """The evidence after its place was seen empty, by ``emptiness`` sure frames."""
     frames = emptiness * np.float32(min(seconds / FRAME, 4))
     return np.asarray(np.maximum(evidence * np.exp(np.float32(-0.36) * frames) - np.float32(0.1) * frames, 0))
 
@@ -75,7 +75,11 @@ def evidence_near(
     rows, columns, count = ring_of(ranges, 0.2).astype(int), (bearings * 360).astype(int), len(evidence)
     most = np.zeros((rows.max() + 1, 360), np.float32)
     np.maximum.at(most, (rows[:count], columns[:count]), evidence)
-    return np.asarray(cv2.dilate(most, np.ones((2 * rings + 1, 3), np.uint8))[rows[count:], columns[count:]])
+    most = cv2.dilate(most, np.ones((2 * rings + 1, 3), np.uint8))
+    for reach, degrees in ((6.0, 1), (3.0, 2), (1.5, 4)):  # Close by, a degree is less than odometry's error.
+        near = int(ring_of(np.array(reach), 0.2))
+        most[:near] = cv2.dilate(most[:near], np.ones((1, 2 * degrees + 1), np.uint8))
+    return np.asarray(most[rows[count:], columns[count:]])
 
 
 def keys(marks: np.ndarray, resolution: float) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 
 _GROWTH = 0.04
@@ -14,5 +15,10 @@ def ring_of(ranges: np.ndarray, width: float) -> np.ndarray:
 
 def polar(x: np.ndarray, y: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The range from ``origin``, and the bearing as a share of a whole turn that starts behind the robot."""
-    x, y = x - np.float32(origin[0]), y - np.float32(origin[1])
-    return np.sqrt(x * x + y * y), np.arctan2(y, x) * np.float32(0.49999 / np.pi) + np.float32(0.5)
+    if not x.size:
+        return np.zeros(x.shape, np.float32), np.zeros(x.shape, np.float32)
+    back, right = (
+        np.asarray(start - axis, np.float32) for start, axis in zip(origin.tolist(), (x, y), strict=False)
+    )
+    ranges, angles = cv2.cartToPolar(back.reshape(1, -1), right.reshape(1, -1))
+    return ranges.reshape(x.shape), angles.reshape(x.shape) * np.float32(0.49999 / np.pi)

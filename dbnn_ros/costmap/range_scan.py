@@ -21,6 +21,9 @@ _COMPANY = 3
 _LAYER = 0.4
 """Metres. A reading with none in the layer beneath it may belong to an overhang."""
 _AZIMUTHS, _ELEVATIONS = 720, 360
+_BESIDE = np.array([(down, across) for down in range(-4, 5) for across in range(-2, 3) if down or across]).T
+_CLOSE = 2.0
+"""Metres within which a missing return may mean that something is too near to measure."""
 _FEW = 20
 """Readings in the camera's view. A depth image with fewer is dead."""
 
@@ -37,8 +40,7 @@ class RangeScan:
         pixels = fan.pixel_indices(readings.points)
         shown = np.where(pixels < 0, UNSEEN, self._costs[pixels])
         self.problem = self._problem(int(np.count_nonzero((pixels >= 0) & readings.returned)))
-        if not (self.problem or readings.planar):
-            _check_floor(readings, shown < LETHAL, fan, settings)
+        self._fan, self._on_floor = fan, (shown < LETHAL) & readings.returned
         x, y, _ = readings.points
         # The bottom of a drop may lie far out of range, so far rays are cut short and not left out.
         excess = np.maximum(polar(x, y, self.origin)[0] / np.float32(1.5 * settings.max_range), 1)
@@ -70,6 +72,29 @@ class RangeScan:
         """A level ring may rightly have nothing ahead."""
         return not self.problem or self.readings.planar
 
+    def check_floor(self) -> bool:
+        """Whether the floor is measured where the camera's height puts it. Raises if it is clearly elsewhere.
+
+        A wrong unit raises no error by itself, but it moves the whole floor.
+        """
+        if self.ground is None:
+            return False
+        x, y, z = self.readings.points[:, self._on_floor][:, ::8]
+        height, role = self._fan.camera[2, 3], self.readings.role
+        below = (height - z)[
+            (height - z) * self._settings.max_range > height * polar(x, y, self._fan.origin)[0]
+        ]
+        if len(below) < _FEW:
+            return False
+        low, middle, high = np.sort(below)[[len(below) // 10, len(below) // 2, -len(below) // 10]] / height
+        if low > 1.5 or (high < 0.3 and high < 1.2 * low) or high < 0.01:
+            cure = "depth_scale, if its unit is not the usual one" if role == "depth" else "its unit and TF"
+            raise GeometryError(
+                f"the {role} input puts the floor {middle * height:.3g} m below the camera, which is "
+                f"{height:.2f} m above the ground; check the camera's height, and {cure}"
+            )
+        return bool(abs(middle - 1) < 0.2)
+
     def detections(self) -> np.ndarray:
         found = [marks.detections(self._too_near, evidence=1, cause=marks.TOO_NEAR)]
         if self.ground:
@@ -95,23 +120,52 @@ class RangeScan:
             return np.empty(0, marks.MARK)
         size, side = max(self._settings.resolution, 0.05), 1 << 14
         column, row = (points[:2] / np.float32(size) + side // 2).astype(np.int64)
-        voxels, first, counts = np.unique(
-            (column * side + row) * 64 + layers + 1, return_index=True, return_counts=True
+        voxels, first, members, counts = np.unique(
+            (column * side + row) * 64 + layers + 1,
+            return_index=True,
+            return_inverse=True,
+            return_counts=True,
         )
-
-        def count_at(offset: int) -> np.ndarray:
-            at = np.minimum(np.searchsorted(voxels, voxels + offset), len(voxels) - 1)
-            return np.asarray(counts[at] * (voxels[at] == voxels + offset))
-
-        beneath = count_at(-1)
-        company = count_at(1) + sum(count_at(64 * (a * side + b)) for a in (-1, 0, 1) for b in (-1, 0, 1))
-        keep = (beneath == 0) | (beneath < np.minimum(counts, _COMPANY))
-        first, strength = first[keep], np.where(company[keep] >= _COMPANY, 1, 0.4)
+        # Each voxel's eight neighbours and itself, then the voxels over and under it.
+        offsets = [64 * (a * side + b) for a in (-1, 0, 1) for b in (-1, 0, 1)] + [1, -1]
+        wanted = voxels + np.array(offsets)[:, None]
+        at = np.minimum(np.searchsorted(voxels, wanted), len(voxels) - 1)
+        there = voxels[at] == wanted
+        around = counts[at] * there
+        company, floats = around[:-1].sum(axis=0), layers[first] > 0
+        sure, keep = company >= _COMPANY, around[-1] < np.minimum(counts, _COMPANY)
+        if self.ground and cause == marks.RAISED:
+            few = sure & (company < 4 * _COMPANY)
+            sure[few] = self._is_on_a_surface(points[:, first[few]])
+        if floats.any():
+            # A speck in the air may be an insect, or a part of the robot that moves along with it.
+            moments = [
+                np.bincount(members, v)[at[:-1]] * there[:-1]
+                for v in (*points, (points**2).sum(axis=0, dtype=float))
+            ]
+            *means, squares = np.sum(moments, axis=1) / company
+            sure &= ~floats | (
+                12 * (squares - np.square(means).sum(axis=0)) > (1.5 * self._settings.speck_size) ** 2
+            )
+            keep[floats] &= ~self._is_propped(points[:, first[floats]])
+        first, strength = first[keep], np.where(sure[keep], 1, 0.4)
         found = marks.detections(points[:, first], evidence=strength, cause=cause, layer=layers[first])
         if pixels is not None:
             shown = self._costs[pixels[first]]
             found["labelled"] = (pixels[first] >= 0) & (shown >= LETHAL) & (shown < HIDDEN)
         return found
+
+    def _is_on_a_surface(self, points: np.ndarray) -> np.ndarray:
+        """Whether a ray beside each point ends at the same range. Strays can gather, but are not neighbours."""
+        ranges, rows, columns = self._directions(points)
+        down, across = _BESIDE[:, :, None]
+        beside = self._range_image[(rows + down).clip(0, _ELEVATIONS - 1), (columns + across) % _AZIMUTHS]
+        return np.asarray((abs(beside - ranges) < 0.03 + 0.03 * ranges).any(axis=0))
+
+    def _is_propped(self, points: np.ndarray) -> np.ndarray:
+        """Whether the rays under each point end no further off, as under a car's roof. That is marked."""
+        ranges, rows, columns = self._directions(points - np.array([[0], [0], [_LAYER]], np.float32))
+        return np.asarray(self._range_image[rows, columns] < ranges + self._settings.resolution / 2)
 
     def _directions(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each point's range over the ground, and its bins of elevation and azimuth."""
@@ -148,24 +202,11 @@ class RangeScan:
             below = image[self._directions(places - np.array([[0], [0], [lower]], np.float32))[1], columns]
             nearest = np.where(np.isinf(nearest) & (old["layer"] == 0), below, nearest)
         empty, drops = np.isfinite(nearest) & (nearest > beyond), old["cause"] == marks.DROP
+        if self.readings.role == "points":
+            # A cloud leaves out the rays that hit nothing. One was cast here if its ring has returns nearby.
+            silent = np.flatnonzero(np.isinf(nearest) & bare_ground & (ranges > _CLOSE) & (old["layer"] > 0))
+            ring = image[rows[silent, None], (columns[silent, None] + np.arange(-30, 31)) % _AZIMUTHS]
+            empty[silent] = np.isfinite(ring).any(axis=1) & (ring[:, 29:32].min(axis=1) > beyond[silent])
         assert self.ground is not None
         empty[drops] = self.ground.goes_on(places[:, drops], self._settings.obstacle_height)
         return np.asarray(empty)
-
-
-def _check_floor(readings: Readings, on_floor: np.ndarray, fan: Fan, settings: GeometrySettings) -> None:
-    """A wrong unit raises no error by itself, but it moves the whole floor."""
-    x, y, z = readings.points[:, on_floor & readings.returned][:, ::8]
-    height = fan.camera[2, 3]
-    below = (height - z)[(height - z) * settings.max_range > height * polar(x, y, fan.origin)[0]]
-    if len(below) < _FEW:
-        return
-    low, middle, high = np.sort(below)[[len(below) // 10, len(below) // 2, -len(below) // 10]] / height
-    if low > 1.5 or (high < 0.3 and high < 1.2 * low) or high < 0.01:
-        cure = (
-            "depth_scale, if its unit is not the usual one" if readings.role == "depth" else "its unit and TF"
-        )
-        raise GeometryError(
-            f"the {readings.role} input puts the floor {middle * height:.3g} m below the camera, which is "
-            f"{height:.2f} m above the ground; check the camera's height, and {cure}"
-        )

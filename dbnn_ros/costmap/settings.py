@@ -76,7 +76,7 @@ class GeometrySettings(Checked):
         live=True,
     )
     max_blind_distance: float = setting(
-        5.0,
+        6.0,
         "Metres. At most this much of the ground between the bumper and the view is assumed to be free.",
         (0.0, 50.0),
         live=True,

@@ -118,11 +118,7 @@ class CostmapUpdate:
             shown = self.frame.scan.costs < HIDDEN
             shown[2:] |= shown[:-2] & (self.frame.scan.costs[2:] == HIDDEN)  # With the feet that stand on it.
             seen = shown[::2, ::2]
-            points, (columns, rows) = (
-                fan.places[:, ::2, ::2][:, seen],
-                fan.pixels[::2, ::2][seen].T.astype(int),
-            )
-            pixels = rows * fan.model.size[0] + columns
+            points, pixels = fan.places[:, ::2, ::2][:, seen], fan.pixels[::2, ::2][seen]
         p, cloud = self.prediction, np.zeros(len(pixels), POINT)
         cloud["x"], cloud["y"], cloud["z"] = points[0], points[1], points[2] - self.settings.base_height
         maps = {"label": p.labels, "confidence": p.confidence, "hazard": p.hazard, "novelty": p.novelty}

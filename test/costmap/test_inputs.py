@@ -110,3 +110,20 @@ def test_a_cloud_with_padding_other_fields_and_holes():
     message.width = 4
     with pytest.raises(FrameError, match="96 bytes do not hold"):
         read_cloud(message, 100)
+
+
+def test_a_wrong_row_step_does_not_matter_where_the_size_is_right():
+    message = BAG.cloud(BAG.header(0, ""), np.arange(1, 13, dtype="f4").reshape(3, 4))
+    message.height, message.width, message.row_step = 2, 2, 48
+    assert read_cloud(message, 100)[0].tolist() == [1, 2, 3, 4]
+
+
+def test_a_late_transform_a_self_transform_and_a_jump_do_no_further_harm():
+    tf, tenth = Transforms(), SECOND // 10
+    for step in range(10, 40):
+        tf.add("odom", "base", np.r_[step / 10, 0, 0, 0, 0, 0, 1.0], step * tenth)
+    tf.add("odom", "base", np.r_[2, 0, 0, 0, 0, 0, 1.0], 20 * tenth)
+    tf.add("base", "base", np.r_[9, 0, 0, 0, 0, 0, 1.0], 39 * tenth)
+    assert tf.pose("base", "odom", 38 * tenth, 0.1)[0, 3] == pytest.approx(3.8)
+    tf.add("odom", "base", np.r_[50, 0, 0, 0, 0, 0, 1.0], 40 * tenth)
+    assert tf.pose("base", "odom", 41 * tenth, 0.2)[0, 3] == pytest.approx(50.1)

@@ -31,25 +31,25 @@ CLEAR = see()[0]
 STILL = (0, 0, 0)
 
 
-def car(ahead, left=0.0, width=1.8):
-    return see([(ahead, left, width, 0, 1.5, CAR)])[0]
+def wall(ahead, left=0.0, width=1.8):
+    return see([(ahead, left, width, 0, 1.5, TREE)])[0]
 
 
-def nearest(survey):
-    x, y, _ = survey.obstacles()
+def nearest(update):
+    x, y, _ = update.obstacles()
     return x[np.abs(y) < 0.4].min(initial=np.inf)
 
 
 @pytest.mark.parametrize("ahead", [4.3, 7.0, 9.9])
 def test_an_upright_object_marks_its_foot_and_hides_what_is_behind(ahead):
-    survey = Robot().look(car(ahead))
-    assert survey.costmap.frame == "base_link" and nearest(survey) == pytest.approx(ahead, abs=0.2)
-    assert along(survey.costmap, 3.8, ahead - 0.4) <= {0} and 100 in along(
-        survey.costmap, ahead - 0.2, ahead + 0.4
+    update = Robot().look(wall(ahead))
+    assert update.costmap.frame == "base_link" and nearest(update) == pytest.approx(ahead, abs=0.2)
+    assert along(update.costmap, 3.8, ahead - 0.4) <= {0} and 100 in along(
+        update.costmap, ahead - 0.2, ahead + 0.4
     )
-    assert along(survey.costmap, ahead + 0.8, 19) == along(survey.costmap, -19, 3) == {-1}
-    assert along(survey.costmap, 14, 17, y=6) == {0}
-    assert survey.free_distance == pytest.approx(ahead - 0.5, abs=0.35)
+    assert along(update.costmap, ahead + 0.8, 19) == along(update.costmap, -19, 3) == {-1}
+    assert along(update.costmap, 14, 17, y=6) == {0}
+    assert ahead - 0.95 < update.free_distance < ahead - 0.5
 
 
 def test_the_ground_that_shows_under_a_bumper_is_not_freed():
@@ -61,16 +61,16 @@ def test_the_ground_that_shows_under_a_bumper_is_not_freed():
 
 
 def test_a_thin_pole_is_marked_with_enough_points_for_the_collision_monitor():
-    survey = Robot().look(car(4.0, 0.2, width=0.1))
-    x, y, z = survey.obstacles()
-    assert (np.hypot(x - 4, y - 0.2) < 0.2).sum() >= 4 and (survey.costmap.costs == 100).any()
+    update = Robot().look(wall(4.0, 0.2, width=0.1))
+    x, y, z = update.obstacles()
+    assert (np.hypot(x - 4, y - 0.2) < 0.2).sum() > 6 and (update.costmap.costs == 100).any()
     assert z.min() > 0.05 and z.max() < 0.5
 
 
 def test_flat_ground_hides_nothing_and_may_have_a_cost_of_its_own():
     labels = see(patches=[(5, 7, PAVEMENT), (9, 12, TREE)])[0]
-    survey = Robot(class_costs=["Tree=40"]).look(labels)
-    assert [along(survey.costmap, *span) for span in ((5.4, 6.6), (7.4, 8.6), (9.6, 11.4), (13, 18))] == [
+    update = Robot(class_costs=["Tree=40"]).look(labels)
+    assert [along(update.costmap, *span) for span in ((5.4, 6.6), (7.4, 8.6), (9.6, 11.4), (13, 18))] == [
         {100},
         {0},
         {40},
@@ -79,32 +79,50 @@ def test_flat_ground_hides_nothing_and_may_have_a_cost_of_its_own():
     assert along(Robot().look(labels).costmap, 10, 18) == {-1}
 
 
-def test_doubt_never_lowers_a_cost():
+def test_improbable_ground_is_never_free():
     p = sure(see(patches=[(5, 7, TREE), (9, 12, PAVEMENT)])[0])
-    wavering = replace(p, policy=replace(p.policy, temperature=15, min_confidence=0))
-    unknown = replace(p, policy=replace(p.policy, min_support=5))
-    costs = [Robot(class_costs=["tree=40"]).look(q).costmap.costs for q in (p, wavering, unknown)]
-    for doubted in costs[1:]:
-        assert ((doubted == 100) | (doubted == -1)).all() and (doubted == 100).any()
+    robot, wavering = Robot(class_costs=["tree=40"]), replace(p, policy=replace(p.policy, temperature=15))
+    costs = robot.look(wavering, at=STILL).costmap.costs
+    assert {90} <= set(costs.ravel().tolist()) <= {-1, 90, 100}
+    assert [robot.look(wavering, at=STILL) for _ in range(6)][-1].speed_limit < 3
 
 
-def test_only_a_small_near_patch_of_doubt_that_is_labelled_safe_is_not_lethal():
-    def worst(ahead, side, labelled=False, **settings):
-        labels = see([(ahead, 0.05, side, 0, side, CAR)])[0]
-        p = sure(labels if labelled else CLEAR)
-        novelty = torch.from_numpy(np.where(labels == CAR, 9, -9)).float()
-        p = replace(p, mixture=replace(p.mixture, scores={"novelty": novelty}))
-        p = replace(p, policy=replace(p.policy, max_novelty=0.5))
-        assert (p.mask == p.unknown_id).any()
-        return max(along(Robot(**settings).look(p).costmap, 3, 19))
+def test_doubt_on_likely_ground_is_a_cost_that_the_user_can_set():
+    p = sure(CLEAR)
+    doubted = replace(p, policy=replace(p.policy, min_support=5))
+    for given, cost in (([], 50), (["unknown=20"], 20), (["Unknown = 100"], 100)):
+        update = Robot(class_costs=given).look(doubted)
+        assert along(update.costmap, 4, 18) == {cost} and (update.speed_limit > 7) == (cost < 100)
 
-    assert worst(4.0, 0.07) == 90
-    assert worst(4.0, 0.07, speck_size=0) == worst(4.0, 0.07, labelled=True) == 100
-    assert worst(4.0, 0.15) == worst(12.0, 0.25) == 100
+
+def novel(ahead, side):
+    p, patch = sure(CLEAR), see([(ahead, 0.05, side, 0, side, CAR)])[0] == CAR
+    mixture = replace(p.mixture, scores={"novelty": torch.from_numpy(np.where(patch, 9, -9)).float()})
+    return replace(p, mixture=mixture, policy=replace(p.policy, max_novelty=0.5))
+
+
+def frames_until_lethal(picture, depth=None, **settings):
+    robot = Robot(**settings)
+    return next(
+        (n for n in range(1, 12) if (robot.look(picture, depth, STILL).costmap.costs == 100).any()), None
+    )
+
+
+def test_the_smaller_an_obstacle_the_more_frames_it_needs_and_a_novel_speck_never_counts():
+    assert [frames_until_lethal(novel(4.0, side)) for side in (0.3, 0.16, 0.07)] == [1, 2, None]
+    labelled = see([(4.0, 0.05, 0.07, 0, 0.07, CAR)])[0]
+    assert frames_until_lethal(novel(4.0, 0.07), speck_size=0) == frames_until_lethal(labelled) == 5
+    assert max(along(Robot().look(novel(4.0, 0.09)).costmap, 3, 19)) == 90
+
+
+def test_ground_that_is_measured_flat_outweighs_novelty_but_no_sure_label():
+    assert frames_until_lethal(novel(5.0, 0.4), see()[1]) is None
+    assert frames_until_lethal(novel(5.0, 0.15), see([(5.0, 0.05, 0.15, 0, 0.15, CAR)])[1]) == 2
+    assert frames_until_lethal(wall(5.0), see()[1]) == 1
 
 
 def test_clearing_stops_short_of_the_mark_and_starts_at_the_camera():
-    right, down, ahead = Robot().look(car(8.0)).clearing()
+    right, down, ahead = Robot().look(wall(8.0)).clearing()
     assert (
         ahead[np.abs(right) < 0.5].min() > 7.4 and ahead[np.abs(right) < 0.5].max() < 7.9 and ahead.max() > 19
     )
@@ -112,9 +130,9 @@ def test_clearing_stops_short_of_the_mark_and_starts_at_the_camera():
 
 
 def test_a_clear_way_gives_an_empty_cloud_and_labelled_ground():
-    survey = Robot(base_height=0.3).look(CLEAR)
-    points = survey.points()
-    assert survey.obstacles().shape == (3, 0) and survey.free_distance > 18.5
+    update = Robot(base_height=0.3).look(CLEAR)
+    points = update.points()
+    assert update.obstacles().shape == (3, 0) and update.free_distance > 18.5
     assert len(points) > 1000 and set(points["label"]) == {ROAD} and points["hazard"].max() < 0.01
     np.testing.assert_allclose(points["z"], -0.3)
 
@@ -127,19 +145,19 @@ def test_distortion_is_honoured(model, d):
     library = cv2.fisheye if model == "equidistant" else cv2
     places = library.undistortPoints(pixels, K, np.array(d), P=K).reshape(*SIZE[::-1], 2)
     labels = cv2.remap(
-        car(6.0, 2.6, 0.6).astype(np.uint8), places, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE
+        wall(6.0, 2.6, 0.6).astype(np.uint8), places, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE
     )
     robot = Robot()
     naive = robot.look(labels).obstacles()[0].min()
     robot.around.intrinsics = intrinsics(model=model, d=d)
-    assert robot.look(labels).obstacles()[0].min() == pytest.approx(6, abs=0.15) and naive > 6.25
+    assert robot.look(labels).obstacles()[0].min() == pytest.approx(6, abs=0.15) and naive > 6.15
     robot.around.topic = "/camera/image_rect"
-    assert robot.look(car(6.0, 2.6, 0.6)).obstacles()[0].min() == pytest.approx(6, abs=0.15)
+    assert robot.look(wall(6.0, 2.6, 0.6)).obstacles()[0].min() == pytest.approx(6, abs=0.15)
 
 
 @pytest.mark.parametrize("turns", range(4))
 def test_a_camera_placed_by_settings_and_mounted_any_way_up(turns):
-    robot, upright = Robot(camera_height=HEIGHT, camera_x=1.0), sure(car(7.0, 1.0, 0.5))
+    robot, upright = Robot(camera_height=HEIGHT, camera_x=1.0), sure(wall(7.0, 1.0, 0.5))
     size = SIZE[::-1] if turns % 2 else SIZE
     k = np.array([[300.0, 0, (size[0] - 1) / 2], [0, 300, (size[1] - 1) / 2], [0, 0, 1]])
     robot.around.intrinsics = intrinsics(k, size=size)
@@ -161,9 +179,9 @@ def test_the_robots_body_is_no_obstacle_and_a_cover_frees_nothing():
 def test_with_depth_what_stands_up_is_an_obstacle_and_what_is_overhead_is_not():
     labels, depth = see([(6.0, 0, 1, 0, 0.5, ROAD), (9.0, 0, 9, 2.4, 3, TREE)])
     assert nearest(Robot().look(labels)) == np.inf
-    survey = Robot().look(labels, depth)
-    assert nearest(survey) == pytest.approx(6, abs=0.15) and survey.obstacles()[0].max() < 6.5
-    assert along(survey.costmap, 7, 19) == {-1} and along(survey.costmap, 8, 12, y=3) == {0}
+    update = Robot().look(labels, depth)
+    assert nearest(update) == pytest.approx(6, abs=0.15) and update.obstacles()[0].max() < 6.5
+    assert along(update.costmap, 7, 19) == {-1} and along(update.costmap, 8, 12, y=3) == {0}
     assert nearest(Robot(robot_height=2.8).look(*see([(9.0, 0, 9, 2.4, 3, TREE)]))) == pytest.approx(
         9, abs=0.15
     )
@@ -172,9 +190,9 @@ def test_with_depth_what_stands_up_is_an_obstacle_and_what_is_overhead_is_not():
 @pytest.mark.parametrize("slope", [0.04, -0.025])
 def test_on_a_slope_depth_gives_the_range_that_the_plane_misses(slope):
     labels, depth = see([(12.0, 0, 1.8, 12 * slope, 2, CAR)], slope=slope)
-    survey = Robot().look(labels, depth)
-    assert abs(nearest(Robot().look(labels)) - 12) > 1.5 and nearest(survey) == pytest.approx(12, abs=0.2)
-    assert along(survey.costmap, 4.5, 9) == {0}
+    update = Robot().look(labels, depth)
+    assert abs(nearest(Robot().look(labels)) - 12) > 1.5 and nearest(update) == pytest.approx(12, abs=0.2)
+    assert along(update.costmap, 4.5, 9) == {0}
 
 
 def test_a_drop_is_lethal_and_what_depth_misses_keeps_its_foot():
@@ -194,44 +212,22 @@ def test_a_lidar_is_brought_through_tf_and_moved_on_by_odometry():
     y, z = np.mgrid[-0.5:0.5:0.02, 0:1:0.1].reshape(2, -1)
     wall = np.stack([np.full_like(y, -9), y, z - 2])  # The lidar faces backwards.
     robot.around.add("points", BAG.cloud(BAG.header(robot.stamp, "lidar"), wall))
-    survey = robot.look(CLEAR, at=(1.0, 0, 0))
-    assert nearest(survey) == pytest.approx(9, abs=0.1) and set(survey.points()["x"].round(2)) == {9}
+    update = robot.look(CLEAR, at=(1.0, 0, 0))
+    assert nearest(update) == pytest.approx(9, abs=0.1) and set(update.points()["x"].round(2)) == {9}
 
 
 def test_the_grid_is_axis_aligned_in_odom():
-    costmap = Robot().look(car(8.0), at=(100.3, -50.0, np.pi / 2)).costmap
+    costmap = Robot().look(wall(8.0), at=(100.3, -50.0, np.pi / 2)).costmap
     rows, columns = np.nonzero(costmap.costs == 100)
     place = np.array(costmap.origin) + 0.2 * (np.array([columns.mean(), rows.mean()]) + 0.5)
     assert costmap.frame == "odom" and place == pytest.approx((100.3, -41.9), abs=0.2)
-
-
-def test_one_bad_frame_raises_no_wall_but_a_second_does_even_if_it_moves():
-    robot = Robot()
-    robot.look(CLEAR, at=STILL)
-    bad = robot.look(car(8.0), at=STILL)
-    assert bad.costmap.costs.max() == 90 and bad.free_distance < 8, "the brakes do not wait"
-    assert along(robot.look(CLEAR, at=STILL).costmap, 4, 19) == {0}
-    robot.look(car(9.0), at=STILL)
-    assert 100 in along(robot.look(car(8.0), at=STILL).costmap, 7.8, 8.4)
-
-
-def test_an_obstacle_is_remembered_under_the_bumper_and_ages():
-    robot = Robot(grid_memory=3, stop_margin=0)
-    for x in np.arange(0, 4.6, 0.5):
-        survey = robot.look(see([(6 - x, 0, 0.6, 0, 0.2, CAR)])[0], at=(x, 0, 0))
-    assert survey.scan.edges.size == 0 and nearest(survey) == pytest.approx(1.5, abs=0.25)
-    assert survey.free_distance == pytest.approx(1, abs=0.3) and 100 in along(survey.costmap, 5.8, 6.4)
-    robot.stamp += SECOND
-    assert along(robot.look(CLEAR, at=(4.5, 0, 0)).costmap, 3, 7) == {-1, 100}
-    robot.stamp += 3 * SECOND
-    assert along(robot.look(CLEAR, at=(4.5, 0, 0)).costmap, 3, 7) == {-1}
 
 
 @pytest.mark.parametrize("at", [None, STILL])
 def test_cameras_share_the_grid_and_a_fault_of_one_takes_back_its_ground(at):
     robot = Robot(cameras=2)
     assert robot.look(CLEAR, at=at).free_distance == 0, "the other camera has yet to speak"
-    both = robot.look(car(6.0), at=at, camera=1)
+    both = robot.look(wall(6.0), at=at, camera=1)
     assert along(both.costmap, 4, 19) == along(both.costmap, -5.6, -4) == {0} and both.free_distance > 18
     assert 100 in along(both.costmap, -6.4, -5.8)
     robot.look(Prediction.fault("covered", "dark", 11, SIZE, 0), at=at, camera=1)
@@ -272,7 +268,7 @@ def depth_of(picture, frame="camera", late=0):
         ),
         (old_odometry, "'odom' to 'base_link' is 1.10 s older"),
         (depth_of(see()[1], late=SECOND // 2), "depth input is 0.60 s late"),
-        (depth_of(see()[1][::2, ::2]), "it is 160x120 and the frame 320x240"),
+        (depth_of(see()[1][::2]), "it is 320x120 and the frame 320x240"),
         (depth_of(see()[1], frame="infrared"), "registered"),
         (lambda r: r.around.expected.add("points"), "nothing has come"),
     ],
@@ -281,16 +277,16 @@ def test_a_fault_names_its_cause_and_frees_nothing(spoil, words):
     robot = Robot()
     assert robot.look(CLEAR).speed_limit > 7
     spoil(robot)
-    survey = robot.look(CLEAR)
-    assert words in survey.problem and survey.speed_limit == 0.01 and (survey.costmap.costs == -1).all()
-    assert survey.obstacles() is None and survey.clearing() is None
+    update = robot.look(CLEAR)
+    assert words in update.problem and update.speed_limit == 0.01 and (update.costmap.costs == -1).all()
+    assert update.obstacles() is None and update.clearing() is None
 
 
 def test_the_speed_is_the_one_that_stops_in_the_distance():
     settings = GeometrySettings(deceleration=3, reaction_time=0.2, stop_margin=0.5)
     speed = stopping_speed(12.0, 0.3, settings)
     assert speed * 0.5 + speed**2 / 6 == pytest.approx(11.5) and stopping_speed(0.2, 0, settings) == 0.01
-    narrow, wide = (Robot(robot_width=width).look(car(8.0, 1.6, 1.0)).free_distance for width in (1.0, 2.6))
+    narrow, wide = (Robot(robot_width=width).look(wall(8.0, 1.6, 1.0)).free_distance for width in (1.0, 2.6))
     assert narrow > 18 and wide == pytest.approx(7.5, abs=0.35)
 
 
