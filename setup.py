@@ -35,6 +35,7 @@ setup(
     ],
     python_requires=">=3.10",
     install_requires=[
+        "huggingface_hub",
         "mcap>=1.1",
         "numpy>=1.21",
         "opencv-python-headless>=4.5",
@@ -51,7 +52,7 @@ setup(
         # The export to ONNX uses torch's tracing exporter, which is deprecated. 2.13 is the last one tried.
         "onnx": ["onnx", "onnxruntime>=1.17", "torch<2.14"],
         "huggingface": ["transformers"],
-        "train": ["huggingface_hub"],
+        "train": [],
         "cluster": ["dask[distributed]"],
         "test": ["pytest", "scikit-learn"],
     },

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
-from dbnn_ros.cli import bundles, importing, live, offline
+from dbnn_ros.cli import bundles, importing, live, offline, shipped
 from dbnn_ros.cli.common import Arguments, Parser
 from dbnn_ros.model.bundle.lock import changing
 from dbnn_ros.util.errors import DbnnError
@@ -28,11 +28,15 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None], Callable[[Arguments], int |
     "fit": (bundles.add_fit, bundles.fit),
     "calibrate": (bundles.add_calibrate, bundles.calibrate),
     "sample": (bundles.add_sample, bundles.sample),
+    "copy": (shipped.add_copy, shipped.copy),
+    "fetch": (shipped.add_fetch, shipped.fetch),
     "info": (bundles.add_info, bundles.info),
     "play": (live.add_play, live.play),
     "bench": (live.add_bench, live.bench),
 }
-_CHANGES = {"import": "out", "train": "out", "fit": "bundle", "calibrate": "bundle", "sample": "bundle"}
+_CHANGES = dict.fromkeys(("import", "train", "learn", "copy"), "out") | dict.fromkeys(
+    ("fit", "calibrate", "sample"), "bundle"
+)
 """For each command that writes a bundle, the argument that names it."""
 
 
@@ -62,6 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # SIGTERM unwinds like Ctrl-C, so that outputs are closed and children stopped.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        if arguments.changes == "bundle":
+            shipped.refuse_to_change(arguments.bundle)
         with changing(getattr(arguments, arguments.changes)) if arguments.changes else nullcontext():
             return arguments.run(arguments) or 0
     except (DbnnError, OSError) as error:

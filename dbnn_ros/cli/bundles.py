@@ -294,9 +294,7 @@ def sample(arguments: Arguments) -> None:
 
 
 def add_info(parser: Parser) -> None:
-    parser.add_argument(
-        "bundle", type=Path, nargs="?", metavar="BUNDLE", help="by default, the one in the package"
-    )
+    parser.add_argument("bundle", type=Path, nargs="?", metavar="BUNDLE", help=common.BUNDLE_HELP)
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--stock-nav2", action="store_true", help="print only the YAML for stock Nav2")
     only.add_argument(
@@ -308,7 +306,7 @@ def add_info(parser: Parser) -> None:
 
 def info(arguments: Arguments) -> None:
     """Describe and check a bundle, and print Nav2's configuration for it."""
-    from dbnn_ros.cli.describe import describe
+    from dbnn_ros.cli.describe import describe, shipped_models
     from dbnn_ros.model.bundle.store import Bundle
     from dbnn_ros.ros.outputs.nav2 import nav2_layer, stock_nav2
 
@@ -320,6 +318,6 @@ def info(arguments: Arguments) -> None:
         return
     layer = nav2_layer(bundle, Settings(safe_classes=arguments.safe_classes))
     if not arguments.nav2:
-        print(f"{describe(bundle)}\n\n{stock}")
+        print(f"{describe(bundle)}\n\n{shipped_models()}\n\n{stock}")
         print("# Or for the third-party layer; set pointcloud_topic to your depth camera's.")
     print(layer, end="")

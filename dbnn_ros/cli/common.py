@@ -23,6 +23,7 @@ SOURCE_HELP = (
     "a bag, video, image folder, data set split, /dev/videoN or 'rendered'; "
     "append @30:70 for those frames only"
 )
+BUNDLE_HELP = "the model: a bundle's folder, or default, large or indoor"
 CLASSES_HELP = "one name a line, in the order of the ids; 'name R G B' sets a colour"
 _OWN_FLAGS = ("method", "backend", "device", "seed", "threads")
 
@@ -82,7 +83,7 @@ def add_device(parser: Parser) -> None:
 def add_settings(parser: Parser, *, bundle: bool = True, method: bool = True) -> None:
     group = parser.add_argument_group("model")
     if bundle:
-        group.add_argument("--bundle", type=Path, help="the model; by default, the one in the package")
+        group.add_argument("--bundle", type=Path, help=BUNDLE_HELP)
     group.add_argument("--preset", type=str.lower, choices=list(PRESETS))
     for name in _OWN_FLAGS if method else _OWN_FLAGS[1:]:
         rule = Settings.rules()[name]

@@ -6,8 +6,9 @@ from collections import defaultdict
 from importlib.util import find_spec
 from typing import Any
 
-from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.model.bundle.store import SHIPPED, Bundle
 from dbnn_ros.ros.outputs.status import UNFAMILIAR
+from dbnn_ros.settings import Settings
 
 
 def describe(bundle: Bundle) -> str:
@@ -26,6 +27,8 @@ def describe(bundle: Bundle) -> str:
         "Input": f"{spec.width}x{spec.height} {channels.upper()}, mean {_rounded(spec.mean[order])}, std "
         f"{_rounded(spec.std[order])}",
         "Classes": ", ".join(f"{index} {name}" for index, name in enumerate(manifest.classes.mask_names)),
+        "Safe": ", ".join(manifest.classes.names[i] for i in manifest.policy(Settings()).safe)
+        or "none; set safe_classes",
         "Posterior": "none yet; run 'dbnn fit'",
         "Calibration": "uncalibrated; temperatures need 'dbnn calibrate' with labels",
         "Unknown": f"confidence under {calibration.min_confidence}, "
@@ -64,6 +67,11 @@ def describe(bundle: Bundle) -> str:
         groups = (f"{reason}: {_first_few(layers)}" for reason, layers in by_reason.items())
         lines["Deterministic"] = f"\n{'':15}".join(groups)
     return "\n".join(f"{key + ':':15}{value}" for key, value in lines.items())
+
+
+def shipped_models() -> str:
+    rows = (f"  {name:9}{use}. Licence: {licence}." for name, (use, licence) in SHIPPED.items())
+    return "\n".join(["Shipped models:", *rows])
 
 
 def _budget(record: dict[str, Any], min_safety: float) -> list[str]:

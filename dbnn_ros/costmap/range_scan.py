@@ -156,7 +156,7 @@ class RangeScan:
         return found
 
     def _is_on_a_surface(self, points: np.ndarray) -> np.ndarray:
-        """Whether a ray beside each point ends at the same range. Strays can gather, but are not neighbours."""
+        """Whether a ray beside each point ends at the same range. Strays have no such neighbour."""
         ranges, rows, columns = self._directions(points)
         down, across = _BESIDE[:, :, None]
         beside = self._range_image[(rows + down).clip(0, _ELEVATIONS - 1), (columns + across) % _AZIMUTHS]

@@ -9,12 +9,12 @@ from typing import Any
 from dbnn_ros.ros.parameter_files import node_parameters
 
 PARAMETERS = {
-    "bundle": "Folder of the model; by default, the one in the package.",
+    "bundle": "The model: a bundle's folder, or default, large or indoor.",
     "preset": "fast or accurate.",
     "method": "dbnn, dbnn-paper, du, ema, mu or dnn.",
     "device": "auto, cpu, cuda or cuda:N.",
     "threads": "CPU threads for inference; by default, one for each core.",
-    "safe_classes": "Classes that are no hazard, as road,pavement; by default road.",
+    "safe_classes": "Classes that are no hazard, as road,pavement; by default, the bundle's.",
     "max_rate": "The most frames a second for each camera.",
     "self_mask": "A picture that is white on the robot's own body.",
     "rotation": "Degrees clockwise that turn the picture upright.",

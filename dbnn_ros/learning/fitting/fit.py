@@ -21,6 +21,7 @@ from dbnn_ros.model.backends.ranges import measure_ranges
 from dbnn_ros.model.bundle.manifest import PosteriorSpec
 from dbnn_ros.model.bundle.model import Model, pack_posterior
 from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.model.networks.dinov2 import DinoSegmenter, encoding_once
 from dbnn_ros.model.networks.graph import LOGITS
 from dbnn_ros.model.novelty.spec import NOVELTY, NoveltySpec
 from dbnn_ros.posterior.curvature import Curvature, CurvatureFit
@@ -90,7 +91,14 @@ def fit_curvature(
 
 
 def fit_inf(model: Model, sources: Sequence[Source], options: FitOptions) -> Bundle:
-    """Store an INF posterior, and a novelty model that suits it."""
+    """Store an INF posterior, and a novelty model that suits it. A frozen backbone gets no posterior."""
+    if options.layers == FitOptions.layers and isinstance(model.network.model, DinoSegmenter):
+        options = replace(options, layers=DinoSegmenter.head_layers)
+    with encoding_once(model.network):
+        return _fit_inf(model, sources, options)
+
+
+def _fit_inf(model: Model, sources: Sequence[Source], options: FitOptions) -> Bundle:
     plan = _novelty_plan(model, options)
     frames = spread_frames(model, sources, options.frames, options.mounting)
     fitted, held_out = frames.fitted, [model.to_input(frame) for frame in frames.held_out]
@@ -139,16 +147,22 @@ def fit_dropout(model: Model, sources: Sequence[Source], options: FitOptions) ->
 
 def refit_novelty(model: Model, sources: Sequence[Source], options: FitOptions) -> Bundle:
     """Keep the posterior and the calibration, and fit only the novelty model."""
-    source, plan = model.weight_source(), _novelty_plan(model, options)
+    source, plan = model.weight_source(), _novelty_plan(model, options, refit=True)
     return _store(
         model, source, spread_frames(model, sources, options.frames, options.mounting), plan, options
     )
 
 
-def _novelty_plan(model: Model, options: FitOptions) -> NoveltySpec | None:
-    """Made before the long work, so that a misspelt layer costs no time."""
+def _novelty_plan(model: Model, options: FitOptions, refit: bool = False) -> NoveltySpec | None:
+    """Made before the long work, so that a misspelt layer costs no time.
+
+    An anomaly head that was trained with the network is kept, unless the options ask for another model.
+    """
     if not options.novelty.steps:
         return None
+    trained = model.bundle.manifest.novelty
+    if trained and not trained.compared and not (refit or options.novelty.layers or options.novelty.cutouts):
+        return trained
     try:
         return plan_novelty(model, options.novelty.layers)
     except BundleError as error:
@@ -200,12 +214,15 @@ def _store(
     """Fit the novelty model and the int8 ranges, and write them with ``tensors`` in one step."""
     manifest, scorers, seen = model.bundle.manifest, {}, frames.every[:: max(1, len(frames.every) // 30)]
     provenance = {key: value for key, value in manifest.provenance.items() if key not in (NOVELTY, "budget")}
-    if plan:
+    if plan and not plan.compared:
+        scorers[NOVELTY] = model.scorers[NOVELTY]
+    elif plan:
         samples = source.draw(model.network, _NOVELTY_SAMPLES, options.seed + 1)
         scorers[NOVELTY] = NoveltyFit(model, plan, samples, frames, options.seed).run(options.novelty)
         provenance[NOVELTY] = {"steps": options.novelty.steps, "cutouts": len(options.novelty.cutouts)}
     calibration = replace(manifest.calibration, max_novelty=Calibration.max_novelty)
     manifest = replace(manifest, novelty=plan, calibration=calibration, provenance=provenance)
-    ranges = measure_ranges(model.network, _inputs(model, seen, "ranges"))
+    transformer = isinstance(model.network.model, DinoSegmenter)  # It has no int8 form.
+    ranges = {} if transformer else measure_ranges(model.network, _inputs(model, seen, "ranges"))
     novelty = scorers[NOVELTY].state_dict() if plan else None
     return Bundle.write(model.bundle.path, manifest, ranges=ranges or None, novelty=novelty, **tensors)

@@ -30,6 +30,14 @@ def backbone_weights(bundle: Bundle | None = None) -> dict[str, Tensor]:
     return from_published(safetensors.torch.load_file(fetch_backbone()))
 
 
+def standalone_copy(bundle: Bundle, out: Path) -> Bundle:
+    """A copy that can be changed, and that needs no download: it carries its backbone."""
+    tensors = {role: bundle.read(role) for role in bundle.manifest.files}
+    if bundle.manifest.network.get("name") == "dinov2":
+        tensors[BACKBONE] = backbone_weights(bundle)
+    return Bundle.write(out, bundle.manifest, **tensors)
+
+
 def fetch_backbone() -> Path:
     """The checked file: from the folder that the user names, the hub's cache, or the hub."""
     folder = os.environ.get(FOLDER_VARIABLE)
@@ -46,7 +54,13 @@ def fetch_backbone() -> Path:
 
 
 def _from_hub() -> Path:
-    import huggingface_hub as hub
+    try:
+        import huggingface_hub as hub
+    except ImportError as error:
+        raise BundleError(
+            f"this model needs the backbone {REPOSITORY}: pip install huggingface_hub to download it, or set "
+            f"{FOLDER_VARIABLE} to a folder with its {FILE}"
+        ) from error
 
     if isinstance(cached := hub.try_to_load_from_cache(REPOSITORY, FILE, revision=_REVISION), str):
         return Path(cached)

@@ -21,6 +21,18 @@ from dbnn_ros.util.errors import BundleError
 from dbnn_ros.util.text import read_text
 
 DEFAULT_BUNDLE = Path(__file__).resolve().parents[1] / "shipped" / "default"
+SHIPPED = {
+    "default": ("streets, on a CPU", "research only, like the street data that it learnt from"),
+    "large": (
+        "streets, on a GPU or offline",
+        "research only, like the street data; its backbone is Apache-2.0",
+    ),
+    "indoor": (
+        "indoor floors, on a CPU",
+        "Apache-2.0, like its backbone; it learnt from freely licensed frames",
+    ),
+}
+"""The models in the package: what each is for, and its licence."""
 MANIFEST = "manifest.json"
 
 Tensors = Mapping[str, Tensor]
@@ -33,10 +45,13 @@ class Bundle:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str] | None = None) -> Bundle:
-        """Read the manifest of a bundle, or of the default one."""
+        """Read the manifest of a bundle: a folder, the name of a shipped one, or the default."""
         folder = Path(path).expanduser() if path else DEFAULT_BUNDLE
+        if is_shipped_name(folder):
+            folder = DEFAULT_BUNDLE.with_name(str(folder).lower())
         if not folder.exists():
-            raise BundleError(f"the bundle {folder} does not exist")
+            named = "" if len(folder.parts) > 1 else f"; the shipped ones are {', '.join(SHIPPED)}"
+            raise BundleError(f"the bundle {folder} does not exist{named}")
         if not (folder / MANIFEST).is_file():
             raise BundleError(
                 f"{folder} is not a bundle, which is a folder with a {MANIFEST}; "
@@ -77,7 +92,7 @@ class Bundle:
     def write(cls, path: Path, manifest: Manifest, **tensors: Tensors | None) -> Bundle:
         """Store a manifest with new tensors for some roles; None removes a role's file."""
         try:
-            obsolete = cls.open(path)._paths()
+            obsolete = cls.open(path.absolute())._paths()
         except BundleError:
             obsolete = set()
         files = dict(manifest.files)
@@ -116,13 +131,18 @@ class Bundle:
     def _undo(cls, path: Path, added: list[Path], created: bool) -> None:
         """Remove the added files that the manifest now on disk does not name."""
         try:
-            needed = cls.open(path)._paths()
+            needed = cls.open(path.absolute())._paths()
         except BundleError:
             needed = set()
         for file in set(added) - needed:
             file.unlink(missing_ok=True)
         if created and path.is_dir() and not any(path.iterdir()):
             path.rmdir()
+
+
+def is_shipped_name(path: Path) -> bool:
+    """A folder of that name comes first."""
+    return str(path).lower() in SHIPPED and not path.is_dir()
 
 
 def checksum(file: Path) -> str:

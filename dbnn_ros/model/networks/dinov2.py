@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
@@ -36,12 +38,22 @@ class _Backbone(nn.Module):
     def __init__(self, patch: int) -> None:
         super().__init__()
         self._patch = patch
+        self.remembered: dict[bytes, Tensor] | None = None
         self.embed = nn.Conv2d(3, _WIDTH, _PATCH, _PATCH)
         self.class_token = nn.Parameter(torch.zeros(1, 1, _WIDTH))
         self.positions = nn.Parameter(torch.zeros(1, _WIDTH, _GRID, _GRID))
         self.blocks = nn.ModuleList(_Block() for _ in range(_DEPTH))
 
     def forward(self, image: Tensor) -> Tensor:
+        if self.remembered is None:
+            return self._encode(image)
+        key = hashlib.blake2b(image.detach().cpu().contiguous().numpy().data).digest()
+        if key not in self.remembered:
+            with torch.no_grad():
+                self.remembered[key] = self._encode(image).half().cpu()
+        return self.remembered[key].to(image.device, image.dtype)
+
+    def _encode(self, image: Tensor) -> Tensor:
         rows, columns = (max(1, round(int(side) / self._patch)) for side in image.shape[2:])
         if (size := (_PATCH * rows, _PATCH * columns)) != tuple(map(int, image.shape[2:])):
             image = F.interpolate(image, size, mode="bilinear")
@@ -64,6 +76,8 @@ class DinoSegmenter(nn.Module):
 
     imagenet_weights = None
     deepest, last = "lateral", "fuse4"
+    head_layers = ("lateral*", "context*", "fuse*", "classifier")
+    """Those that get a posterior."""
 
     def __init__(self, classes: int, width: int = 32, patch: int = _PATCH) -> None:
         super().__init__()
@@ -86,6 +100,19 @@ class DinoSegmenter(nn.Module):
         stride8 = self.fine8(stride4)
         x = self.fuse8(stride8 + upsample_like(x, stride8))
         return self.classifier(self.fuse4(stride4 + upsample_like(x, stride4)))
+
+
+@contextmanager
+def encoding_once(network: nn.Module) -> Iterator[None]:
+    """Meanwhile a frozen backbone encodes each picture once, however often the head is run on it."""
+    backbones = [module for module in network.modules() if isinstance(module, _Backbone)]
+    for backbone in backbones:
+        backbone.remembered = {}
+    try:
+        yield
+    finally:
+        for backbone in backbones:
+            backbone.remembered = None
 
 
 def from_published(published: Mapping[str, Tensor]) -> dict[str, Tensor]:

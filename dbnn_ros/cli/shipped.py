@@ -1,0 +1,52 @@
+"""``fetch`` and ``copy``: getting a shipped model ready for a robot."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from dbnn_ros.cli import common
+from dbnn_ros.cli.common import Arguments, Parser
+from dbnn_ros.util.errors import BundleError
+
+
+def refuse_to_change(bundle: Path) -> None:
+    from dbnn_ros.model.bundle.store import is_shipped_name
+
+    if is_shipped_name(bundle):
+        raise BundleError(
+            f"'{bundle}' is part of the package; change a copy: dbnn copy {bundle} --out my_model"
+        )
+
+
+def add_fetch(parser: Parser) -> None:
+    parser.add_argument(
+        "bundle", type=Path, nargs="?", default="indoor", metavar="BUNDLE", help=common.BUNDLE_HELP
+    )
+
+
+def fetch(arguments: Arguments) -> None:
+    """Download the backbone of the large, indoor and learnt models ahead of its first use."""
+    from dbnn_ros.model.bundle.backbone import BACKBONE, fetch_backbone
+    from dbnn_ros.model.bundle.store import Bundle
+
+    manifest = Bundle.open(arguments.bundle).manifest
+    if manifest.network.get("name") != "dinov2" or BACKBONE in manifest.files:
+        print(f"{arguments.bundle} needs no download")
+    else:
+        print(f"The backbone is at {fetch_backbone()}")
+
+
+def add_copy(parser: Parser) -> None:
+    parser.add_argument("bundle", type=Path, metavar="BUNDLE", help=common.BUNDLE_HELP)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
+
+
+def copy(arguments: Arguments) -> None:
+    """Copy a bundle with its backbone, to calibrate it or to carry it to a robot with no network."""
+    from dbnn_ros.cli.describe import describe
+    from dbnn_ros.model.bundle.backbone import standalone_copy
+    from dbnn_ros.model.bundle.store import Bundle, check_new_bundle
+
+    check_new_bundle(arguments.out, arguments.overwrite)
+    print(describe(standalone_copy(Bundle.open(arguments.bundle), arguments.out)))
