@@ -125,7 +125,7 @@ class Bundle:
         return bundle
 
     def _paths(self) -> set[Path]:
-        return {self._file(entry) for entry in self.manifest.files.values()}
+        return {self._file(entry).absolute() for entry in self.manifest.files.values()}
 
     @classmethod
     def _undo(cls, path: Path, added: list[Path], created: bool) -> None:
@@ -134,7 +134,7 @@ class Bundle:
             needed = cls.open(path.absolute())._paths()
         except BundleError:
             needed = set()
-        for file in set(added) - needed:
+        for file in {file.absolute() for file in added} - needed:
             file.unlink(missing_ok=True)
         if created and path.is_dir() and not any(path.iterdir()):
             path.rmdir()

@@ -1,0 +1,34 @@
+"""The shipped models by name, and copies of them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from dbnn_ros import BundleError
+from dbnn_ros.cli import main
+from dbnn_ros.model.bundle.store import DEFAULT_BUNDLE, Bundle
+
+
+def test_a_name_is_the_shipped_model_unless_a_folder_has_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert Bundle.open("default").path == Bundle.open("Default").path == DEFAULT_BUNDLE
+    assert main(["sample", "default"]) == 1 and "dbnn copy default" in capsys.readouterr().err
+    assert main(["copy", "default", "--out", "default"]) == 0
+    assert Bundle.open("default").path == Path("default")
+    assert Bundle.open("default").digest == Bundle.open().digest
+    with pytest.raises(BundleError, match="the shipped ones are default, large, indoor"):
+        Bundle.open("indoors")
+
+
+def test_a_change_through_a_relative_path_keeps_the_other_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = Bundle.write(
+        Path("mine"),
+        replace(Bundle.open().manifest, files={}),
+        weights={"w": torch.ones(1)},
+        ranges={"r": torch.ones(2)},
+    )
+    second = Bundle.write(Path("mine"), first.manifest, ranges={"r": torch.ones(3)})
+    assert second.read("weights")["w"] == 1 and len(list(Path("mine").iterdir())) == 3
