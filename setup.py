@@ -42,6 +42,7 @@ setup(
         "pillow>=9.0",
         "pyyaml",
         "rosbags>=0.11",
+        "ruamel.yaml>=0.17",
         "safetensors>=0.4",
         "simplejpeg>=1.7",
         "torch>=2.0,<3",

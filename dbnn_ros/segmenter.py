@@ -56,6 +56,8 @@ class Segmenter:
     >>> prediction = segmenter.step(rgb, stamp=0.0)
     """
 
+    _device_step: DeviceStep | None
+
     def __init__(self, engine: Engine, settings: Settings) -> None:
         if settings.method_spec.bayesian and not engine.weight_index.size:
             raise SettingError(f"{settings.method} needs a weight set; load the Segmenter with that method")
@@ -127,7 +129,7 @@ class Segmenter:
         """Forget the stream and the camera's health. What follows is what a new Segmenter would give."""
         self._framing: Framing | None = None
         self._health = CameraHealth(1 if self.engine.backend.device.type == "cpu" else _GPU_CHECK_EVERY)
-        self._device_step: DeviceStep | None = None
+        self._device_step = None
         self._restart_stream()
 
     def _restart_stream(self) -> None:

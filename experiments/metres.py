@@ -18,16 +18,18 @@ from other_cameras import ROAD, read
 from scipy.spatial.transform import Rotation
 
 from dbnn_ros import Prediction, Segmenter
-from dbnn_ros.costmap.costs import UPRIGHT, CostTable
+from dbnn_ros.costmap.builder import CostmapBuilder
+from dbnn_ros.costmap.costs import HIDDEN, UNSEEN, CostTable
 from dbnn_ros.costmap.sensors import SensorBuffer
 from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.costmap.update import Costmap, CostmapBuilder, CostmapUpdate
+from dbnn_ros.costmap.update import Costmap, CostmapUpdate
 from dbnn_ros.data.images.intrinsics import Intrinsics
-from dbnn_ros.data.images.pictures import encode, from_above, overlay
+from dbnn_ros.data.images.pictures import encode, overlay
 from dbnn_ros.data.images.resize import Size, resize_picture, size_of
 from dbnn_ros.data.recordings.bag_writer import BAG
 from dbnn_ros.data.street.scene import Street
 from dbnn_ros.ros.outputs.registry import metrics
+from dbnn_ros.ros.outputs.top_down import top_down
 from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.util.classes import CAMVID, VOID
 from dbnn_ros.util.conventions import NANOSECONDS
@@ -42,7 +44,7 @@ class Rig:
 
     def __init__(self, k: np.ndarray, size: Size, camera: np.ndarray, **settings: Any) -> None:
         self.settings, self.around = GeometrySettings(**settings), SensorBuffer()
-        self._surveyor, self._table = (
+        self._builder, self._table = (
             CostmapBuilder(self.settings),
             CostTable.of(CAMVID, (ROAD,), self.settings),
         )
@@ -56,11 +58,11 @@ class Rig:
             parent, child, np.r_[pose[:3, 3], Rotation.from_matrix(pose[:3, :3]).as_quat()], stamp
         )
 
-    def survey(self, p: Prediction, stamp: int = NANOSECONDS) -> CostmapUpdate:
-        survey = self._surveyor.update(0, p, stamp, "camera", self.around, self._table, self.settings)
-        if survey.problem:
-            raise RuntimeError(survey.problem)
-        return survey
+    def update(self, p: Prediction, stamp: int = NANOSECONDS) -> CostmapUpdate:
+        update = self._builder.update(0, p, stamp, "camera", self.around, self._table, self.settings)
+        if update.problem:
+            raise RuntimeError(update.problem)
+        return update
 
 
 def cells(costmap: Costmap, base: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -104,7 +106,7 @@ def rendered(segmenter: Segmenter) -> dict[str, Row]:
                 rig = street_rig(street)
                 if "depth" in name:
                     rig.around.add("depth", BAG.image(BAG.header(NANOSECONDS, "camera"), depth, "32FC1"))
-                x, y, _ = np.asarray(rig.survey(result).obstacles())
+                x, y, _ = np.asarray(rig.update(result).obstacles())
                 errors[name].append(abs(x[np.abs(y) < 1].min(initial=99) - true_range))
     return {
         name: {
@@ -134,16 +136,17 @@ def cars(folder: Path, frame: int) -> Iterator[tuple[np.ndarray, bool]]:
             )  # Camera 2 is 6 cm left.
 
 
-def range_error(survey: CostmapUpdate, corners: np.ndarray) -> tuple[float, float] | None:
+def range_error(update: CostmapUpdate, corners: np.ndarray) -> tuple[float, float] | None:
     """The true range to a car's nearest corner, and the error of the nearest mark among its bearings."""
-    assert survey.scan is not None
+    assert update.frame is not None
     true_range, bearings = np.hypot(*corners.T).min(), np.arctan2(corners[:, 1], corners[:, 0])
     if not 6 <= true_range <= 20:
         return None
-    fan = survey.scan.fan
     margin = 0.1 * np.ptp(bearings)
-    within = (fan.bearings > bearings.min() + margin) & (fan.bearings < bearings.max() - margin)
-    feet = fan.ranges[np.nonzero(survey.scan.costs[:, within] == UPRIGHT)[0]]
+    x, y = update.marked
+    within = (np.arctan2(y, x) > bearings.min() + margin) & (np.arctan2(y, x) < bearings.max() - margin)
+    hidden = update.frame.scan.fan.at(update.frame.scan.costs, 1.05 * x, 1.05 * y, UNSEEN) == HIDDEN
+    feet = np.hypot(x, y)[within & hidden]
     return true_range, abs(feet.min(initial=2 * true_range) - true_range)
 
 
@@ -168,11 +171,11 @@ def drive(segmenter: Segmenter, folder: Path, scored: range, pictures: Path | No
                 rig.place("camera", "lidar", np.array(calibration["T_cam2_from_velo"]))
                 points = np.load(folder / f"velodyne/{frame:06d}.npy")[:, :3].T.astype(np.float32)
                 rig.around.add("points", BAG.cloud(BAG.header(stamp, "lidar"), points))
-            survey = rig.survey(p, stamp)
-            views.append(from_above(survey.costmap.costs, 500, name))
+            update = rig.update(p, stamp)
+            views.append(top_down(update))
             if frame in scored and ("lidar" not in name or frame % 3 == 0):
                 _score_frame(
-                    found[name], survey, base if "odometry" in name else None, list(cars(folder, frame))
+                    found[name], update, base if "odometry" in name else None, list(cars(folder, frame))
                 )
         if pictures and frame in scored and frame % 15 == 0:
             above = np.vstack([resize_picture(overlay(rgb, p.mask, CAMVID), (1440, 435)), np.hstack(views)])
@@ -188,22 +191,22 @@ def drive(segmenter: Segmenter, folder: Path, scored: range, pictures: Path | No
 
 def _score_frame(
     found: dict[str, list[float]],
-    survey: CostmapUpdate,
+    update: CostmapUpdate,
     base: np.ndarray | None,
     boxes: list[tuple[np.ndarray, bool]],
 ) -> None:
-    (x, y), costs = cells(survey.costmap, base), survey.costmap.costs
+    (x, y), costs = cells(update.costmap, base), update.costmap.costs
     lane = costs[(x > 7) & (x < 12) & (np.abs(y) < 1)]
     found["lane free, %"].append(100 * np.mean(lane == 0))
     found["frames lethal in lane, %"].append(100 * (lane == 100).any())
-    found["limit, m/s"].append(survey.speed_limit)
+    found["limit, m/s"].append(update.speed_limit)
     for corners, whole in boxes:
         sides = [
             (b[0] - a[0]) * (y - a[1]) - (b[1] - a[1]) * (x - a[0])
             for a, b in zip(corners, np.roll(corners, -1, 0), strict=True)
         ]
         found["under cars free, %"] += (100 * (costs[np.abs(np.sign(sides).sum(axis=0)) == 4] == 0)).tolist()
-        if whole and (error := range_error(survey, corners)):
+        if whole and (error := range_error(update, corners)):
             found["range, %"].append(100 * error[1] / error[0])
             found["range, m"].append(error[1])
 
@@ -222,7 +225,7 @@ def road(segmenter: Segmenter, folder: Path) -> Row:
         camera = np.c_[LEVEL[:, :3], [0, 0, 0, 1]] @ to_road @ np.linalg.inv(rectify)
         rgb, mask = read(path), read(next((folder / "road").glob(f"{path.stem.replace('_', '*')}.png")))
         segmenter.reset()
-        costmap = Rig(k, size_of(rgb), camera, max_range=32).survey(segmenter.step(rgb)).costmap
+        costmap = Rig(k, size_of(rgb), camera, max_range=32).update(segmenter.step(rgb)).costmap
         x, y = cells(costmap)
         pixels = k @ (np.linalg.inv(camera) @ np.stack([x, y, 0 * x, 1 + 0 * x]).reshape(4, -1))[:3]
         places = (pixels[:2] / np.maximum(pixels[2], 1e-6)).reshape(2, *x.shape).astype(np.float32)
@@ -252,9 +255,9 @@ def timing(segmenter: Segmenter) -> dict[str, Row]:
             p = segmenter.step(rgb)
             _ = p.mask, p.hazard, p.confidence
             marks.append(time.perf_counter())
-            survey = rig.survey(p, stamp)
+            update = rig.update(p, stamp)
             for output in ("costmap", "obstacles", "clearing", "speed_limit"):
-                metrics()[output].build(BAG, header, survey)
+                metrics()[output].build(BAG, header, update)
             times.append(np.diff([*marks, time.perf_counter()]))
         step, geometry = 1000 * np.mean(times[5:], axis=0)
         rows[name] = {"step, ms": step, "geometry, ms": geometry, "share, %": 100 * geometry / step}

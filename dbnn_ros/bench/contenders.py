@@ -77,12 +77,12 @@ def _baselines(model: Model, settings: Settings, device: torch.device) -> Iterat
     spec = model.bundle.manifest.input
     size = (settings.network_width or spec.width, settings.network_height or spec.height)
     yield "plain PyTorch", _plain(EagerNode(model.bundle, size, device))
-    for name, spec in BACKENDS.items():
-        lacking = {"bfloat16": name != settings.backend, "int8": "ranges" not in model.bundle.manifest.files}
-        if device.type in spec.devices and is_installed(name) and not lacking.get(spec.precision):
+    for name, kind in BACKENDS.items():
+        lacking = {"int8": "ranges" not in model.bundle.manifest.files}
+        if device.type in kind.devices and is_installed(name) and not lacking.get(kind.precision):
             choice = {
-                "backend": name if spec.selectable else "torch",
-                "half_precision": not spec.selectable,
+                "backend": name if kind.selectable else "torch",
+                "half_precision": not kind.selectable,
             }
             engine = Engine.start(replace(model, scorers={}), settings.changed(method="dnn", **choice))
             node = TunedNode(engine)

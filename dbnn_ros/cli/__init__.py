@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
-from dbnn_ros.cli import bundles, importing, live, offline, shipped
+from dbnn_ros.cli import bundles, importing, learn, live, nav2, offline, shipped
 from dbnn_ros.cli.common import Arguments, Parser
 from dbnn_ros.model.bundle.lock import changing
 from dbnn_ros.util.errors import DbnnError
@@ -23,6 +23,8 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None], Callable[[Arguments], int |
     "demo": (live.add_demo, live.demo),
     "segment": (offline.add_segment, offline.segment),
     "evaluate": (offline.add_evaluate, offline.evaluate),
+    "nav2": (nav2.add_nav2, nav2.nav2),
+    "learn": (learn.add_learn, learn.learn),
     "import": (importing.add_import, importing.import_),
     "train": (bundles.add_train, bundles.train),
     "fit": (bundles.add_fit, bundles.fit),

@@ -16,10 +16,6 @@ from dbnn_ros.util.threads import limit_threads
 _CUTOUTS_HELP = "pictures of objects of no known class, on a transparent background"
 
 
-def _comma_separated(text: str) -> tuple[str, ...]:
-    return tuple(name.strip() for name in text.split(",") if name.strip())
-
-
 def add_train(parser: Parser) -> None:
     parser.add_argument("sources", nargs="*", metavar="SOURCE", help="labelled frames: " + common.SOURCE_HELP)
     parser.add_argument(
@@ -29,7 +25,7 @@ def add_train(parser: Parser) -> None:
         "--data", type=Path, metavar="DIR", help="where the mix's paths start; else beside it"
     )
     parser.add_argument(
-        "--safe-classes", type=_comma_separated, default=(), metavar="A,B", help="to drive on"
+        "--safe-classes", type=common.comma_separated, default=(), metavar="A,B", help="to drive on"
     )
     parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
     parser.add_argument(
@@ -84,7 +80,12 @@ def add_train(parser: Parser) -> None:
     parser.add_argument(
         "--unlabelled", nargs="+", default=[], metavar="SOURCE", help="more frames, which the teacher labels"
     )
-    parser.add_argument("--start-from", type=Path, metavar="BUNDLE", help="go on from this bundle's weights")
+    parser.add_argument(
+        "--start-from",
+        type=Path,
+        metavar="BUNDLE",
+        help="go on from its weights, with any classes; a learnt bundle teaches the small network instead",
+    )
     parser.add_argument(
         "--precision",
         type=str.lower,
@@ -105,6 +106,7 @@ def train(arguments: Arguments) -> None:
     from dbnn_ros.data.recordings.frames import Selection
     from dbnn_ros.data.recordings.label_map import LabelSets
     from dbnn_ros.data.recordings.opening import open_source
+    from dbnn_ros.learning.training.distil import model_labelled
     from dbnn_ros.learning.training.mix import MixEntry, frame_weights, read_mix
     from dbnn_ros.learning.training.recipe import Recipe
     from dbnn_ros.learning.training.split import labelled_frames, rendered_frames, split
@@ -112,6 +114,7 @@ def train(arguments: Arguments) -> None:
     from dbnn_ros.learning.training.trainer import train as run
     from dbnn_ros.model.backends.devices import choose_device
     from dbnn_ros.model.bundle.store import Bundle, check_new_bundle
+    from dbnn_ros.segmenter import Segmenter
     from dbnn_ros.util.classes import CAMVID
 
     a = arguments
@@ -122,7 +125,13 @@ def train(arguments: Arguments) -> None:
         raise SettingError("--views and --patch go with --architecture dinov2")
     if a.architecture == "dinov2" and a.teacher:
         raise SettingError("--architecture dinov2 is its own teacher; leave --teacher out")
+    start, teacher = Bundle.open(a.start_from) if a.start_from else None, None
     classes = read_classes(a.classes) if a.classes else CAMVID
+    if start and start.manifest.network.get("name") == "dinov2" != a.architecture:
+        if a.classes and classes.names != start.manifest.classes.names:
+            raise SettingError(f"{start.path} can teach only its own classes; leave --classes out")
+        teacher = Segmenter.load(start.path, method="dnn", device=a.device, threads=settings.threads)
+        classes, a.safe_classes, start = teacher.classes, a.safe_classes or start.manifest.safe_classes, None
     sets = LabelSets(len(classes))
     options = replace(common.source_options(a, classes), sets=sets)
     given = {name: value for name in vars(Recipe()) if (value := getattr(a, name, None)) is not None}
@@ -130,7 +139,8 @@ def train(arguments: Arguments) -> None:
     entries = [MixEntry(spec, options) for spec in a.sources]
     entries += read_mix(a.mix, a.data, options) if a.mix else []
     holdout = Selection.parse(a.holdout) if a.holdout else None
-    parts = [split(open_source(e.source, e.options), holdout, bool(a.validate)) for e in entries]
+    sources = [open_source(entry.source, entry.options) for entry in entries]
+    parts = [split(model_labelled(s, teacher) if teacher else s, holdout, bool(a.validate)) for s in sources]
     learn = [part for part, _ in parts] + [rendered_frames(a.rendered, classes)]
     check = [frame for _, held in parts for frame in held]
     check += [frame for spec in a.validate for frame in labelled_frames(open_source(spec, options))]
@@ -142,7 +152,7 @@ def train(arguments: Arguments) -> None:
         read_cutouts(a.cutouts) if a.cutouts else (),
         a.teacher,
         [frame for spec in a.unlabelled for frame in open_source(spec, common.source_options(a))],
-        Bundle.open(a.start_from) if a.start_from else None,
+        start,
         frame_weights([len(part) for part in learn], [*(entry.share for entry in entries), None]),
         sets.members,
         classes.ids(a.safe_classes, "--safe-classes"),
@@ -158,7 +168,7 @@ def add_fit(parser: Parser) -> None:
     )
     parser.add_argument(
         "--layers",
-        type=_comma_separated,
+        type=common.comma_separated,
         metavar="A,B*",
         help="modules to fit; by default all",
     )
@@ -177,7 +187,7 @@ def add_fit(parser: Parser) -> None:
     group.add_argument("--cutouts", type=Path, metavar="DIR", help=_CUTOUTS_HELP)
     group.add_argument(
         "--novelty-layers",
-        type=_comma_separated,
+        type=common.comma_separated,
         default=(),
         metavar="A,B",
         help="modules whose outputs it reads, two of the encoder first; by default they are found",
@@ -300,7 +310,7 @@ def add_info(parser: Parser) -> None:
     only.add_argument(
         "--nav2", action="store_true", help="print only the YAML for the third-party semantic layer"
     )
-    common.add_set(parser, "the node's max_range or base_height")
+    common.add_set(parser, "the node's max_speed, max_range or size")
     parser.add_argument("--safe-classes", default="", metavar="A,B", help="classes that cost nothing there")
 
 
@@ -308,7 +318,8 @@ def info(arguments: Arguments) -> None:
     """Describe and check a bundle, and print Nav2's configuration for it."""
     from dbnn_ros.cli.describe import describe, shipped_models
     from dbnn_ros.model.bundle.store import Bundle
-    from dbnn_ros.ros.outputs.nav2 import nav2_layer, stock_nav2
+    from dbnn_ros.ros.nav2.semantic_layer import nav2_layer
+    from dbnn_ros.ros.nav2.stock import stock_nav2
 
     bundle = Bundle.open(arguments.bundle)
     GeometrySettings.check_names(dict(arguments.set))

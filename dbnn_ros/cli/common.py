@@ -74,6 +74,16 @@ def add_set(parser: Any, meaning: str) -> None:
     parser.add_argument("--set", type=pair, action="append", default=[], metavar="NAME=VALUE", help=meaning)
 
 
+def add_params(parser: Any) -> None:
+    parser.add_argument(
+        "--params", type=Path, metavar="FILE", help="the node's parameter file; other options come first"
+    )
+
+
+def comma_separated(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",") if name.strip())
+
+
 def add_device(parser: Parser) -> None:
     for name in ("device", "threads"):
         rule = Settings.rules()[name]
@@ -90,9 +100,7 @@ def add_settings(parser: Parser, *, bundle: bool = True, method: bool = True) ->
         group.add_argument(
             f"--{name}", help=rule.meaning + (f" One of {rule.allowed}." if rule.choices else "")
         )
-    group.add_argument(
-        "--params", type=Path, metavar="FILE", help="the node's parameter file; options given here come first"
-    )
+    add_params(group)
     add_set(group, "any other setting; may repeat")
 
 
@@ -179,5 +187,13 @@ def source_options(arguments: Arguments, classes: Classes | None = None) -> Sour
     if classes is None:
         return SourceOptions(a.topic, a.rate, a.bit_depth, ranging_topic=getattr(a, "ranging_topic", None))
     return SourceOptions(
-        a.topic, a.rate, a.bit_depth, classes, a.labels, a.label_topic, a.label_classes, dict(a.map)
+        a.topic,
+        a.rate,
+        a.bit_depth,
+        classes,
+        a.labels,
+        a.label_topic,
+        a.label_classes,
+        dict(a.map),
+        ranging_topic=getattr(a, "ranging_topic", None),
     )

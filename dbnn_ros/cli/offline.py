@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -96,18 +97,26 @@ def add_evaluate(parser: Parser) -> None:
         help="save the N most uncertain frames in DIR/to_label; ten frames apart, and 100 a source at most",
     )
     parser.add_argument(
+        "--export-by",
+        type=str.lower,
+        choices=("uncertainty", "braking"),
+        help="choose those frames by doubt or by needless braking, and add draft masks to correct",
+    )
+    parser.add_argument(
         "--require",
         action="append",
         default=[],
         metavar="'miou>=70'",
         help="exit with status 3 unless the first method meets this; may repeat. Names include miou, nll, "
-        "ece, missed_hazard, false_alarm, and by class, missed_hazard.CLASS",
+        "ece, missed_hazard, false_alarm, and by class, missed_hazard.CLASS; for a bag with TF, "
+        "needless_braking and missed_obstacles",
     )
     parser.add_argument(
         "--against", type=Path, metavar="BUNDLE", help="compare with this one, on the same frames"
     )
     parser.add_argument("--overwrite", action="store_true", help="evaluate finished sources again")
     common.add_source_options(parser, labels=True)
+    common.add_ranging_option(parser)
     common.add_settings(parser, method=False)
     _add_fleet(parser)
 
@@ -115,25 +124,32 @@ def add_evaluate(parser: Parser) -> None:
 def evaluate(arguments: Arguments) -> int:
     """Score a bundle, and say whether it meets your requirements."""
     from dbnn_ros.evaluation.batch.evaluate import METRICS, REPORT, evaluate_all
+    from dbnn_ros.evaluation.export import DRAFTS, export_moments
     from dbnn_ros.evaluation.requirements import Requirement
-    from dbnn_ros.evaluation.results import export_moments
     from dbnn_ros.model.bundle.store import Bundle
+    from dbnn_ros.segmenter import Segmenter
 
     requirements = [Requirement.parse(text) for text in arguments.require]
     run = _run(arguments, labelled=True)
     other = Bundle.open(arguments.against.absolute()) if arguments.against else None
-    metrics, failed = evaluate_all(run, arguments.methods, requirements, other)
+    metrics, failed = evaluate_all(run, arguments.methods, requirements, other, common.geometry(arguments))
     if metrics:
         _print_results(metrics)
         if arguments.export:
-            chosen, folder = metrics["moments"][: arguments.export], run.out / "to_label"
-            export_moments(chosen, run.options, folder)
+            stops = metrics["driving"]["stops"] if metrics["driving"] else []
+            moments = stops if arguments.export_by == "braking" else metrics["moments"]
+            chosen, folder, drafter = moments[: arguments.export], run.out / "to_label", None
+            if arguments.export_by:
+                drafter = Segmenter.load(run.bundle.path, **asdict(run.settings.changed(method="dnn")))
+            export_moments(chosen, run.options, folder, drafter)
             print(f"\nSaved {len(chosen)} of the {arguments.export} frames asked for in {folder}")
+            if drafter:
+                print(f"Correct the model-labelled masks in {folder / DRAFTS}, then rename that to labels")
         print(f"\nWrote {run.out / REPORT} and {run.out / METRICS}")
     run.raise_for(failed)
     assert metrics is not None
     for verdict in metrics["requirements"]:
-        if verdict["value"] is None:
+        if verdict["value"] is None and "why" not in verdict:
             raise DbnnError(f"--require '{verdict['requirement']}' cannot be measured on these frames")
     return 0 if all(verdict["met"] for verdict in metrics["requirements"]) else _NOT_MET
 

@@ -28,8 +28,9 @@ from dbnn_ros.util.errors import GeometryError
 
 _OVERSPEED = 1.5
 """With no odometry, the robot is taken to drive this much faster than the limit, as it does while braking."""
-_REPEATS = 5
-"""Frames for which a place that has ceased to be lethal is cleared, in case Nav2 misses a cloud."""
+_REPEATS = 30
+"""Frames for which a place that has ceased to be lethal is cleared, since a global costmap reads few clouds.
+"""
 _ORIGIN_STEPS = 20
 """The published grid moves in steps of this part of its side, since Nav2 logs every move."""
 

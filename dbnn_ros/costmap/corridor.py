@@ -39,7 +39,9 @@ def blind_stretch(scan: CameraScan, settings: GeometrySettings) -> tuple[float, 
     shown = scan.fan.at(scan.costs, x, y, UNSEEN) != UNSEEN
     framed = scan.fan.project(np.stack([x, y, np.zeros_like(x)]))[2]
 
-    def first(rows: np.ndarray) -> float:  # With a cell more, since cells do not end where the view does.
+    def first(
+        rows: np.ndarray | np.bool_,
+    ) -> float:  # With a cell more, since cells do not end where the view does.
         return (int(rows.argmax()) / 2 + 1.5) * settings.resolution if rows.any() else math.inf
 
     whole = first(shown.all(axis=1))

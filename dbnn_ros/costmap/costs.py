@@ -27,7 +27,7 @@ HIDDEN, UNSEEN = 254, 255
 _DOUBT = 50
 _SURE_LOGIT = 2.2
 """Odds of 9 to 1 past a threshold are as sure as one frame can be, since a network's errors repeat."""
-_USUALLY_FLAT = ("pavement", "sidewalk", "terrain", "grass")
+_USUALLY_FLAT = ("pavement", "sidewalk", "terrain", "grass", "verge")
 _ON_WHEELS = ("car", "truck", "bus", "van", "trailer", "vehicle")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,6 +36,18 @@ class FrameScans:
     pose: np.ndarray
     scan: CameraScan
     ranging: Sequence[RangeScan]
+
+    @cached_property
+    def detections(self) -> list[np.ndarray]:
+        """Each range sensor's marks, in the ground frame."""
+        return [scan.detections() for scan in self.ranging]
+
+    @property
+    def measured(self) -> np.ndarray:
+        """Those of them that need no second scan, in the map's frame."""
+        found = np.concatenate([_NO_MARKS, *self.detections])
+        found["place"] = found["place"] @ self.pose[:3, :3].T + self.pose[:3, 3]
+        return np.asarray(found[found["evidence"] >= marks.CONFIRMED])
 
 
 def on_ground(places: np.ndarray, pose: np.ndarray) -> np.ndarray:
@@ -74,8 +87,8 @@ class EvidenceMap:
         )
         feet["evidence"] = marks.supported(earlier, feet["evidence"], frame.seconds) * (feet["evidence"] > 0)
         found, standing = [], [np.empty((0, 3))]
-        for ranging in frame.ranging:
-            measured = ranging.detections()
+        for ranging, detections in zip(frame.ranging, frame.detections, strict=True):
+            measured = detections.copy()
             sure = (measured["evidence"] >= marks.CONFIRMED) & (measured["layer"] == 0)
             standing.append(measured["place"][sure])
             measured["place"] = measured["place"] @ frame.pose[:3, :3].T + frame.pose[:3, 3]

@@ -22,13 +22,17 @@ _SENSORS = ("the camera", "depth", "the point cloud")
 
 @dataclass(frozen=True)
 class Limit:
-    """``distance`` is the free one from the bumper. ``place`` is x and y in ``base_frame``."""
+    """``distance`` is the free one from the bumper. ``place`` is x and y in ``base_frame``.
+
+    It is ``marked`` if an obstacle point lies where the free distance ends, so that Nav2 can stop for it too.
+    """
 
     distance: float
     cause: str
     place: tuple[float, float] | None = None
     sensor: str = ""
     remembered: bool = False
+    marked: bool = False
 
     def __str__(self) -> str:
         if self.place is None:
@@ -69,23 +73,29 @@ def find_limit(
     if near.any():
         row += int(near.any(axis=1).argmax())
     choices = np.flatnonzero((lethal if near.any() else blocked)[row])
-    column = choices[abs(choices - ahead.shape[1] / 2).argmin()]
+    column = choices[abs(choices - corridor.shape[-1] / 2).argmin()]
     x, y = corridor[:, row, column].tolist()
     if not near.any():
         far = np.hypot(x, y) > 0.9 * settings.max_range
         return Limit(distance, "max_range") if far else Limit(distance, "ground that is not seen", (x, y))
     cell, obstacles = cells.reshape(ahead.shape)[row, column], evidence.obstacles
     here = obstacles[obstacles["confirmed"] & (grid.cells_of(obstacles["place"])[0] == cell)]
+    marked = step * row - distance < 3 * settings.resolution
     if not len(here):
         stale = not grid["seen"].ravel()[cell] or grid["age"].ravel()[cell] > 0.5
         return Limit(
-            distance, _named(int(grid["label"].ravel()[cell]), table), (x, y), _SENSORS[0], bool(stale)
+            distance,
+            _named(int(grid["label"].ravel()[cell]), table),
+            (x, y),
+            _SENSORS[0],
+            bool(stale),
+            marked,
         )
     mark = here[np.lexsort((here["sensor"], here["live"]))[-1]]
     cause = _CAUSES.get(int(mark["cause"])) or _named(int(mark["cause"]), table)
     if here["cut_off"].all() and distance < assumed + settings.resolution:
-        distance, cause = 0.0, f"{cause}, whose foot is out of view,"
-    return Limit(distance, cause, (x, y), _SENSORS[mark["sensor"]], not mark["live"])
+        distance, cause, marked = 0.0, f"{cause}, whose foot is out of view,", False
+    return Limit(distance, cause, (x, y), _SENSORS[mark["sensor"]], not mark["live"], marked)
 
 
 def _named(label: int, table: CostTable) -> str:

@@ -71,7 +71,8 @@ def evidence_near(
     """
     if not (len(evidence) and asked.shape[1]):
         return np.zeros(asked.shape[1], np.float32)
-    ranges, bearings = polar(*np.hstack([places, asked])[:2], origin)
+    x, y, _ = np.hstack([places, asked])
+    ranges, bearings = polar(x, y, origin)
     rows, columns, count = ring_of(ranges, 0.2).astype(int), (bearings * 360).astype(int), len(evidence)
     most = np.zeros((rows.max() + 1, 360), np.float32)
     np.maximum.at(most, (rows[:count], columns[:count]), evidence)

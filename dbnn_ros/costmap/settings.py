@@ -39,7 +39,8 @@ class GeometrySettings(Checked):
     )
     flat_classes: tuple[str, ...] = setting(
         (),
-        "Unsafe classes that lie flat, and hide nothing. Empty means pavement, sidewalk, terrain and grass.",
+        "Unsafe classes that lie flat, and hide nothing. Empty means pavement, sidewalk, terrain, "
+        "grass and verge.",
         live=True,
     )
     ground_clearance: float = setting(
@@ -99,6 +100,14 @@ class GeometrySettings(Checked):
     )
     crawl_speed: float = setting(
         0.01, "Metres a second: the lowest limit, since Nav2 reads 0 as none.", (0.0001, 5.0), live=True
+    )
+    escape_speed: float = setting(
+        0.0,
+        "Metres a second: the lowest limit before a marked obstacle, so that MPPI and DWB can "
+        "still turn away. "
+        "Above 0, Nav2's collision monitor must stop the robot; 'dbnn nav2' sets both.",
+        (0.0, 5.0),
+        live=True,
     )
     max_skew: float = setting(
         0.25,

@@ -69,7 +69,9 @@ class CostmapUpdate:
 
     @property
     def speed_limit(self) -> float:
-        return stopping_speed(self.free_distance, self.age, self.settings)
+        settings = self.settings
+        escape = min(settings.escape_speed, settings.max_speed or np.inf) * self.limit.marked
+        return max(stopping_speed(self.free_distance, self.age, settings), escape)
 
     def obstacles(self) -> np.ndarray | None:
         """3×N in ``base_frame``. None after a fault, since an empty cloud would say that the way is clear."""
@@ -91,12 +93,16 @@ class CostmapUpdate:
         fan, costs = self.frame.scan.fan, self.frame.scan.costs
         begun = np.logical_or.accumulate(costs != UNSEEN, axis=0)
         reach = _first_true(begun & (costs >= LETHAL)) - 3
+        reached = np.arange(len(costs))[:, None] < reach * (reach >= _first_true(begun))
         some = np.flatnonzero(reach >= _first_true(begun))
         split = np.linspace(-0.5, 0.5, int(fan.turn * fan.ranges[-1] / _RAY_SPACING) + 1, endpoint=False)
         bearings = (fan.bearings[some, None] + fan.turn * split).ravel()
         ranges = np.repeat(fan.ranges[reach[some]], len(split))
         ends = fan.origin[:, None] + ranges * np.stack([np.cos(bearings), np.sin(bearings)])
-        through = (self.unmarked[:, None] + _AROUND * self.settings.resolution / 3).reshape(2, -1)
+        unmarked = self.unmarked[
+            :, fan.at(reached.view(np.uint8), self.unmarked[0], self.unmarked[1], 0) == 0
+        ]
+        through = (unmarked[:, None] + _AROUND * self.settings.resolution / 3).reshape(2, -1)
         outwards = through - fan.origin[:, None]
         through = through + outwards * self.settings.resolution / np.maximum(np.hypot(*outwards), 1e-3)
         points = np.hstack([ends, through])

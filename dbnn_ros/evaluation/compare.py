@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.data.recordings.feed import Decoded, Feed
 from dbnn_ros.data.recordings.frames import Frame, Source
 from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.evaluation.bootstrap import MOST_STRETCHES, essentials
+from dbnn_ros.evaluation.driving import DrivingJudge
 from dbnn_ros.evaluation.moments import MOMENTS, SPACING, WORST, Highest, doubt_picture, error_picture
 from dbnn_ros.evaluation.records import SourceResult
 from dbnn_ros.evaluation.stretches import Stretches
@@ -31,17 +34,16 @@ class Contender:
         self.scene_uncertainty: list[float | None] = []
         self._last_stamp: float | None = None
 
-    def step(self, feed: Feed, decoded: Decoded) -> Prediction | None:
-        """None for a frame that only warms the state. An untrusted one stays out of the means of
-        uncertainty."""
+    def step(self, feed: Feed, decoded: Decoded, needed: bool = False) -> Prediction | None:
+        """A frame that is not selected is run only to warm the state, or if it is ``needed``. An untrusted
+        one stays out of the means of uncertainty.
+        """
         (frame, rgb, restart, selected), tally, settings = decoded, self.tally, self.segmenter.settings
         last, self._last_stamp = self._last_stamp, frame.stamp if selected else None
         if restart:
             self.segmenter.reset()
         if not selected:
-            if settings.method_spec.stateful:
-                feed.step(self.segmenter, frame, rgb)
-            return None
+            return feed.step(self.segmenter, frame, rgb) if needed or settings.method_spec.stateful else None
         start = time.perf_counter()
         p = feed.step(self.segmenter, frame, rgb)
         _ = (p.labels, p.confidence, (p.epistemic if settings.method_spec.has_spread else None))
@@ -99,16 +101,23 @@ def read_truth(decoded: Decoded, p: Prediction, source: Source, segmenter: Segme
     return Truth(ids, classes, source.grouping or Grouping.plain(classes), segmenter.policy.safe)
 
 
-def evaluate_source(segmenters: Mapping[str, Segmenter], source: Source) -> SourceResult:
-    """Frames before the selected ones warm the state and are not scored."""
+def evaluate_source(
+    segmenters: Mapping[str, Segmenter], source: Source, geometry: GeometrySettings | None = None
+) -> SourceResult:
+    """Frames before the selected ones warm the state and are not scored. With ``geometry``, driving is."""
     contenders = {name: Contender(segmenter) for name, segmenter in segmenters.items()}
     lead = next(iter(contenders.values()))
     highlights = Highlights(lead, source.rate)
-    feed = Feed(source, "evaluate", warm=any(s.settings.method_spec.stateful for s in segmenters.values()))
+    judge = DrivingJudge(source, lead.segmenter, geometry) if geometry else None
+    warm = bool(judge) or any(s.settings.method_spec.stateful for s in segmenters.values())
+    feed = Feed(replace(source, listener=judge.listen) if judge else source, "evaluate", warm)
     for decoded in feed:
         truth = None
         for contender in contenders.values():
-            if (p := contender.step(feed, decoded)) is None:
+            p = contender.step(feed, decoded, needed=bool(judge) and contender is lead)
+            if p and judge and contender is lead:
+                judge.add(decoded, p)
+            if p is None or not decoded.selected:
                 continue
             if contender is lead:
                 truth = read_truth(decoded, p, source, lead.segmenter)
@@ -118,15 +127,16 @@ def evaluate_source(segmenters: Mapping[str, Segmenter], source: Source) -> Sour
                 if contender is lead:
                     highlights.add_errors(decoded, p, truth, errors)
     feed.check_not_all_failed()
-    return {
+    result: SourceResult = {
         "source": source.name,
+        "unscored_labels": source.unmatched_labels() + feed.refused_labels,
         "refused_frames": feed.refused,
         "failed_passes": feed.faults["failed"],
         "tallies": {name: contender.tally.state() for name, contender in contenders.items()},
         "timeline": {
             "frames": highlights.frames,
             "epistemic": {name: contender.epistemic for name, contender in contenders.items()},
-            "scene_uncertainty": {
+            "scene_doubt": {
                 name: c.scene_uncertainty for name, c in contenders.items() if c.scene_uncertainty
             },
         },
@@ -134,3 +144,6 @@ def evaluate_source(segmenters: Mapping[str, Segmenter], source: Source) -> Sour
         "worst": {name: highest.kept for name, highest in highlights.worst.items()},
         "stretches": [sums.tolist() for sums in highlights.stretches.sums],
     }
+    if judge:
+        result["driving"] = judge.result()
+    return result

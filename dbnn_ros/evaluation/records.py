@@ -71,7 +71,8 @@ class MethodSummary(ScoreSummary, SafetySummary, total=False):
 
 class Moment(TypedDict, total=False):
     """A frame of high ``epistemic`` uncertainty, or with many wrong ``pixels``. ``picture`` is a JPEG in
-    base 64."""
+    base 64. A needless stop has its ``cause``, and a ``limit`` a ``shortfall`` under the ``speed``.
+    """
 
     source: str
     frame: int
@@ -80,17 +81,41 @@ class Moment(TypedDict, total=False):
     epistemic: float
     pixels: int
     picture: str
+    shortfall: float
+    cause: str
+    speed: float
+    limit: float
+
+
+class DrivingResult(TypedDict):
+    """``lacks`` says why a figure cannot be given. ``timeline`` has each frame's limit and speed driven."""
+
+    counts: dict[str, int]
+    lacks: dict[str, str]
+    stops: list[Moment]
+    timeline: list[tuple[int, float, float | None]]
+
+
+class DrivingSummary(TypedDict):
+    """In per cent, for the first method, and over the ``sources`` that give them."""
+
+    needless_braking: float | None
+    missed_obstacles: float | None
+    clear_frames: int
+    standing_marks: int
+    stops: list[Moment]
+    sources: dict[str, DrivingResult]
 
 
 class Timeline(TypedDict, total=False):
     """For each method, the mean epistemic uncertainty of each frame; None where it was untrusted.
 
-    ``scene_uncertainty`` has the methods whose doubt can be held against the bundle's familiar level.
+    ``scene_doubt`` has the methods whose doubt can be held against the bundle's familiar level.
     """
 
     frames: list[int]
     epistemic: dict[str, list[float | None]]
-    scene_uncertainty: dict[str, list[float | None]]
+    scene_doubt: dict[str, list[float | None]]
 
 
 class SourceResult(TypedDict, total=False):
@@ -110,6 +135,9 @@ class SourceResult(TypedDict, total=False):
     stretches: list[list[float]]
     titles: dict[str, str]
     warnings: list[str]
+    driving: DrivingResult
+    unscored_labels: int
+    version: str
 
 
 class SourceSummary(TypedDict):
@@ -155,7 +183,11 @@ class Comparison(TypedDict):
     figures: dict[str, Difference]
 
 
-class Verdict(TypedDict):
+class _Explained(TypedDict, total=False):
+    why: str
+
+
+class Verdict(_Explained):
     """``value`` is None where the frames could not measure it, and then it is not ``met``."""
 
     requirement: str
@@ -182,3 +214,4 @@ class Metrics(TypedDict):
     warnings: list[str]
     requirements: list[Verdict]
     against: Comparison | None
+    driving: DrivingSummary | None

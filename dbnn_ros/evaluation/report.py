@@ -10,11 +10,13 @@ from itertools import cycle
 from dbnn_ros.evaluation.charts import Points, line_chart
 from dbnn_ros.evaluation.moments import PICTURED
 from dbnn_ros.evaluation.records import (
+    DrivingSummary,
     Metrics,
     Moment,
 )
 from dbnn_ros.evaluation.requirements import verdict_line
 from dbnn_ros.evaluation.tables import (
+    DRIVING,
     SAFETY,
     class_safety_table,
     class_table,
@@ -58,6 +60,12 @@ _SAFETY_GLOSSARY = (
     "of truly safe ones at 0.5 or more. An object is a connected region of one unsafe class, of 50 pixels or "
     "more, in one frame. It is missed unless over a quarter of it is flagged."
 )
+_DRIVING_GLOSSARY = (
+    "A frame is clear if the vehicle then drove on through its stopping distance, and no range sensor saw "
+    "anything there. Needless braking is the share of clear frames whose limit is under the speed driven. "
+    "Missed obstacles is the share of the cells in view in which depth or lidar finds something standing, "
+    "and which the camera alone calls free."
+)
 _GLOSSARY = (
     "Shares are in per cent, and NLL, entropy and epistemic in nats a pixel. Acc-90 and mIoU-90 count "
     "only pixels of at least 90% confidence, and Cov-90 is their share. Unc-90 is the share of wrong "
@@ -81,6 +89,8 @@ def _sections(metrics: Metrics) -> Iterator[str]:
     if comparison := metrics["against"]:
         yield f"<h2>Against {escape(comparison['bundle']['path'])}</h2>{_table(comparison_table(comparison))}"
         yield f"<p>{escape(comparison_note(comparison))}</p>"
+    if metrics["driving"]:
+        yield from _driving(metrics["driving"], found.pop(DRIVING))
     if SAFETY in found:
         yield from _safety(metrics, found.pop(SAFETY), colours)
     for title, table in found.items():
@@ -118,6 +128,31 @@ def _answer(metrics: Metrics) -> Iterator[str]:
     for failure in metrics["failed"]:
         yield f'<p class="problem">Not evaluated: {escape(failure["source"])}: {escape(failure["error"])}</p>'
     yield from (f'<p class="problem">{escape(warning)}</p>' for warning in metrics["warnings"])
+
+
+def _driving(driving: DrivingSummary, table: Table) -> Iterator[str]:
+    yield f"<h2>{DRIVING}</h2>{_table(table)}<p>{_DRIVING_GLOSSARY}</p>"
+    colours = {"speed limit": _COLOURS[0], "speed driven": _COLOURS[1]}
+    yield _keys(colours)
+    for source, result in list(driving["sources"].items())[:_MOST_TIMELINES]:
+        for figure, why in result["lacks"].items():
+            yield f'<p class="problem">{escape(f"{source} gives no {figure}: {why}.")}</p>'
+        stride = len(result["timeline"]) // _MOST_POINTS + 1
+        stretches = (result["timeline"][n : n + stride] for n in range(0, len(result["timeline"]), stride))
+        rows = [min(stretch, key=lambda row: row[1]) for stretch in stretches]
+        series: dict[str, Points] = {
+            "speed limit": [(frame, limit) for frame, limit, _ in rows],
+            "speed driven": [(frame, speed and max(speed, 0)) for frame, _, speed in rows],
+        }
+        yield line_chart(source, ("Frame", "Metres a second"), series, colours, wide=True)
+    if driving["stops"]:
+        yield "<h2>Needless braking, the hardest first</h2>"
+        words = "a limit of {limit:.1f} m/s at {speed:.1f} m/s, for {cause}"
+        for rank, stop in enumerate(driving["stops"]):
+            if "picture" in stop and rank < PICTURED:
+                yield _picture(stop, words, "wide")
+            else:
+                yield f"<p>{escape(('{source}, frame {frame}: ' + words).format(**stop))}</p>"
 
 
 def _safety(metrics: Metrics, table: Table, colours: dict[str, str]) -> Iterator[str]:
@@ -176,14 +211,12 @@ def _timelines(metrics: Metrics, colours: dict[str, str]) -> Iterator[str]:
     timelines = [(s["source"], s["timeline"]) for s in metrics["sources"] if s["timeline"]][:_MOST_TIMELINES]
     if not timelines:
         return
-    familiar = (
-        metrics["bundle"]["familiar"] if all(t.get("scene_uncertainty") for _, t in timelines) else None
-    )
+    familiar = metrics["bundle"]["familiar"] if all(t.get("scene_doubt") for _, t in timelines) else None
     levels = {"familiar": familiar, "the node warns": UNFAMILIAR * familiar} if familiar else {}
     charts = {
         source: {
             name: _peaks(list(zip(timeline["frames"], values, strict=True)))
-            for name, values in timeline["scene_uncertainty" if familiar else "epistemic"].items()
+            for name, values in timeline["scene_doubt" if familiar else "epistemic"].items()
         }
         for source, timeline in timelines
     }

@@ -16,7 +16,7 @@ from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.errors import SettingError, did_you_mean
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-_FORM = re.compile(r"\s*(.+?)\s*(>=|<=|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*%?\s*")
+_FORM = re.compile(r"\s*(.+?)\s*(>=|<=|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(%?)\s*")
 _SHARES = ("miou", "iou", "iou_90", "acc", "acc_90", "unc_90", "cov_90")
 """In per cent, and better when higher."""
 _OF_CLASSES = (*_SHARES, "nll", "ece", "brier", "auroc")
@@ -26,7 +26,9 @@ _OF_STREAM = (
     *("frames", "labelled_frames", "untrusted_frames", "refused_frames", "passes", "throughput"),
     *("unknown", "flicker", "mean_confidence", "mean_entropy", "mean_epistemic"),
 )
-NAMES = (*_OF_CLASSES, *_OF_SAFETY, *_OF_SIGNALS, *_OF_STREAM)
+OF_DRIVING = ("needless_braking", "missed_obstacles")
+NAMES = (*_OF_CLASSES, *_OF_SAFETY, *_OF_SIGNALS, *_OF_STREAM, *OF_DRIVING)
+_IN_PER_CENT = (*_SHARES, "ece", *_OF_SAFETY, *_OF_SIGNALS, "unknown", "flicker", *OF_DRIVING)
 
 _log = logging.getLogger(__name__)
 
@@ -53,15 +55,23 @@ class Requirement:
             raise SettingError(f"--require '{text}': there is no figure '{name}'{hint}")
         if part and name not in ("iou", *_OF_SAFETY, *_OF_SIGNALS):
             raise SettingError(f"--require '{text}': {name} is not measured by class")
+        if form[4] and name not in _IN_PER_CENT:
+            raise SettingError(
+                f"--require '{text}': {name} is no percentage; write its limit as a plain number"
+            )
         if name in (*_SHARES, "ap") and 0 < float(form[3]) < 1:
             _log.warning(f"--require '{text}': {name} is in per cent, so this asks for under 1%")
         return cls(text.strip(), name, part or "novelty" * (name in _OF_SIGNALS), form[2], float(form[3]))
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.name not in (*_OF_STREAM, *OF_DRIVING)
 
     def check(
         self, classes: Classes, safe: Sequence[int], scorers: Sequence[str], labels: list[Grouping]
     ) -> None:
         """Refuse what cannot be measured on sources with these ``labels``."""
-        if self.name in _OF_STREAM:
+        if not self.needs_labels:
             return
         problems = [self._problem(classes, safe, scorers, grouping) for grouping in labels]
         if all(problems):
@@ -97,8 +107,36 @@ class Requirement:
     def judge(self, metrics: Metrics) -> Verdict:
         """On the first method."""
         method, row = next(iter(metrics["methods"].items()))
+        if self.name in OF_DRIVING:
+            return self._judge_driving(metrics, method)
         value = self._value({**row, "refused_frames": sum(s["refused_frames"] for s in metrics["sources"])})
         met = value is not None and _COMPARISONS[self.comparison](value, self.limit)
+        return {"requirement": self.text, "method": method, "value": value, "met": met}
+
+    def _judge_driving(self, metrics: Metrics, method: str) -> Verdict:
+        """Every recording must give the figure. A folder with labels is there for other requirements."""
+        driving: Any = metrics["driving"] or {"sources": {}}
+        lacks = [
+            f"{name}: {s['lacks'][self.name]}"
+            for name, s in driving["sources"].items()
+            if self.name in s["lacks"]
+        ]
+        lacks += [
+            f"{source['source']}: it has no TF with CameraInfo"
+            for source in metrics["sources"]
+            if source["source"] not in driving["sources"]
+            and (source["iou"] is None or not driving["sources"])
+        ]
+        if lacks:
+            return {
+                "requirement": self.text,
+                "method": method,
+                "value": None,
+                "met": False,
+                "why": "; ".join(lacks),
+            }
+        value = driving[self.name]
+        met = _COMPARISONS[self.comparison](value, self.limit)
         return {"requirement": self.text, "method": method, "value": value, "met": met}
 
     def _value(self, row: dict[str, Any]) -> float | None:
@@ -115,6 +153,8 @@ class Requirement:
 
 
 def verdict_line(verdict: Verdict) -> str:
+    if "why" in verdict:
+        return f"FAIL  {verdict['requirement']}: {verdict['why']}"
     if verdict["value"] is None:
         return f"NOT MEASURED  {verdict['requirement']}: these frames do not determine it"
     word = "PASS" if verdict["met"] else "FAIL"

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import asdict
 
-from dbnn_ros.data.images.pictures import encode
-from dbnn_ros.data.recordings.frames import Selection
-from dbnn_ros.data.recordings.opening import open_source, split_spec
-from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.bootstrap import differences
 from dbnn_ros.evaluation.caveats import of_result
 from dbnn_ros.evaluation.moments import WORST
 from dbnn_ros.evaluation.records import (
     BundleSummary,
     Comparison,
+    DrivingSummary,
     FailedSource,
     MethodSummary,
     Metrics,
@@ -31,8 +27,9 @@ from dbnn_ros.util.version import versions
 
 
 def _summaries(parts: Sequence[SourceResult], names: Sequence[str]) -> dict[str, MethodSummary]:
+    """The bundle's methods come before a node's recorded results, whatever the order of the sources."""
     tallies: dict[str, Tally] = {}
-    for part in parts:
+    for part in sorted(parts, key=lambda part: "engine" not in part):
         for method, state in part["tallies"].items():
             tallies.setdefault(method, Tally(len(names))).merge(state)
     return {method: tally.summary(names) for method, tally in tallies.items()}
@@ -61,6 +58,26 @@ def _gathered(parts: Sequence[SourceResult], of: Callable[[SourceResult], list[M
 def _worst(parts: Sequence[SourceResult], name: str) -> list[Moment]:
     moments = _gathered(parts, lambda part: part.get("worst", {}).get(name, []))
     return sorted(moments, key=lambda moment: -moment["pixels"])[:WORST]
+
+
+def _driving(parts: Sequence[SourceResult]) -> DrivingSummary | None:
+    sources = {part["source"]: part["driving"] for part in parts if "driving" in part}
+    if not sources:
+        return None
+
+    def total(figure: str, count: str) -> int:
+        return sum(s["counts"].get(count, 0) for s in sources.values() if figure not in s["lacks"])
+
+    clear, standing = total("needless_braking", "clear"), total("missed_obstacles", "standing")
+    stops = _gathered(parts, lambda part: part["driving"]["stops"] if "driving" in part else [])
+    return {
+        "needless_braking": 100 * total("needless_braking", "needless") / clear if clear else None,
+        "missed_obstacles": 100 * total("missed_obstacles", "missed") / standing if standing else None,
+        "clear_frames": clear,
+        "standing_marks": standing,
+        "stops": sorted(stops, key=lambda moment: -moment["shortfall"]),
+        "sources": {name: {**result, "stops": []} for name, result in sources.items()},
+    }
 
 
 def _bundle_summary(bundle: Bundle) -> BundleSummary:
@@ -116,6 +133,7 @@ def merge(
         "warnings": list(dict.fromkeys(warnings)),
         "methods": summaries,
         "against": None,
+        "driving": _driving(parts),
         "sources": sorted(sources, key=lambda entry: -(entry["mean_epistemic"] or 0)),
         "failed": failed,
         "moments": sorted(_gathered(parts, lambda part: part["moments"]), key=lambda m: -m["epistemic"]),
@@ -130,16 +148,3 @@ def merge(
         "settings": asdict(settings),
         "versions": versions(),
     }
-
-
-def export_moments(moments: Sequence[Moment], options: SourceOptions, folder: Path) -> None:
-    """Save the moments' original frames for labelling, named by rank, source and frame."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for spec in {moment["source"] for moment in moments}:
-        ranks = {moment["frame"]: rank for rank, moment in enumerate(moments, 1) if moment["source"] == spec}
-        selection = Selection(tuple(range(index, index + 1) for index in ranks))
-        stem = Path(split_spec(spec)[0]).stem
-        for frame in replace(open_source(spec, options), selection=selection):
-            (folder / f"{ranks[frame.index]:03d}_{stem}_{frame.name}.png").write_bytes(
-                encode(frame.rgb(), ".png")
-            )

@@ -15,6 +15,13 @@ from dbnn_ros.evaluation.records import (
 from dbnn_ros.evaluation.stretches import SECONDS, STILLS_HINT
 from dbnn_ros.util.table import Table, tabulate
 
+DRIVING = "Driving"
+_OF_DRIVING = {
+    "needless_braking": ("Needless braking %", 1),
+    "clear_frames": ("Clear frames", 0),
+    "missed_obstacles": ("Missed obstacles %", 1),
+    "standing_marks": ("Cells with something standing", 0),
+}
 _SCORES = {
     "acc": ("Acc", 1),
     "acc_90": ("Acc-90", 1),
@@ -58,6 +65,8 @@ def tables(metrics: Metrics) -> dict[str, Table]:
     scored = {name: row for name, row in methods.items() if "acc" in row}
     raw = {name: {**row, **row["raw"]} for name, row in scored.items() if "raw" in row}
     found = {}
+    if driving := metrics["driving"]:
+        found[DRIVING] = tabulate("Method", {next(iter(methods)): driving}, _OF_DRIVING)
     if scored:
         found["Accuracy and calibration"] = tabulate("Method", scored, _SCORES)
     if safety := {name: row for name, row in methods.items() if "safety_frames" in row}:

@@ -164,7 +164,11 @@ class DeviceStep:
             appeared = (-F.max_pool2d(-((trust < ALIEN) & inside).float(), PATCH, 1)).amax()
             size = state.history.flows.shape[2:]
             step = torch.cat(
-                [F.interpolate(flow, size, mode="bilinear"), F.adaptive_avg_pool2d(trust, size)], 1
+                [
+                    F.interpolate(flow, size, mode="bilinear"),
+                    F.adaptive_avg_pool2d(trust, (size[0], size[1])),
+                ],
+                1,
             )
             carried = flow * (_CARRIED * settings.predict_flow * (trust.mean() > 0.5))
         image, fresh = self._backend.as_input(rgb.view(self._shapes[0])), []

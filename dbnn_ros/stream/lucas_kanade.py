@@ -54,6 +54,6 @@ def trust_in(flow: Tensor, now: Tensor, last: Tensor, settings: Settings) -> tup
     gain = gains.sort().values[len(gains) // 2].clamp(1 / EXPOSURE_STEP, EXPOSURE_STEP)
     residual = _blur(_blur(now - (gain * before[:, :3]).clamp_max(255), 3).abs().amax(1, keepdim=True), 3)
     scale = settings.trust_scale + settings.trust_contrast * torch.minimum(contrast[:1], before[:, 3:])
-    inside = (flow + pixel_centres(*now.shape[2:], now.device)).abs().amax(1, keepdim=True) <= 1.01
+    inside = (flow + pixel_centres(now.size(2), now.size(3), now.device)).abs().amax(1, keepdim=True) <= 1.01
     trust = (-(residual / scale).square()).exp() * inside
     return trust * (trust >= LEAST_TRUST), inside

@@ -85,7 +85,9 @@ class BagLabels:
         self.topic = bag.image_topic(options.label_topic)
         self.messages = ByStamp(bag, self.topic)
         self._reader = options.label_reader()
-        self.grouping = self._reader.grouping
+        self.grouping, self.unmatched = self._reader.grouping, 0
+        some = sorted(self.messages.stamps)[:: len(self.messages.stamps) // 12 + 1]
+        self._reader.settle([self.read(stamp) for stamp in some], self.topic)
 
     def read(self, stamp: int) -> np.ndarray:
         message, name = self.messages[stamp], f"{self.topic} at {stamp / NANOSECONDS:.3f} s"
@@ -122,6 +124,7 @@ def open_bag(bag: Bag, options: SourceOptions) -> Source:
         topic=topic,
         roles=tuple(roles.values()),
         grouping=labels.grouping if labels else None,
+        unmatched_labels=lambda: labels.unmatched if labels else 0,
     )
 
 
@@ -153,4 +156,5 @@ def _frames(
     if labels and unmatched:
         if len(unmatched) == len(labels.messages.stamps):
             raise SourceError(f"no label on {labels.topic} has the header stamp of a frame on {topic}")
+        labels.unmatched = len(unmatched)
         _log.warning(f"{len(unmatched)} labels on {labels.topic} have no frame with their stamp")

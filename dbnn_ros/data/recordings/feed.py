@@ -43,7 +43,7 @@ class Feed:
     def __init__(self, source: Source, job: str, warm: bool = True) -> None:
         self._source, self._job = source, job
         self._lead_in = _LEAD_IN if warm and source.rate >= 2 else 0
-        self.refused = 0
+        self.refused = self.refused_labels = 0
         self.faults: Counter[str] = Counter()
         self._worked, self._failure = False, ""
 
@@ -77,6 +77,7 @@ class Feed:
                 rgb = frame.rgb()
             except FrameError as error:
                 self.refused += 1
+                self.refused_labels += bool(frame.labels)
                 first_problem = first_problem or error
                 if self.refused <= _MOST_WARNINGS:
                     _log.warning(f"skipping frame {frame.index}: {error}")

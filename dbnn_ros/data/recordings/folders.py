@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -70,7 +71,7 @@ def open_images(path: Path, options: SourceOptions) -> Source:
     elif cityscapes := _cityscapes_root(folder):
         images = list_images(_with_sequences(folder, cityscapes), "**/*_leftImg8bit.*")
     else:
-        images = list_images(folder / "images" if (folder / "images").is_dir() else folder)
+        images = list_images(_child(folder, "images") if _child(folder, "images").is_dir() else folder)
     images, beside = _set_masks_apart(images)
     if path.is_dir() and (others := [f for f in folder.iterdir() if f.suffix.lower() in _OTHER_PICTURES]):
         notice(f"{len(others)} pictures such as {others[0]} are left out; convert them to PNG or JPEG")
@@ -79,7 +80,7 @@ def open_images(path: Path, options: SourceOptions) -> Source:
         hint = f"; name one of the folders in it ({', '.join(inside)})" if inside else ""
         raise SourceError(f"{folder} holds no images and no bag{hint}")
 
-    files, scheme = _find_labels(folder, images, options) if options.classes else ({}, None)
+    files, scheme, unmatched = _find_labels(folder, images, options) if options.classes else ({}, None, 0)
     if beside and not files:
         if options.classes and (options.label_classes or (folder / _CLASS_LIST).is_file()):
             files, scheme = beside, read_scheme(options.label_classes or folder / _CLASS_LIST)
@@ -100,7 +101,12 @@ def open_images(path: Path, options: SourceOptions) -> Source:
     steps = [step for step in np.diff([frame.stamp for frame in frames]) if step > 0]
     rate = 1 / float(np.median(steps)) if steps else DEFAULT_RATE
     return Source(
-        str(path), lambda _: iter(frames), len(frames), rate, grouping=reader.grouping if reader else None
+        str(path),
+        lambda _: iter(frames),
+        len(frames),
+        rate,
+        grouping=reader.grouping if reader else None,
+        unmatched_labels=lambda: unmatched,
     )
 
 
@@ -165,12 +171,23 @@ def related_folders(path: Path, options: SourceOptions) -> list[Path]:
     return [place for place in found if place]
 
 
+def _child(folder: Path, name: str) -> Path:
+    """The folder of that name, in the case in which it was typed."""
+    spellings = (folder / spelt for spelt in (name, name.title(), name.upper()))
+    return next((path for path in spellings if path.is_dir()), folder / name)
+
+
+def has_label_folder(spec: str) -> bool:
+    folder = Path(spec.partition("@")[0]).expanduser()
+    return folder.is_dir() and _labels_folder(folder, SourceOptions()) is not None
+
+
 def _labels_folder(folder: Path, options: SourceOptions) -> Path | None:
     """The one that the user named, else the one that the layout puts beside the images."""
     folder = folder.absolute()
-    candidates = [folder.parent / f"{folder.name}annot", folder / "labels"]
-    if folder.name == "images":
-        candidates.append(folder.with_name("labels"))
+    candidates = [folder.parent / f"{folder.name}annot", _child(folder, "labels")]
+    if folder.name.lower() == "images":
+        candidates.append(_child(folder.parent, "labels"))
     if root := _cityscapes_root(folder):
         candidates.append(root.with_name("gtFine") / folder.relative_to(root))
     return options.labels or next((path for path in candidates if path.is_dir()), None)
@@ -178,10 +195,11 @@ def _labels_folder(folder: Path, options: SourceOptions) -> Path | None:
 
 def _find_labels(
     folder: Path, images: list[Path], options: SourceOptions
-) -> tuple[dict[Path, Path], Scheme | None]:
+) -> tuple[dict[Path, Path], Scheme | None, int]:
+    """Each image's labels, their scheme, and how many more labels may be meant for the other images."""
     place = _labels_folder(folder, options)
     if place is None:
-        return {}, None
+        return {}, None, 0
     if not place.is_dir():
         raise SourceError(f"the label folder {place} does not exist")
 
@@ -202,8 +220,20 @@ def _find_labels(
         if camvid_layout:
             scheme = CAMVID_SCHEME
     files = {image: by_stem[image.stem] for image in images if image.stem in by_stem}
+    # Another case, or the " (1)" of a second download, is plain where only one spare label fits.
+    spare: dict[str, set[Path]] = {}
+    taken, stems = set(files.values()), Counter(image.stem.casefold() for image in images)
+    for stem, file in by_stem.items():
+        if file not in taken:
+            spare.setdefault(re.sub(r" \(\d+\)$", "", stem).casefold(), set()).add(file)
+    for image in images:
+        if image not in files and len(spare.get(key := image.stem.casefold(), ())) == stems[key] == 1:
+            files[image] = spare[key].pop()
     if not files:
         raise SourceError(
             f"no file in {place} matches an image by name; {images[0].name} needs {images[0].stem}.png"
         )
-    return files, scheme
+    unmatched = min(len({*by_stem.values()} - {*files.values()}), len(images) - len(files))
+    if unmatched:
+        notice(f"{unmatched} labels in {place} match no image by name, and are left out")
+    return files, scheme, unmatched

@@ -86,6 +86,8 @@ class Source:
     listener: Listener = lambda role, message: None
     settings: Mapping[str, Any] = field(default_factory=dict)
     grouping: Grouping | None = None
+    unmatched_labels: Callable[[], int] = lambda: 0
+    """How many labels belong to no frame, though frames lack them. A bag knows once it has been read."""
 
     def with_lead_in(self) -> Iterator[Frame]:
         """Every frame up to the last selected one: those between warm a stream's state."""

@@ -54,17 +54,22 @@ class LabelReader:
     def survey(self, paths: Sequence[Path]) -> None:
         """Settle, from a few of a source's files, what a single one leaves open."""
         self._black_is_id = True
-        seen: set[int] = set()
+        examples = []
         for path in paths[:: max(1, len(paths) // 12)]:
-            seen |= set(np.flatnonzero(np.bincount(self.read(path).ravel())).tolist())
+            examples.append(self.read(path))
             with Image.open(path) as image:
                 pixels = np.asarray(image.convert("RGB"))
                 if image.mode != "P" and (pixels != pixels[..., :1]).any():
                     self._black_is_id = False
+        self.settle(examples, str(paths[0].parent))
+
+    def settle(self, examples: Sequence[np.ndarray], place: str) -> None:
+        """In masks of two classes that hold only 0 and 255, 255 is no void."""
+        seen = {index for ids in examples for index in np.flatnonzero(np.bincount(ids.ravel())).tolist()}
         if self._count == 2 and seen == {int(self._by_id[0]), VOID} and self._by_id[1] != VOID:
             if _WHITE not in self._by_colour:
                 raise SourceError(
-                    f"the labels in {paths[0].parent} hold only 0 and {VOID}, and {VOID} means void; save "
+                    f"the labels in {place} hold only 0 and {VOID}, and {VOID} means void; save "
                     "the second class as 1, or give it the colour 255 255 255 in the file for --label-classes"
                 )
             self._by_id[VOID] = self._by_colour[_WHITE]

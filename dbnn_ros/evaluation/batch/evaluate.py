@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.data.recordings.opening import split_spec
 from dbnn_ros.evaluation.batch.jobs import EvaluateJob
 from dbnn_ros.evaluation.batch.runs import STORE, Run
+from dbnn_ros.evaluation.evidence import gaps
 from dbnn_ros.evaluation.records import FailedSource, Metrics
 from dbnn_ros.evaluation.report import render_report
 from dbnn_ros.evaluation.requirements import Requirement
@@ -30,12 +32,16 @@ def evaluate_all(
     methods: Sequence[str] | None,
     requirements: Sequence[Requirement] = (),
     other: Bundle | None = None,
+    geometry: Mapping[str, Any] | None = None,
 ) -> tuple[Metrics | None, list[FailedSource]]:
     """Write the report and the metrics, unless every source failed. ``other`` is a bundle to compare with."""
     _check_places(run)
     strict = bool(requirements or other)
     methods = tuple(methods or _usual_methods([run.bundle, other or run.bundle], only_first=strict))
-    jobs = [EvaluateJob(spec, run.options, run.bundle, run.settings, methods, strict) for spec in run.sources]
+    jobs = [
+        EvaluateJob(spec, run.options, run.bundle, run.settings, methods, strict, dict(geometry or {}))
+        for spec in run.sources
+    ]
     rivals = [_rival(job, other) for job in jobs] if other else []
     if strict:
         _check_measurable(run, jobs, rivals, requirements)
@@ -50,10 +56,15 @@ def evaluate_all(
         failed += also_failed
         metrics["against"] = compare([done[s] for s in theirs], list(theirs.values()), other, methods[0])
     metrics["requirements"] = [requirement.judge(metrics) for requirement in requirements]
+    metrics["requirements"] += gaps(list(done.values()), requirements, methods[0])
 
     run.out.mkdir(parents=True, exist_ok=True)
     write_atomically(run.out / REPORT, render_report(metrics).encode(errors="replace"))
-    for moments in (metrics["moments"], *metrics["worst"].values()):
+    for moments in (
+        metrics["moments"],
+        *metrics["worst"].values(),
+        metrics["driving"]["stops"] if metrics["driving"] else [],
+    ):
         for moment in moments:
             moment.pop("picture", None)
     write_atomically(run.out / METRICS, json.dumps(metrics, indent=1).encode())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shutil
 import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
@@ -15,11 +14,13 @@ from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.data.recordings.bag_source import node_outputs, other_image_topics
 from dbnn_ros.data.recordings.bags import Bag, bag_files
 from dbnn_ros.data.recordings.folders import related_folders
+from dbnn_ros.data.recordings.frames import Source
 from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.data.recordings.opening import open_source, split_spec
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.batch.keys import key_of
 from dbnn_ros.evaluation.batch.segment import Counts, segment
+from dbnn_ros.evaluation.batch.sinks import OWN_ENTRIES
 from dbnn_ros.evaluation.caveats import of_mapping
 from dbnn_ros.evaluation.compare import evaluate_source
 from dbnn_ros.evaluation.recorded import score_recorded
@@ -31,7 +32,10 @@ from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.model.engine import Engine
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
+from dbnn_ros.util.atomic import replace_folder
+from dbnn_ros.util.conventions import TF_MESSAGE
 from dbnn_ros.util.specs import host_method
+from dbnn_ros.util.version import __version__
 
 R = TypeVar("R", SourceResult, Counts)
 
@@ -69,6 +73,12 @@ class Job(ABC, Generic[R]):
         """Changes with anything that the result depends on, the files included."""
         related: list[Path] = related_folders(self.path, self.options) if self.path.exists() else []
         files = [_fingerprint(path) for path in (self.path, *related, self.options.label_classes)]
+        # These count only where there are any, so that the keys of earlier releases still hold.
+        links: list[Path] = (
+            [entry for entry in self.path.iterdir() if entry.is_symlink()] if self.path.is_dir() else []
+        )
+        mask = [Path(self.settings.self_mask).expanduser()] if self.settings.self_mask else []
+        files += [[(str(path.resolve()), 0, 0), *_fingerprint(path)] for path in sorted(links) + mask]
         task = replace(self, settings=replace(self.settings, threads=0, prefer_gpu=False))
         return key_of(task, files)
 
@@ -95,19 +105,31 @@ class Job(ABC, Generic[R]):
 
 @dataclass(frozen=True)
 class EvaluateJob(Job[SourceResult]):
-    """With ``strict``, a result of release 0.1, which has no safety figures, is computed again."""
+    """With ``strict``, as for a gate, only this release's own results stand. ``geometry`` has the settings
+    under which a bag with TF is driven.
+    """
 
     methods: tuple[str, ...]
     strict: bool = field(default=False, compare=False)
+    geometry: dict[str, Any] = field(default_factory=dict)
 
     def accepts(self, stored: SourceResult) -> bool:
-        return not self.strict or all("safety" in tally for tally in stored["tallies"].values())
+        return stored.get("version") == __version__ or not (self.strict or "version" in stored)
 
     def grouping(self) -> Grouping | None:
         """How the source's labels match the model's classes, if it has labels. A bag is not read for this."""
         if self.path.exists() and bag_files(self.path):
             return self.options.label_reader().grouping if self.options.label_topic else None
         return None if self.path.is_char_device() else open_source(self.source, self.options).grouping
+
+    def _open(self) -> tuple[Source, GeometrySettings | None]:
+        """The geometry is None unless the source can be placed on the ground."""
+        is_bag = self.path.exists() and bag_files(self.path)
+        if is_bag and (Bag(self.path).of_kind(TF_MESSAGE) or self.geometry.get("camera_height")):
+            source = open_source(self.source, replace(self.options, geometry=True))
+            if "camera_info" in source.roles:
+                return source, GeometrySettings(**self.geometry)
+        return open_source(self.source, self.options), None
 
     def _work(self) -> SourceResult:
         recorded, has_camera, safe = {}, True, self.bundle.manifest.policy(self.settings).safe
@@ -118,9 +140,11 @@ class EvaluateJob(Job[SourceResult]):
             has_camera = not recorded or bool(other_image_topics(bag, self.options))
         result: SourceResult = {"source": self.source, "refused_frames": 0, "tallies": {}, "moments": []}
         if has_camera:
-            source = open_source(self.source, self.options)
+            source, geometry = self._open()
             base = self._segmenter(host_method(self.methods))
-            result = evaluate_source({method: base.fork(method=method) for method in self.methods}, source)
+            result = evaluate_source(
+                {method: base.fork(method=method) for method in self.methods}, source, geometry
+            )
             result["engine"] = {
                 "backend": base.engine.backend.name,
                 "device": str(base.engine.backend.device),
@@ -128,6 +152,7 @@ class EvaluateJob(Job[SourceResult]):
         else:
             _log.warning(f"{self.source} holds results and no camera, so only those are scored")
         result["tallies"] |= recorded
+        result["version"] = __version__
         if grouping := self.grouping():
             result["titles"] = {str(index): title for index, title in grouping.titles.items()}
             result["warnings"] = list(of_mapping(grouping, self.bundle.manifest.classes, safe))
@@ -136,7 +161,10 @@ class EvaluateJob(Job[SourceResult]):
 
 @dataclass(frozen=True)
 class SegmentJob(Job[Counts]):
-    """With ``whole``, the output gets its name only once it is complete. ``geometry`` has its settings."""
+    """With ``whole``, or where it replaces an earlier one, the output gets its name only once it is complete.
+
+    ``geometry`` has its settings.
+    """
 
     out: Path
     outputs: tuple[str, ...]
@@ -148,11 +176,13 @@ class SegmentJob(Job[Counts]):
 
     def _work(self) -> Counts:
         source = open_source(self.source, self.options)
-        target = self.out.with_name(f"partial-{self.out.name}") if self.whole else self.out
+        apart = self.whole or (self.out.is_file() or (self.out.is_dir() and any(self.out.iterdir())))
+        out = self.out.resolve() if apart else self.out
+        target = out.with_name(f"partial-{out.name}") if apart else out
         geometry = GeometrySettings().changed(**{**source.settings, **self.geometry})
         counts = segment(self._segmenter(self.settings.method), source, target, self.outputs, geometry)
-        if self.whole:
-            if self.out.is_dir():
-                shutil.rmtree(self.out)
-            target.replace(self.out)
+        if apart and out.is_dir():
+            replace_folder(out, target, OWN_ENTRIES)
+        elif apart:
+            target.replace(out)
         return counts

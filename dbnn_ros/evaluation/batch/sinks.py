@@ -25,6 +25,8 @@ from dbnn_ros.util.errors import DbnnError
 DRAWN = ("costmap", "costmap_image")
 """Outputs in metres that a video or a folder holds as a picture, beside the camera's."""
 _INFO, _TABLE = "model_info.json", "frames.csv"
+OWN_ENTRIES = (*OUTPUTS, _INFO, _TABLE)
+"""What a folder of results may hold of ours. Anything else in it is the user's."""
 _NOT_OFFERED = (".bag", ".db3", ".avi", ".mkv", ".mov", ".webm", ".png", ".jpg")
 
 

@@ -1,0 +1,52 @@
+"""``nav2``: a robot's Nav2 parameters, connected to the node."""
+
+from __future__ import annotations
+
+import logging
+import re
+from pathlib import Path
+
+from dbnn_ros.cli import common
+from dbnn_ros.cli.common import Arguments, Parser
+from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.settings import NodeSettings, Settings
+from dbnn_ros.util.atomic import write_atomically
+from dbnn_ros.util.errors import DbnnError, SettingError, did_you_mean
+
+_log = logging.getLogger(__name__)
+
+
+def add_nav2(parser: Parser) -> None:
+    parser.add_argument("parameters", type=Path, metavar="PARAMS.yaml", help="the robot's Nav2 parameters")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="for nav2_params.yaml and dbnn.yaml"
+    )
+    parser.add_argument(
+        "--node", metavar="NAME", help="the node's full name; by default dbnn, beside Nav2's nodes"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace files that differ")
+    common.add_set(parser, "a setting of the node, such as bundle=indoor or obstacle_height=0.05; may repeat")
+
+
+def nav2(arguments: Arguments) -> None:
+    """Merge the node into a robot's Nav2 parameters, and write the node's matching ones."""
+    from dbnn_ros.ros.nav2.merge import merge
+
+    a, rules = arguments, NodeSettings.rules() | Settings.rules() | GeometrySettings.rules()
+    for name in dict(a.set).keys() - rules.keys():
+        raise SettingError(f"there is no setting '{name}'{did_you_mean(name, rules)}")
+    if a.node and not re.fullmatch(r"(/[A-Za-z_]\w*)+", a.node):
+        raise SettingError(f"--node must be a full ROS name, such as /robot1/dbnn, not '{a.node}'")
+    merged = merge(a.parameters, {name: rules[name].check(name, value) for name, value in a.set}, a.node)
+    files = {a.out / "nav2_params.yaml": merged.nav2.encode(), a.out / "dbnn.yaml": merged.dbnn.encode()}
+    for path, content in files.items():
+        if path.exists() and path.samefile(a.parameters):
+            raise DbnnError(f"writing {path} would replace your own file; choose another --out")
+        if path.exists() and not a.overwrite and path.read_bytes() != content:
+            raise DbnnError(f"{path} exists and differs; pass --overwrite to replace it")
+    a.out.mkdir(parents=True, exist_ok=True)
+    for path, content in files.items():
+        write_atomically(path, content)
+    print(*merged.changes, f"Wrote {' and '.join(map(str, files))}", sep="\n")
+    for warning in merged.warnings:
+        _log.warning(f"Warning: {warning}")

@@ -1,0 +1,175 @@
+"""Judges the speed limit and the costmap on a recording, by the path that was driven and by range sensors."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from dbnn_ros.costmap import marks
+from dbnn_ros.costmap.builder import CostmapBuilder
+from dbnn_ros.costmap.corridor import stopping_distance, stopping_speed
+from dbnn_ros.costmap.costs import SUSPECT, CostTable
+from dbnn_ros.costmap.sensors import RANGING, SensorBuffer
+from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.costmap.update import CostmapUpdate
+from dbnn_ros.data.recordings.feed import Decoded
+from dbnn_ros.data.recordings.frames import Frame, Source
+from dbnn_ros.evaluation.moments import MOMENTS, Highest
+from dbnn_ros.evaluation.records import DrivingResult
+from dbnn_ros.prediction import Prediction
+from dbnn_ros.ros.outputs.top_down import camera_and_costmap
+from dbnn_ros.segmenter import Segmenter
+from dbnn_ros.util.errors import GeometryError
+
+_MOVING = 0.05
+"""Metres a second. A vehicle that is slower than this says nothing about the way ahead."""
+_FASTEST = 70.0
+
+
+@dataclass
+class _Waiting:
+    """A frame whose verdict depends on where the vehicle goes next. ``path`` grows until it is there."""
+
+    frame: Frame
+    speed: float
+    limit: float
+    cause: str
+    obstacles: np.ndarray
+    picture: np.ndarray | None
+    path: list[np.ndarray] = field(default_factory=list)
+    driven: float = 0.0
+
+
+class DrivingJudge:
+    """Only the frames of one stopping distance are held at a time."""
+
+    def __init__(self, source: Source, segmenter: Segmenter, settings: GeometrySettings) -> None:
+        self._settings, self._classes = settings.changed(max_speed=0.0, escape_speed=0.0), segmenter.classes
+        self._table = CostTable.of(segmenter.classes, segmenter.policy.safe, settings)
+        self._sensors = SensorBuffer(source.topic)
+        self._camera_alone = SensorBuffer(source.topic, self._sensors.transforms)
+        self._builder = CostmapBuilder(settings)
+        self._camera_builder = CostmapBuilder(settings) if set(source.roles) & set(RANGING) else None
+        self._waiting: deque[_Waiting] = deque()
+        self._last: tuple[float, np.ndarray] | None = None
+        self._counts: Counter[str] = Counter()
+        self._problems: Counter[str] = Counter()
+        self._stops = Highest("shortfall", MOMENTS)
+        self._timeline: list[tuple[int, float, float | None]] = []
+
+    def listen(self, role: str, message: object) -> None:
+        self._sensors.add(role, message)
+        self._camera_alone.intrinsics = self._sensors.intrinsics
+
+    def add(self, decoded: Decoded, p: Prediction) -> None:
+        frame, settings = decoded.frame, self._settings
+        given = p, frame.stamp_ns, frame.frame_id
+        update = self._builder.update(0, *given, self._sensors, self._table, settings)
+        alone = self._camera_builder and self._camera_builder.update(
+            0, *given, self._camera_alone, self._table, settings
+        )
+        speed, place = self._follow(frame)
+        if not decoded.selected:
+            return
+        self._counts["frames"] += 1
+        if update.problem and p.state == "ok":
+            self._problems[update.problem] += 1
+        limit = stopping_speed(update.free_distance, 0, settings)
+        self._timeline.append((frame.index, round(limit, 2), speed if speed is None else round(speed, 2)))
+        if alone and update.frame and alone.frame:
+            self._count_misses(update, alone)
+        if speed is not None and speed > _MOVING:
+            measured = update.frame.measured if update.frame else np.empty(0, marks.MARK)
+            picture = None
+            if limit < speed and self._stops.would_picture(speed - limit):
+                picture = camera_and_costmap(decoded.rgb, p.mask, self._classes, update)
+            cause = update.problem or str(update.limit)
+            self._waiting.append(
+                _Waiting(frame, speed, limit, cause, measured["place"][:, :2], picture, [place])
+            )
+
+    def _follow(self, frame: Frame) -> tuple[float | None, np.ndarray]:
+        """The forward speed, if it is known, and the place. Frames whose way is now known are judged."""
+        last, self._last = self._last, None
+        try:
+            pose = self._sensors.odometry(frame.stamp_ns, self._settings)
+        except GeometryError:
+            pose = None
+        if pose is None:
+            self._waiting.clear()
+            return None, np.zeros(2)
+        self._last, place = (frame.stamp, pose), pose[:2, 3]
+        self._counts["posed"] += 1
+        seconds = frame.stamp - last[0] if last else 0.0
+        step = float(np.linalg.solve(last[1], pose)[0, 3]) if last else 0.0
+        if last is None or not 0 < seconds < 2 or math.dist(last[1][:2, 3], place) > _FASTEST * seconds:
+            self._waiting.clear()
+            return None, place
+        still: deque[_Waiting] = deque()
+        for waiting in self._waiting:
+            waiting.path.append(place)
+            waiting.driven += step
+            needed = stopping_distance(waiting.speed, self._settings) + max(self._settings.robot_front, 0)
+            if waiting.driven >= needed:
+                self._judge(waiting)
+            # A vehicle that took far longer had to wait, perhaps for just what the node saw.
+            elif frame.stamp - waiting.frame.stamp < 2 * needed / waiting.speed + 1:
+                still.append(waiting)
+        self._waiting = still
+        return step / seconds, place
+
+    def _judge(self, waiting: _Waiting) -> None:
+        if _lies_on(np.array(waiting.path), waiting.obstacles, self._settings.robot_width / 2):
+            return
+        self._counts["clear"] += 1
+        if waiting.limit < waiting.speed:
+            self._counts["needless"] += 1
+            draw = None if waiting.picture is None else partial(np.asarray, waiting.picture)
+            if moment := self._stops.offer(waiting.frame, waiting.speed - waiting.limit, draw):
+                moment["cause"], moment["speed"], moment["limit"] = (
+                    waiting.cause,
+                    waiting.speed,
+                    waiting.limit,
+                )
+
+    def _count_misses(self, update: CostmapUpdate, alone: CostmapUpdate) -> None:
+        assert update.frame is not None
+        measured, pose, costmap = update.frame.measured, update.frame.pose, alone.costmap
+        places = measured["place"][(measured["layer"] == 0) & (measured["cause"] == marks.RAISED)]
+        local, scan = ((places - pose[:3, 3]) @ pose[:3, :3]).T.astype(np.float32), update.frame.scan
+        judged = scan.fan.has_in_view(local, scan.pixels.costs) & (
+            np.hypot(*local[:2]) < self._settings.max_range
+        )
+        columns, rows = ((places[judged, :2] - costmap.origin) / costmap.resolution).astype(int).T
+        costs = costmap.costs[rows.clip(0, len(costmap.costs) - 1), columns.clip(0, len(costmap.costs) - 1)]
+        self._counts["standing"] += len(costs)
+        self._counts["missed"] += int(((costs >= 0) & (costs < SUSPECT)).sum())
+
+    def result(self) -> DrivingResult:
+        counts, lacks = self._counts, {}
+        if self._problems.total() > counts["frames"] / 2:
+            why = f"most frames have no geometry: {self._problems.most_common(1)[0][0]}"
+            lacks = dict.fromkeys(("needless_braking", "missed_obstacles"), why)
+        else:
+            if not counts["posed"]:
+                lacks["needless_braking"] = f"it has no odometry: TF has no '{self._settings.odom_frame}'"
+            elif not counts["clear"]:
+                lacks["needless_braking"] = "the vehicle never drives on through a clear stopping distance"
+            if not self._camera_builder:
+                lacks["missed_obstacles"] = "it has no depth image and no point cloud; see --ranging-topic"
+            elif not counts["standing"]:
+                lacks["missed_obstacles"] = "its range sensors find nothing standing in the camera's view"
+        return {"counts": dict(counts), "lacks": lacks, "stops": self._stops.kept, "timeline": self._timeline}
+
+
+def _lies_on(path: np.ndarray, places: np.ndarray, half_width: float) -> bool:
+    """Whether any of the places (N×2) is within ``half_width`` of the path."""
+    near = ((places > path.min(axis=0) - half_width) & (places < path.max(axis=0) + half_width)).all(axis=1)
+    path = path[np.unique(np.linspace(0, len(path) - 1, 30).astype(int))]
+    offsets, steps = places[near, None] - path[:-1], np.diff(path, axis=0)
+    along = ((offsets * steps).sum(axis=2) / np.maximum((steps**2).sum(axis=1), 1e-9)).clip(0, 1)
+    return bool((np.linalg.norm(offsets - along[..., None] * steps, axis=2) < half_width).any())

@@ -1,0 +1,1 @@
+"""Configuration for Nav2. It needs no ROS."""
