@@ -2,7 +2,7 @@
 # Those that a preset sets are commented out, since a value given here comes first.
 /**:
   ros__parameters:
-    # Folder of the model. Empty is the default bundle.
+    # The model: a bundle's folder, or default, large or indoor. Empty is default.
     bundle: ""
 
     # Changes the defaults of other settings. Read at start only. ("", fast, accurate)
@@ -46,14 +46,14 @@
     # How weight samples and frames are combined. (dbnn, dbnn-paper, du, ema, mu, dnn)
     method: "dbnn"
 
-    # What runs the network. auto takes the fastest that agrees with float32 here, but never int8.
-    # (auto, torch-bf16, onnx, onnx-int8, torch)
+    # What runs the network. auto takes ONNX Runtime on a CPU and PyTorch on a GPU, but never int8
+    # or bfloat16. (auto, torch-bf16, onnx, onnx-int8, torch)
     # backend: "auto"
 
     # auto, cpu, cuda or cuda:N. auto takes CUDA when it is present.
     device: "auto"
 
-    # Allow float16 on CUDA, and under the backend auto, bfloat16 on a CPU.
+    # Allow float16 on CUDA.
     half_precision: true
 
     # Where device finds a GPU, use it even if backend names one for a CPU.
@@ -101,7 +101,7 @@
     # Passes on a frame with little history, as after a reset or a cut. (1 to 32)
     burst: 4
 
-    # Whole passes in a burst. Its other passes redraw only the last fifth of the network. (1 to 32)
+    # It has no effect: every pass of a burst is a whole weight sample. (1 to 32)
     burst_trunks: 2
 
     # sigma(phi) of OCH_Z. Below 1, frames are skipped and flow carries the result. (0.01 to 1.0)
@@ -182,17 +182,18 @@
     min_safety: -1.0
 
     # Whether min_confidence, max_epistemic and min_support mark all pixels past them, or only
-    # patches that are likely wrong. auto is patches, unless you set one of the three or the bundle
-    # is of format 1. (auto, pixels, patches)
+    # patches that are likely wrong. auto is patches, but pixels for a limit that you set tighter
+    # than the bundle's, and for a bundle of format 1. (auto, pixels, patches)
     unknown_rule: "auto"
 
-    # Classes that are no hazard. Empty means road, if the model has it.
+    # Classes that are no hazard. Empty means the bundle's, or else road.
     safe_classes: [""]
 
     # The robot's frame: x ahead, y to the left, z up.
     base_frame: "base_link"
 
-    # The frame in which the grid remembers. If TF has none, nothing is remembered.
+    # The frame in which the grid remembers. If TF has none, only what passes under the view is
+    # kept.
     odom_frame: "odom"
 
     # Metres from the ground up to base_frame. (-5.0 to 5.0)
@@ -204,19 +205,21 @@
     # Metres a cell. A side has at most 1000 cells. (0.01 to 5.0)
     resolution: 0.2
 
-    # Seconds for which an obstacle out of sight is kept. Free ground is kept a fifth as long. (0.1
-    # to 3600.0)
+    # Seconds. Free ground out of sight is kept for a fifth of this. Obstacles never expire. (0.1 to
+    # 3600.0)
     grid_memory: 10.0
 
-    # Classes between free and lethal, each as NAME=COST from 1 to 98, such as grass=40.
+    # Classes between free and lethal, each as NAME=COST from 1 to 98, such as grass=40. The name
+    # unknown sets the cost of doubtful ground, which is otherwise 50. 100 is lethal, and hides
+    # nothing.
     class_costs: [""]
 
-    # Unsafe classes that lie flat, and hide nothing. Empty means pavement, sidewalk, terrain and
-    # grass.
+    # Unsafe classes that lie flat, and hide nothing. Empty means pavement, sidewalk, terrain, grass
+    # and verge.
     flat_classes: [""]
 
-    # Metres under a car, truck or bus. With no depth, ground that may be seen beneath one is not
-    # freed. (0.0 to 2.0)
+    # Metres under a car, truck or bus. Ground that may be seen beneath one is not freed. (0.0 to
+    # 2.0)
     ground_clearance: 0.25
 
     # Metres. A smaller unknown patch that is labelled safe costs 90 and is not lethal. 0 spares
@@ -236,6 +239,18 @@
     # Metres from base_frame to the front of the robot. (-20.0 to 20.0)
     robot_front: 0.5
 
+    # Metres from base_frame to the back of the robot. Readings between its ends are its own body.
+    # (-20.0 to 20.0)
+    robot_rear: 0.5
+
+    # Metres. At most this much of the ground between the bumper and the view is assumed to be free.
+    # (0.0 to 50.0)
+    max_blind_distance: 6.0
+
+    # Metres a second: the robot's top speed, which the limit never exceeds. 0 means unknown. (0.0
+    # to 200.0)
+    max_speed: 0.0
+
     # Metres that the robot should stop short by. (0.0 to 50.0)
     stop_margin: 1.0
 
@@ -249,11 +264,20 @@
     # Metres a second: the lowest limit, since Nav2 reads 0 as none. (0.0001 to 5.0)
     crawl_speed: 0.01
 
+    # Metres a second: the lowest limit before a marked obstacle, so that MPPI and DWB can still
+    # turn away. Above 0, Nav2's collision monitor must stop the robot; 'dbnn nav2' sets both. (0.0
+    # to 5.0)
+    escape_speed: 0.0
+
     # Seconds by which depth, a cloud or the last TF may differ from a frame's stamp. (0.0 to 5.0)
     max_skew: 0.25
 
-    # raw uses CameraInfo's K and D, and rectified its P. auto is rectified if the topic's name has
-    # rect in it. (auto, raw, rectified)
+    # Metres in one unit of the depth image. 0 means millimetres for 16UC1, and metres for 32FC1.
+    # (0.0 to 10.0)
+    depth_scale: 0.0
+
+    # raw uses CameraInfo's K and D, and rectified its P. auto is rectified if rect or rectified is
+    # a word of the topic's name. (auto, raw, rectified)
     image_model: "auto"
 
     # Metres above the ground. Above 0, this and the next four place the camera, in place of TF.

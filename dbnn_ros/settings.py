@@ -218,7 +218,7 @@ class Settings(Checked):
 class NodeSettings(Checked):
     """What the node has beyond Settings."""
 
-    bundle: str = setting("", "Folder of the model. Empty is the default bundle.")
+    bundle: str = setting("", "The model: a bundle's folder, or default, large or indoor. Empty is default.")
     preset: str = setting(
         "", "Changes the defaults of other settings. Read at start only.", choices=("", *PRESETS)
     )

@@ -61,7 +61,7 @@ def write_kitti(folder: Path, path: Path) -> Path:
 
 
 def rgbd_frames(folder: Path) -> list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-    """Each frame's picture, depth, camera pose and pixel heights, in a world whose floor is level at z = 0."""
+    """Each frame's picture, depth, camera pose and pixel heights, in a world whose floor is at z = 0."""
     up = -np.loadtxt(folder / "gravity-direction.txt")
     world, k = np.eye(4), np.loadtxt(folder / "camera-intrinsics.txt")
     world[:3, :3] = Rotation.align_vectors([[0, 0, 1]], [up])[0].as_matrix()

@@ -8,10 +8,11 @@ from outside_models import briefly_trained
 from simulated_device import DEVICE
 from support import DATA, PLAIN, SMALL, TINY, write_folder
 
-from dbnn_ros import Segmenter, import_model
+from dbnn_ros import BundleError, Segmenter, import_model
 from dbnn_ros.cli import main
 from dbnn_ros.data.street.scene import Street
 from dbnn_ros.model.backends import devices
+from dbnn_ros.model.bundle.backbone import fetch_backbone
 from dbnn_ros.ros.environment import private_network
 from dbnn_ros.util.classes import CAMVID
 from dbnn_ros.util.specs import BACKENDS
@@ -70,6 +71,14 @@ def data():
     if not DATA.is_dir():
         pytest.skip(f"no real recordings in {DATA}; DBNN_TEST_DATA names their folder")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def backbone():
+    try:
+        return fetch_backbone()
+    except BundleError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture

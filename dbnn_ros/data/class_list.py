@@ -75,6 +75,9 @@ def _class_lines(text: str) -> list[str]:
 
 
 def _entries(lines: list[str]) -> dict[int, Entry]:
+    # Four numbers that end in 255 on every line are a colour and its alpha, and no id and a colour.
+    if all(re.fullmatch(rf"\D+?{_GAP}(?:\d+[\s,;]+){{3}}255", line) for line in lines):
+        lines = [line[:-3].rstrip(" \t,;") for line in lines]
     for form in (*_WITH_NUMBERS, _PLAIN):
         rows = [match.groupdict() for line in lines if (match := re.fullmatch(form, line))]
         # In 'lane 1' and 'lane 2', the numbers belong to the names.

@@ -11,7 +11,7 @@ import torch
 
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.context import FrameContext
-from dbnn_ros.stream.flow import DenseFlow, Motion, MotionEstimator
+from dbnn_ros.stream.flow import Motion, MotionEstimator
 from dbnn_ros.stream.fusion import History, fuse
 from dbnn_ros.stream.histogram import Histogram, OchParameters
 from dbnn_ros.stream.mixture import Mixture
@@ -46,8 +46,8 @@ class Step(Protocol):
 
 
 class HostStep:
-    def __init__(self, settings: Settings, flow: DenseFlow | None = None) -> None:
-        self._settings, self._estimator = settings, MotionEstimator(settings, flow)
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._estimator = settings, MotionEstimator(settings)
         self._history: History | None = None
         self._scored: list[str] = []
         self._classes = 0

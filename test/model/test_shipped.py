@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dbnn_ros import BundleError
+from dbnn_ros import BundleError, Segmenter
 from dbnn_ros.cli import main
 from dbnn_ros.model.bundle.store import DEFAULT_BUNDLE, Bundle
 
@@ -32,3 +32,25 @@ def test_a_change_through_a_relative_path_keeps_the_other_files(tmp_path, monkey
     )
     second = Bundle.write(Path("mine"), first.manifest, ranges={"r": torch.ones(3)})
     assert second.read("weights")["w"] == 1 and len(list(Path("mine").iterdir())) == 3
+
+
+@pytest.mark.parametrize("name, safe", [("large", "road"), ("indoor", "floor")])
+def test_a_copy_carries_its_backbone_and_without_one_the_error_says_what_to_do(
+    name, safe, backbone, dbnn, tmp_path, monkeypatch, frames
+):
+    shipped = Bundle.open(name)
+    assert sum(file.stat().st_size for file in shipped.path.iterdir()) < 6e6
+    dbnn("copy", name, "--out", tmp_path / "mine")
+    monkeypatch.setenv("DBNN_BACKBONE", str(tmp_path))
+    assert "DBNN_BACKBONE must name a folder" in dbnn("fetch", name, fails=True)
+    segmenter = Segmenter.load(
+        tmp_path / "mine", backend="torch", samples=2, burst=2, network_width=168, network_height=112
+    )
+    p = segmenter.step(frames[0])
+    assert [segmenter.classes.names[index] for index in p.policy.safe] == [safe]
+    assert (
+        p.state == "ok"
+        and p.epistemic.max() > 0
+        and p.novelty is not None
+        and shipped.manifest.calibration.labelled
+    )

@@ -16,6 +16,7 @@ from nav2_msgs.msg import SpeedLimit
 from nav_msgs.msg import OccupancyGrid
 from rig import rig
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+from std_srvs.srv import Trigger
 from support import SMALL, bag_messages, with_geometry, write_mcap
 from tf2_msgs.msg import TFMessage
 from world import FORWARD, transform
@@ -68,6 +69,7 @@ class Vehicle:
 
     def start_at(self, place):
         self.place, self.speed, self.stamp = place, TOP_SPEED, self.stamp + 60 * 10**9
+        assert self.r.call(Trigger, "reset", Trigger.Request()).success  # It has been carried there.
 
     def brake_for(self, moment, spoil=lambda rgb: rgb):
         for _ in range(30):
@@ -121,7 +123,7 @@ def test_geometry_costs_nothing_unasked_and_its_faults_leave_the_images(frames):
             r.be_discovered()
             return r.send(camera, message)["message"]
 
-        r.wait(lambda: "it is 64x48 and the frame 128x96" in send(np.full((48, 64), 3000, np.uint16)))
+        r.wait(lambda: "it is 64x24 and the frame 128x96" in send(np.full((24, 64), 3000, np.uint16)))
         assert not clouds
         r.repeat(lambda: send(np.full((96, 128), 3000, np.uint16)), lambda: clouds)
         assert np.median(read_cloud(clouds[0], 9999)[0]) == pytest.approx(3, abs=0.1)
@@ -174,3 +176,13 @@ def test_replay_carries_calibration_tf_depth_and_two_cameras(tmp_path, drive):
                 )
             finally:
                 player.terminate()
+
+
+def test_camera_info_that_was_latched_before_the_node_came_is_received(frames):
+    with rig(camera_height=Street.camera_height) as r:
+        r.listen("dbnn/costmap", OccupancyGrid, LATCHED)
+        camera, info = r.camera(), r.node.create_publisher(CameraInfo, "camera_info", LATCHED)
+        info.publish(ROS.camera_info(r.frame(frames[0]).header, Street(size=SMALL).intrinsics))
+        r.wait(
+            lambda: "limited_by" in (status := r.send(camera, r.frame(frames[0]))) and status["state"] == "ok"
+        )

@@ -23,6 +23,8 @@ _USUAL = ("state_dict", "model_state_dict", "model_state", "model", "net", "netw
 _WRAPPERS = ("module", "_orig_mod")
 """What DataParallel and torch.compile put into a name."""
 _MOST_STAND_INS = 64
+_NAMES_GLOBALS = torch.__version__ >= "2.6"
+"""Whether a stand-in can be allowed under another's name. Torch compares its version as one."""
 
 _log = logging.getLogger(__name__)
 
@@ -118,6 +120,8 @@ def _load(path: Path) -> Any:
     with path.open("rb") as file:
         safetensors = file.read(9)[8:] == b"{"
     allowed = _numpy_parts()
+    if not _NAMES_GLOBALS:
+        allowed = [part for part in allowed if not isinstance(part, tuple)]
     guard = getattr(torch.serialization, "safe_globals", lambda _: nullcontext())
     while True:
         try:
@@ -125,11 +129,12 @@ def _load(path: Path) -> Any:
                 return load_file(path) if safetensors else torch.load(path, "cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             named = re.search(r"GLOBAL (\S+) was not an allowed global", str(error))
-            if not named or len(allowed) > len(_numpy_parts()) + _MOST_STAND_INS:
+            if not (named and _NAMES_GLOBALS) or len(allowed) > len(_numpy_parts()) + _MOST_STAND_INS:
                 culprit = re.search(r"GLOBAL (\S+)", str(error))
                 what = f"asks to run {culprit[1]}" if culprit else "is damaged, or holds Python objects"
+                newer = "" if _NAMES_GLOBALS else ", or import it with torch 2.6 or later"
                 raise BundleError(
-                    f"{path} {what}, and is not loaded; save model.state_dict() instead"
+                    f"{path} {what}, and is not loaded; save model.state_dict() instead{newer}"
                 ) from error
             allowed.append((_stand_in(), named[1]))
         except Exception as error:  # Zip, pickle and safetensors readers each have their own.

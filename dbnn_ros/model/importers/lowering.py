@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 from torch import Tensor
 
 from dbnn_ros.model.importers.onnx_file import folded, shapes_in
+from dbnn_ros.model.importers.verify import verify
 from dbnn_ros.model.networks.lowered import IMAGE
 from dbnn_ros.model.networks.operators import OPERATORS, SETTINGS
 from dbnn_ros.util.errors import BundleError
@@ -23,6 +24,7 @@ _RESHAPING = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _MOVING = (*_RESHAPING, "Cast", "Identity", "Transpose")
 """Operators that leave the values as they are."""
 _WITH_WEIGHTS = ("BatchNormalization", "Conv", "ConvTranspose")
+CLAIMED = {*OPERATORS, *_WITH_WEIGHTS, "Upsample"}
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,13 @@ class Lowering:
     cut: str | None
 
 
-def lower(model: onnx.ModelProto, output: str) -> Lowering:
-    """``model`` must have an input of fixed shape."""
+def lower(model: onnx.ModelProto, output: str, example: Tensor) -> Lowering:
+    """``model`` must have an input of the ``example``'s shape, on which the result is checked."""
     model = folded(model, output)
     output, cut = _cut_closing(model.graph, output)
     model = folded(model, output) if cut else model
-    known = {*OPERATORS, *_WITH_WEIGHTS, "Upsample"}
     if strange := {
-        n.op_type for n in model.graph.node if n.op_type not in known or n.domain not in ("", "ai.onnx")
+        n.op_type for n in model.graph.node if n.op_type not in CLAIMED or n.domain not in ("", "ai.onnx")
     }:
         cure = "; export it before quantising" if re.search("uantize|QLinear|Integer", str(strange)) else ""
         raise BundleError(
@@ -51,11 +52,9 @@ def lower(model: onnx.ModelProto, output: str) -> Lowering:
     for node in model.graph.node:
         writer.add(node)
     shape = writer.shapes[model.graph.input[0].name]
-    return Lowering(
-        {"kind": "graph", "shape": shape, "output": writer.value(output), "steps": writer.steps},
-        writer.weights,
-        cut,
-    )
+    network = {"kind": "graph", "shape": shape, "output": writer.value(output), "steps": writer.steps}
+    verify(model, network, writer.weights, writer.values, example)
+    return Lowering(network, writer.weights, cut)
 
 
 def _cut_closing(graph: onnx.GraphProto, output: str) -> tuple[str, str | None]:
@@ -68,6 +67,13 @@ def _cut_closing(graph: onnx.GraphProto, output: str) -> tuple[str, str | None]:
             cut, node.op_type = cut or node.op_type, "Identity"
             del node.attribute[:]
             break
+        elif node.op_type in ("Resize", "Upsample") and not cut:
+            # It may enlarge labels. If it enlarges scores, whatever comes before it stays.
+            before = makers.get(node.input[0])
+            while before and before.op_type in _MOVING:
+                before = makers.get(before.input[0])
+            if not before or before.op_type != "ArgMax":
+                break
         elif node.op_type not in _MOVING:
             break
         name = node.input[0]
@@ -81,10 +87,10 @@ class _Writer:
         self.shapes = shapes_in(model)
         self._constants = {c.name: numpy_helper.to_array(c) for c in model.graph.initializer}
         self._opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-        self._values, self._uses = {model.graph.input[0].name: IMAGE}, Counter[str]()
+        self.values, self._uses = {model.graph.input[0].name: IMAGE}, Counter[str]()
 
     def value(self, name: str) -> str:
-        return self._values.setdefault(name, str(len(self._values)))
+        return self.values.setdefault(name, str(len(self.values)))
 
     def add(self, node: onnx.NodeProto) -> None:
         options = {a.name: helper.get_attribute_value(a) for a in node.attribute}
@@ -172,6 +178,16 @@ class _Writer:
         if min(lacking) < 0:
             self._step(node, "Slice", {"starts": [0, 0], "ends": made[2:], "axes": [2, 3]}, [whole], {})
 
+    def _uneven_scales(self, node: onnx.NodeProto) -> dict[str, list[float]]:
+        """A Resize samples by its scales, which are not the ratio of its sides where those were rounded."""
+        scales = (
+            self._constants.get(node.input[2]) if node.op_type == "Resize" and len(node.input) > 2 else None
+        )
+        given, made = self.shapes[node.input[0]], self.shapes[node.output[0]]
+        if scales is None or len(scales) != len(given) or np.allclose(scales * given, made):
+            return {}
+        return {"scales": scales.tolist()}
+
     def _operator(self, node: onnx.NodeProto, options: dict[str, Any]) -> None:
         op, inputs = node.op_type, list(node.input)
         if op in (
@@ -180,6 +196,7 @@ class _Writer:
             "Resize",
             "Upsample",
         ):  # Shapes are fixed, so the result's says it all.
+            options |= self._uneven_scales(node)
             inputs, options = inputs[:1], options | {"shape": self.shapes[node.output[0]]}
             if op in ("Resize", "Upsample") and self._opset < 11:
                 op, options = (

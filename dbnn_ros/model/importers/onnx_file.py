@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor, nn
 
+from dbnn_ros.model.importers.onnx_rewrite import in_order, to_float32, to_one_picture
 from dbnn_ros.model.networks.adapter import USUAL_KEYS, Wiring, outputs_of
 from dbnn_ros.model.networks.tracing import to_onnx
 from dbnn_ros.util.errors import BundleError
@@ -35,6 +37,15 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         raise BundleError(
             f"{path} keeps its weights in a file beside it, which is missing or truncated: {error}"
         ) from error
+    if any(
+        entry.key == "task" and entry.value in ("segment", "detect", "pose", "obb")
+        for entry in model.metadata_props
+    ):
+        raise BundleError(
+            f"{path} is a YOLO instance or detection model: it gives boxes and mask prototypes, and "
+            "no class for "
+            "each pixel. Use a semantic segmentation model, or 'dbnn learn'"
+        )
     constants = {constant.name for constant in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in constants]
     if len(inputs) != 1:
@@ -83,9 +94,15 @@ class OnnxModule(nn.Module):
         given, names = self.proto.graph.input[0], [output.name for output in self.proto.graph.output]
         kind = helper.tensor_dtype_to_np_dtype(given.type.tensor_type.elem_type)
         pixels = (image.round() if kind == np.uint8 else image).numpy().astype(kind)
-        found = self._session.run(names, {given.name: np.ascontiguousarray(pixels)})
+        shape = Declared.of(self.proto).shape
+        repeated = pixels.ndim == 4 and len(pixels) == 1 and shape[0] > 1  # A fixed batch is filled with it.
+        found = self._session.run(
+            names, {given.name: np.array(pixels.repeat(shape[0], 0) if repeated else pixels, order="C")}
+        )
         return {
-            n: torch.from_numpy(v.astype(np.float32) if v.dtype.kind == "f" else v)
+            n: torch.from_numpy(v.astype(np.float32) if v.dtype.kind == "f" else v)[
+                slice(1) if repeated else ...
+            ]
             for n, v in zip(names, found, strict=True)
         }
 
@@ -107,12 +124,23 @@ def as_onnx(module: nn.Module, example: Tensor, output: str | None) -> tuple[onn
     """A graph whose input has the example's shape, and the name that ``output`` has in it."""
     if isinstance(module, OnnxModule):
         model, position = onnx.ModelProto.FromString(module.proto.SerializeToString()), 0
+        in_order(model)
+        to_float32(model)
+        if (batch := Declared.of(model).shape[0]) > 1:
+            to_one_picture(model, batch)
     else:
         scripted = isinstance(module, torch.jit.ScriptModule)  # It cannot be traced from outside.
         found = outputs_of(module(example)) if scripted else {}
         position = next((i for i, name in enumerate(found) if name == output), 0)
         if scripted and output is None:
             position = next((i for i, name in enumerate(found) if name in USUAL_KEYS), 0)
+        if scripted and isinstance(module(example), dict):  # The exporter takes no dictionary from a script.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                module, position = (
+                    torch.jit.freeze(torch.jit.trace(_OneOutput(module, output), example).eval()),
+                    0,
+                )
         try:
             model = onnx.load_from_string(
                 to_onnx(module if scripted else _OneOutput(module, output), example)
@@ -160,6 +188,6 @@ def shapes_in(model: onnx.ModelProto) -> dict[str, list[int]]:
     for name in names:
         probed.graph.node.append(helper.make_node("Shape", [name], [f"{name}:shape"]))
         probed.graph.output.append(helper.make_empty_tensor_value_info(f"{name}:shape"))
-    shape = list(Declared.of(model).shape)
+    shape = [side.dim_value for side in given.type.tensor_type.shape.dim]
     found = OnnxModule(probed)(torch.zeros(shape))
     return {given.name: shape} | {name: found[f"{name}:shape"].tolist() for name in names}

@@ -37,6 +37,8 @@ def archive_kind(path: Path) -> str | None:
 
 def read_graph(path: Path, kind: str) -> tuple[nn.Module, tuple[int, ...]]:
     """The model, and its input's shape with 0 for what the file leaves open. Loading may run code in it."""
+    if kind == EXPORTED and torch.__version__ < "2.6":
+        raise BundleError(f"{path} needs torch 2.6 or later to import; a bundle made elsewhere runs on any")
     try:
         with warnings.catch_warnings(), path.open("rb") as file:
             warnings.simplefilter("ignore")

@@ -147,7 +147,7 @@ def _lowered(
     from dbnn_ros.model.importers.onnx_file import as_onnx
 
     given = wiring.feed(image)
-    lowering = lower(*as_onnx(origin.module, given, wiring.output))
+    lowering = lower(*as_onnx(origin.module, given, wiring.output), given)
     output = _run(_rebuild(lowering.network, lowering.weights).eval(), given, spec)
     ours = with_output_layout(replace(wiring, output=None), output, spec)
     if lowering.cut:
@@ -174,6 +174,12 @@ def _gap(output: Any, wiring: Wiring, logits: Tensor) -> float:
     """The largest difference in a probability. Against labels, how far ours for them is behind our best."""
     ours = logits.softmax(dim=1)
     raw = wiring.pick(output)
+    if (
+        raw.numel() > ours[0, 0].numel()
+        and raw.numel() == raw.shape[-2:].numel()
+        and not raw.float().frac().any()
+    ):
+        ours = F.interpolate(ours, raw.shape[-2:])  # Its labels were enlarged after the arg-max.
     if raw.numel() == ours[0, 0].numel() and not raw.float().frac().any():
         return float((ours.amax(dim=1) - ours.gather(1, raw.long().view_as(ours[:, :1]))[:, 0]).max())
     scores = wiring.scores(output).float()

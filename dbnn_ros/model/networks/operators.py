@@ -91,11 +91,12 @@ def _resize(
     mode: str = "nearest",
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "round_prefer_floor",
+    scales: Sequence[float] = (),
     **_: Any,
 ) -> Tensor:
     """``shape`` is the output's, which the lowering works out from its scales or sizes."""
     rule, sides = coordinate_transformation_mode, list(shape[2:])
-    if x.ndim == 4 and x.shape[1] == shape[1]:
+    if x.ndim == 4 and x.shape[1] == shape[1] and not scales:
         if mode != "nearest" and rule in ("half_pixel", "pytorch_half_pixel", "align_corners"):
             kind = "bicubic" if mode == "cubic" else "bilinear"
             return F.interpolate(x, sides, mode=kind, align_corners=rule == "align_corners")
@@ -105,8 +106,9 @@ def _resize(
         if old == new:
             continue
         at = torch.arange(new, device=x.device)
-        centres = {"asymmetric": at * old / new, "align_corners": at * (old - 1) / max(new - 1, 1)}
-        places = centres.get(rule, (at + 0.5) * old / new - 0.5 * (rule != "tf_half_pixel_for_nn")).clamp(
+        span = old * scales[axis] if scales else new
+        centres = {"asymmetric": at * old / span, "align_corners": at * (old - 1) / max(new - 1, 1)}
+        places = centres.get(rule, (at + 0.5) * old / span - 0.5 * (rule != "tf_half_pixel_for_nn")).clamp(
             0, old - 1
         )
         if mode == "nearest":
@@ -217,7 +219,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Cast": lambda x, to, **_: (
         x.to(_WHOLE_TYPES[to]) if to in _WHOLE_TYPES else x if x.is_floating_point() else x.float()
     ),
-    "Clip": lambda x, min=None, max=None: x.clamp(min, max),
+    "Clip": lambda x, min=None, max=None: x if min is None and max is None else x.clamp(min, max),
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "DepthToSpace": _depth_to_space,
     "Einsum": lambda *parts, equation: torch.einsum(equation, *parts),
@@ -236,6 +238,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "InstanceNormalization": lambda x, scale, bias, epsilon=1e-5: F.group_norm(
         x, len(scale), scale, bias, epsilon
     ),
+    "IsNaN": torch.isnan,
     "LayerNormalization": lambda x, scale, bias=None, epsilon=1e-5, **_: F.layer_norm(
         x, [int(side) for side in scale.shape], scale, bias, epsilon
     ),
@@ -251,7 +254,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     ),
     "Pad": pad,
     "Resize": _resize,
-    "Selu": lambda x, **_: F.selu(x),
+    "Selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * F.elu(x, alpha),
     "Slice": _slice,
     "Softmax": lambda x, axis=-1: x.softmax(axis),
     "Softplus": F.softplus,

@@ -45,6 +45,10 @@ def _adaptive_pool(g: Any, x: Any, size: Any) -> Any:
     return pooled
 
 
+# Up to torch 2.4, the exporter takes any annotation of the first parameter for a class of its own.
+_adaptive_pool.__annotations__.clear()
+
+
 def to_onnx(module: nn.Module, example: Tensor, **options: Any) -> bytes:
     """``options`` are those of ``torch.onnx.export``."""
     stream: Any = io.BytesIO()

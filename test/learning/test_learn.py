@@ -1,0 +1,95 @@
+"""``dbnn learn``, on the real backbone at a small size."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import SMALL, bag_messages, with_geometry, write_folder, write_mcap
+
+from dbnn_ros import Segmenter
+from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.data.images.mounting import Mounting
+from dbnn_ros.data.recordings.opening import open_source
+from dbnn_ros.data.recordings.options import SourceOptions
+from dbnn_ros.data.street.scene import Street
+from dbnn_ros.learning.own_ground import learn
+from dbnn_ros.learning.own_ground.gather import Gatherer
+from dbnn_ros.learning.own_ground.hints import DRIVEN, LEVEL, OFF_GROUND, OVERHEAD
+from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.util.classes import CAMVID
+
+ROAD, PAVEMENT = 3, 4
+
+
+@pytest.fixture(autouse=True)
+def small(monkeypatch, backbone):
+    monkeypatch.setattr(learn, "RECIPE", replace(learn.RECIPE, size=(112, 84), crop=84, patch=14))
+
+
+@pytest.fixture(scope="module")
+def views():
+    street = Street(size=SMALL, crate=False)
+    return [street.view((0, index * 4 / 15), 110) for index in range(40)]
+
+
+@pytest.fixture
+def bag(views, tmp_path):
+    return write_mcap(
+        tmp_path / "in.mcap", with_geometry(bag_messages([v[:2] for v in views]), [v[2] for v in views])
+    )
+
+
+def test_depth_and_the_path_mark_the_right_pixels(bag, views):
+    source = open_source(str(bag), SourceOptions(geometry=True))
+    lesson = Gatherer(SMALL, 10, Mounting(), GeometrySettings(), True).lessons(source)[0]
+    truth = views[int(lesson.name)][1]
+    for hints, classes, inside in (
+        ((DRIVEN,), (ROAD,), 1),
+        ((LEVEL,), (ROAD, PAVEMENT), 1),
+        ((OFF_GROUND, OVERHEAD), (ROAD, PAVEMENT), 0),
+    ):
+        where = np.isin(lesson.hints, hints)
+        assert where.mean() > 0.01 and np.isin(truth[where], classes).mean() == pytest.approx(
+            inside, abs=0.05
+        )
+
+
+def test_a_bag_with_no_labels_gives_a_finished_bundle_that_can_teach_a_small_one(dbnn, bag, views, tmp_path):
+    said = dbnn("learn", bag, "--out", out := tmp_path / "mine", "--steps", 60, "--no-path")
+    manifest = Bundle.open(out).manifest
+    assert manifest.posterior.kind == "inf" and manifest.novelty and manifest.calibration.labelled
+    assert manifest.safe_classes == ("ground",) and "held out" in said and (out / "preview.png").is_file()
+    assert not any("backbone" in name for name in Bundle.open(out).read("posterior"))
+    rgb, truth, _ = Street(3, size=SMALL, crate=False).view((0, 2), 110)
+    p = Segmenter.load(out, backend="torch", samples=4).step(rgb)
+    assert (p.labels[truth == ROAD] == 1).mean() > 0.85 and (p.hazard[truth < ROAD] > 0.5).mean() > 0.9
+    small = ("--architecture", "unet", "--width", 4, "--size", "64x48", "--steps", 2, "--crop", 32)
+    dbnn("train", f"{bag}@0:4", "--start-from", out, "--out", tmp_path / "small", *small)
+    assert Bundle.open(tmp_path / "small").manifest.safe_classes == ("ground",)
+
+
+def test_labels_need_their_classes_and_an_interrupted_run_leaves_nothing(dbnn, folder, tmp_path, monkeypatch):
+    (place := tmp_path / "models").mkdir()
+    assert "--classes" in dbnn("learn", folder, "--out", place / "mine", fails=True)
+    (tmp_path / "c.txt").write_text("\n".join(CAMVID.names))
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(learn, "fit_inf", interrupt)
+    labels = ("--classes", tmp_path / "c.txt", "--safe-classes", "road")
+    dbnn("learn", folder, "--out", place / "mine", "--steps", 2, *labels, status=130)
+    assert not list(place.iterdir())
+
+
+def test_a_source_that_teaches_nothing_is_refused_with_the_cause(dbnn, drive, tmp_path):
+    pictures = write_folder(tmp_path / "d", drive, labels=False)
+    assert "no labels, and no CameraInfo" in dbnn("learn", pictures, "--out", tmp_path / "o", fails=True)
+    unplaced = [entry for entry in with_geometry(bag_messages(drive)) if entry[0] != "/tf_static"]
+    assert "TF has no way" in dbnn(
+        "learn", write_mcap(tmp_path / "a.mcap", unplaced), "--out", tmp_path / "o", fails=True
+    )
+    standing = [entry for entry in with_geometry(bag_messages(drive)) if entry[0] != "/tf"]
+    assert "neither depth" in dbnn(
+        "learn", write_mcap(tmp_path / "b.mcap", standing), "--out", tmp_path / "o", fails=True
+    )

@@ -1,0 +1,202 @@
+"""``dbnn nav2``, held to what Nav2 1.3.13 was seen to need."""
+
+import json
+
+import numpy as np
+import pytest
+import yaml
+from simulator import Box, Scene, Vehicle
+from world import CAR, ROAD
+
+from dbnn_ros.costmap.settings import GeometrySettings
+
+MPPI = "plugin: nav2_mppi_controller::MPPIController\n      vx_max: 0.6\n      ax_min: -1.5"
+PARAMETERS = f"""\
+# Tuned in the yard.
+controller_server:
+  ros__parameters:
+    controller_plugins: ["FollowPath"]
+    tolerance: 1.0e-10
+    FollowPath:
+      {MPPI}
+local_costmap:
+  local_costmap:
+    ros__parameters:
+      global_frame: odom_wheels
+      robot_base_frame: "on"
+      resolution: 0.05
+      footprint: "[[0.4, 0.25], [0.4, -0.25], [-0.2, -0.25], [-0.2, 0.25]]"
+      plugins: [voxels, swell]  # The order matters.
+      swell: {{plugin: "nav2_costmap_2d::InflationLayer"}}
+global_costmap:
+  global_costmap:
+    ros__parameters:
+      plugins:
+        - static_layer
+velocity_smoother:
+  ros__parameters:
+    max_decel: [-2.5, 0.0, -3.2]
+collision_monitor:
+  ros__parameters:
+    source_timeout: 0.3
+    polygons: ["FootprintApproach"]
+    observation_sources: ["scan"]
+"""
+
+
+def leaves(tree, path=()):
+    if not isinstance(tree, dict):
+        return {path: tree}
+    return {
+        key: value for name, branch in tree.items() for key, value in leaves(branch, (*path, name)).items()
+    }
+
+
+@pytest.fixture
+def merge(dbnn, tmp_path):
+    def run(text=PARAMETERS, *options, fails=False):
+        (tmp_path / "mine.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        said = dbnn(
+            "nav2", tmp_path / "mine.yaml", "--out", tmp_path / "out", "--overwrite", *options, fails=fails
+        )
+        if fails:
+            return said
+        nav2, node = (
+            yaml.safe_load((tmp_path / "out" / name).read_text())
+            for name in ("nav2_params.yaml", "dbnn.yaml")
+        )
+        return nav2, node["/**"]["ros__parameters"]
+
+    return run
+
+
+def test_nothing_of_theirs_is_lost_and_a_second_run_changes_nothing(merge, tmp_path):
+    nav2, node = merge()
+    text, ours = (tmp_path / "out/nav2_params.yaml").read_text(), leaves(nav2)
+    for key, value in leaves(yaml.safe_load(PARAMETERS)).items():
+        kept = (
+            [item for item in ours[key] if "dbnn" not in str(item).lower()]
+            if isinstance(value, list)
+            else ours[key]
+        )
+        assert kept == value
+    assert "# Tuned in the yard." in text and "# The order matters." in text and "&id" not in text
+    assert merge(text) == merge(PARAMETERS.replace("\n", "\r\n").encode("utf-16")) == (nav2, node)
+
+
+def test_the_node_gets_the_robots_frames_size_and_motion(merge):
+    _, node = merge(PARAMETERS, "--set", "bundle=indoor", "--set", "class_costs=grass=40")
+    expected = {"base_frame": "on", "odom_frame": "odom_wheels", "robot_front": 0.4, "robot_rear": 0.2}
+    expected |= {"robot_width": 0.5, "max_speed": 0.6, "deceleration": 1.5, "resolution": 0.05}
+    assert node.items() >= (expected | {"bundle": "indoor", "class_costs": ["grass=40"]}).items()
+
+
+def test_both_costmaps_mark_at_any_height_before_inflation_and_the_monitor_keeps_its_own_timeout(merge):
+    nav2, node = merge()
+    local, world = (nav2[name][name]["ros__parameters"] for name in ("local_costmap", "global_costmap"))
+    assert local["plugins"] == ["voxels", "dbnn_obstacles", "swell"] and "dbnn_obstacles" in world["plugins"]
+    layer = world["dbnn_obstacles"]
+    for part in (layer, layer["dbnn_marks"], layer["dbnn_clearing"]):
+        assert part["min_obstacle_height"] < -1000 and part["max_obstacle_height"] > 1000
+    assert "track_unknown_space" not in local, "Spin and BackUp would take unseen ground for a collision"
+    monitor = nav2["collision_monitor"]["ros__parameters"]
+    assert monitor["source_timeout"] == 0.3 and monitor["dbnn"]["source_timeout"] >= 2 * node["max_age"]
+
+
+@pytest.mark.parametrize(
+    "controller, speed",
+    [
+        ("plugin: nav2_regulated_pure_pursuit_controller::RegulatedPurePursuitController", 0.5),
+        ("plugin: dwb_core::DWBLocalPlanner\n      max_vel_x: 0.26", 0.26),
+        (
+            "plugin: a::RotationShimController\n      primary_controller: b::MPPIController\n      vx_max: 2",
+            2.0,
+        ),
+    ],
+)
+def test_the_limit_never_exceeds_the_controllers_top_speed(merge, controller, speed):
+    _, node = merge(PARAMETERS.replace(MPPI, controller))
+    settings = {
+        name: value
+        for name, value in node.items()
+        if name in GeometrySettings.rules() and "frame" not in name
+    }
+    assert Vehicle(Scene(), **settings).look().speed_limit == speed
+
+
+def stopped(zone, points, forward):
+    """As the monitor decides: by the first polygon whose range of speeds holds the command."""
+    part = next(
+        zone[name]
+        for name in zone["velocity_polygons"]
+        if zone[name]["linear_min"] <= forward <= zone[name]["linear_max"]
+    )
+    corners = np.array(json.loads(part["points"]))
+    return ((corners.min(axis=0) < points[:2].T) & (corners.max(axis=0) > points[:2].T)).all(
+        axis=1
+    ).sum() >= zone["min_points"]
+
+
+@pytest.mark.parametrize("label", [CAR, 5])
+def test_the_robot_stops_for_good_short_of_the_crate_and_may_turn_and_back_away(merge, label):
+    nav2, node = merge()
+    zone = nav2["collision_monitor"]["ros__parameters"]["DbnnStop"]
+    settings = {
+        name: value
+        for name, value in node.items()
+        if name in GeometrySettings.rules() and "frame" not in name
+    }
+    car = Vehicle(Scene([Box(2.5, top=0.3, label=label)]), 0.6, 15, rate=5, **settings)
+    for _ in range(40):
+        before, update = car.x, car.look()
+        car.move(0.2 * update.speed_limit * (not stopped(zone, update.obstacles(), update.speed_limit)))
+    assert 0.1 < 2.5 - car.front < 1.5 and car.x - before < 1e-4
+    assert not any(stopped(zone, update.obstacles(), speed) for speed in (0, -0.2))
+    if label != CAR:  # Before a car, the bumper may overhang its mark, so only the limit stops the robot.
+        assert update.speed_limit >= 0.4 * 0.6, "MPPI scales its rate of turn by the limit"
+    assert car.look("covered").speed_limit < 0.01
+
+
+def test_clearing_rays_miss_no_five_centimetre_cell_at_full_range():
+    right, _, ahead = Vehicle(Scene([Box(30, label=ROAD)]), pitch=0, max_range=20).look().clearing()
+    assert ahead.max() > 19 and np.diff(np.sort(right[ahead > 18])).max() < 0.05
+
+
+def test_the_grids_origin_seldom_moves():
+    car, origins = Vehicle(Scene()), set()
+    for _ in range(20):
+        car.move(0.1)
+        origins.add(car.look().costmap.origin)
+    assert len(origins) <= 3
+
+
+@pytest.mark.parametrize(
+    "old, new, words",
+    [
+        (
+            "vx_max: 0.6",
+            "vx_max: fast",
+            "controller_server.ros__parameters.FollowPath.vx_max must be a number",
+        ),
+        ("nav2_mppi_controller::MPPIController", "teb::Teb", "FollowPath.plugin is 'Teb'"),
+        ("[-0.2, 0.25]]", "[-0.2]]", "footprint must be three or more points"),
+        ("[voxels, swell]", "voxels", "plugins must be a list"),
+        ("controller_server:", "driver:", "has no controller_server"),
+        ("resolution: 0.05", "resolution: 0.05\n      resolution: 0.1", "duplicate key"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_refused_by_its_key(merge, tmp_path, old, new, words):
+    assert words in merge(PARAMETERS.replace(old, new), fails=True) and not (tmp_path / "out").exists()
+
+
+def test_what_would_be_unsafe_or_destroy_a_file_is_refused(merge, dbnn, tmp_path):
+    assert "over the controller's 0.6" in merge(PARAMETERS, "--set", "max_speed=3", fails=True)
+    assert merge(PARAMETERS.partition("collision_monitor")[0])[1]["escape_speed"] == 0
+    assert "your own file" in dbnn(
+        "nav2", tmp_path / "out/nav2_params.yaml", "--out", tmp_path / "out", fails=True
+    )
+
+
+def test_the_printed_yaml_connects_the_limit_only_with_a_top_speed(dbnn):
+    assert "controller_server" not in yaml.safe_load(dbnn("info", "--stock-nav2"))
+    assert "controller_server" in yaml.safe_load(dbnn("info", "--stock-nav2", "--set", "max_speed=0.5"))
