@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import deque
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -17,7 +16,7 @@ from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.costmap.transforms import Transforms, moved
 from dbnn_ros.data.images.intrinsics import Intrinsics
 from dbnn_ros.data.images.resize import Size, size_of
-from dbnn_ros.util.conventions import NANOSECONDS, stamp_ns
+from dbnn_ros.util.conventions import NANOSECONDS, is_rectified, stamp_ns
 from dbnn_ros.util.errors import FrameError, GeometryError
 
 RANGING = ("depth", "points")
@@ -29,7 +28,6 @@ _DEPTH_POINTS, _CLOUD_POINTS = 20_000, 60_000
 _OPTICAL = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 """The optical axes of a level camera that looks along x."""
 _LEAST_HEIGHT = 0.02
-_RECTIFIED = re.compile(r"(?<![a-z])rect(ified)?(?![a-z])", re.IGNORECASE)
 _MOST_USES = 5
 """Frames that one reading may serve when their stamps stand still, and so cannot show that it is stale."""
 _TOO_NEAR = 0.2
@@ -111,7 +109,7 @@ class SensorBuffer:
         if problem := self.intrinsics.mismatch(size, frame_id):
             raise GeometryError(problem)
         rectified = settings.image_model == "rectified" or (
-            settings.image_model == "auto" and bool(_RECTIFIED.search(self.topic))
+            settings.image_model == "auto" and is_rectified(self.topic)
         )
         model = CameraModel.of(self.intrinsics, size, rectified)
         # A stereo pair's second camera may have a frame of its own, which has the baseline in it already.

@@ -93,6 +93,10 @@ class Transforms:
                 if len(link.rewound.stamps) >= _REWOUND_COUNT:
                     self._links[child] = link.rewound
 
+    def clear(self) -> None:
+        with self._lock:
+            self._links.clear()
+
     def has_frame_at(self, frame: str, place: np.ndarray) -> bool:
         """Whether another frame is fixed at this place in ``frame``, with the same axes."""
         with self._lock:

@@ -16,14 +16,23 @@ from dbnn_ros.util.conventions import TF_MESSAGE
 
 
 class TfListener:
+    """Reads the TF topics of the node's namespace, as Nav2 does, or the global ones if those are silent."""
+
     def __init__(self, node: Node) -> None:
         why_empty = f"nothing has come on {' or '.join(map(node.resolve_topic_name, ('/tf', '/tf_static')))}"
         if not is_installed(TF_MESSAGE):
             why_empty = "TF needs tf2_msgs, which is not installed"
         self._node, self.transforms = node, Transforms(why_empty)
         self._subscriptions: list[Any] = []
+        self._prefix = "/"
 
     def listen(self, wanted: bool) -> None:
+        remapped = self._node.resolve_topic_name("/tf") != "/tf"
+        own = wanted and not remapped and any(map(self._node.count_publishers, ("tf", "tf_static")))
+        if own and self._node.get_namespace() != "/" and self._prefix:
+            self._prefix = ""  # For good: the global tree may be another robot's.
+            self.listen(False)
+            self.transforms.clear()
         if wanted and not self._subscriptions and is_installed(TF_MESSAGE):
             latched = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
             self._subscriptions = [
@@ -34,8 +43,8 @@ class TfListener:
                     profile,
                 )
                 for topic, static, profile in (
-                    ("/tf", False, qos("reliable", 100)),
-                    ("/tf_static", True, latched),
+                    (f"{self._prefix}tf", False, qos("reliable", 100)),
+                    (f"{self._prefix}tf_static", True, latched),
                 )
             ]
         while not wanted and self._subscriptions:

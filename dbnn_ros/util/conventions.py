@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
@@ -17,3 +18,8 @@ def stamp_ns(message: Any) -> int:
 
 def info_topic_beside(image_topic: str) -> str:
     return "/".join([*image_topic.removesuffix("/compressed").split("/")[:-1], "camera_info"])
+
+
+def is_rectified(image_topic: str) -> bool:
+    """By ROS's own names, such as image_rect_color. color_corrected and unrectified are not."""
+    return bool(re.search(r"(?<![a-z])rect(ified)?(?![a-z])", image_topic, re.IGNORECASE))

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -62,7 +63,7 @@ def _film(stand_in: StandIn, source: Source, out: Path) -> str:
     classes = Classes.named(info["classes"], [tuple(colour) for colour in info["colours"]])
     video, feed = (
         VideoFile(out / "demo.mp4", source.rate),
-        Feed(replace(source, listener=stand_in.relay), "demo", warm=False),
+        Feed(replace(source, listener=partial(stand_in.relay, topic=source.topic)), "demo", warm=False),
     )
     statuses: list[dict[str, str]] = []
     pixels = np.zeros(256)

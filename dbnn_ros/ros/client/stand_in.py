@@ -28,7 +28,7 @@ from dbnn_ros.ros import messages
 from dbnn_ros.ros.environment import large_image_profile
 from dbnn_ros.ros.messages import ROS, is_installed, message_class
 from dbnn_ros.ros.outputs.registry import OUTPUTS
-from dbnn_ros.util.conventions import TF_MESSAGE
+from dbnn_ros.util.conventions import TF_MESSAGE, is_rectified
 from dbnn_ros.util.errors import DbnnError
 
 _log = logging.getLogger(__name__)
@@ -100,8 +100,14 @@ class StandIn:
         """Leave the topic to a camera of the caller's own."""
         self.node.destroy_publisher(self._camera)
 
-    def relay(self, role: str, message: Any) -> None:
-        """Publish a source's CameraInfo, depth, cloud or TF, beside the camera's topic or on TF's own."""
+    def relay(self, role: str, message: Any, topic: str = "") -> None:
+        """Publish a source's CameraInfo, depth, cloud or TF, beside the camera's topic or on TF's own.
+
+        If the source's own ``topic`` is rectified, the calibration says so, since our topic's name does not.
+        """
+        if role == "camera_info" and is_rectified(topic) and (info := BAG.as_ros2(message)).p[0]:
+            k = info.p.reshape(3, 4)[:, :3].ravel()
+            message = replace(info, k=k, d=np.zeros(5), r=np.eye(3).ravel(), distortion_model="plumb_bob")
         kind = message.__msgtype__
         if role not in self._companions:
             self._companions[role] = self._open_companion(role, kind)
