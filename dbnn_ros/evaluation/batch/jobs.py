@@ -74,11 +74,12 @@ class Job(ABC, Generic[R]):
         related: list[Path] = related_folders(self.path, self.options) if self.path.exists() else []
         files = [_fingerprint(path) for path in (self.path, *related, self.options.label_classes)]
         # These count only where there are any, so that the keys of earlier releases still hold.
-        links: list[Path] = (
-            [entry for entry in self.path.iterdir() if entry.is_symlink()] if self.path.is_dir() else []
+        others: list[Path] = (
+            sorted(filter(Path.is_symlink, self.path.iterdir())) if self.path.is_dir() else []
         )
-        mask = [Path(self.settings.self_mask).expanduser()] if self.settings.self_mask else []
-        files += [[(str(path.resolve()), 0, 0), *_fingerprint(path)] for path in sorted(links) + mask]
+        if self.settings.self_mask:
+            others.append(Path(self.settings.self_mask).expanduser())
+        files += [[(str(other.resolve()), 0, 0), *_fingerprint(other)] for other in others]
         task = replace(self, settings=replace(self.settings, threads=0, prefer_gpu=False))
         return key_of(task, files)
 
