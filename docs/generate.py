@@ -4,6 +4,7 @@ import json
 import re
 import textwrap
 from pathlib import Path
+from typing import Any
 
 from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.ros.outputs.registry import OUTPUTS, Picture
@@ -11,6 +12,9 @@ from dbnn_ros.settings import PRESETS, NodeSettings, Settings
 from dbnn_ros.util.declaration import Checked
 
 ROOT = Path(__file__).resolve().parents[1]
+_RULES = NodeSettings.rules() | Settings.rules() | GeometrySettings.rules()
+_COMMON = """bundle preset safe_classes threads self_mask base_frame odom_frame robot_width robot_front
+robot_rear robot_height obstacle_height max_speed deceleration max_range resolution""".split()  # noqa: SIM905
 
 _PAGE = """\
 # Parameters
@@ -21,6 +25,13 @@ Copy [config/dbnn.yaml](../config/dbnn.yaml) and pass it as `params_file:=`. A l
 while frames flow (`ros2 param set /dbnn max_epistemic 0.2`); the others, only while the node is
 unconfigured. A bad value is refused and the old one stays. A key that the node does not know, and a file
 for another node's name, are reported in the log and on `/diagnostics`.
+
+## What most robots set
+
+[`dbnn nav2`](nav2.md) takes the frames, the size and the speeds from your Nav2 parameters.
+The tables after this one hold the advanced settings.
+
+{common}
 
 ## The node
 
@@ -49,12 +60,16 @@ def _value(value: object) -> str:
     return json.dumps([""] if value == () else value)
 
 
-def _table(group: type[Checked]) -> str:
+def _table(rules: dict[str, Any]) -> str:
     rows = ["| Name | Default | Allowed | Live | Meaning |", "|---|---|---|---|---|"]
-    for name, rule in group.rules().items():
+    for name, rule in rules.items():
         live = "yes" if rule.live else ""
         rows.append(f"| `{name}` | `{_value(rule.default)}` | {rule.allowed} | {live} | {rule.meaning} |")
     return "\n".join(rows)
+
+
+def _advanced(group: type[Checked]) -> str:
+    return _table({name: rule for name, rule in group.rules().items() if name not in _COMMON})
 
 
 def _yaml() -> str:
@@ -64,7 +79,7 @@ def _yaml() -> str:
         "/**:",
         "  ros__parameters:",
     ]
-    for name, rule in (NodeSettings.rules() | Settings.rules() | GeometrySettings.rules()).items():
+    for name, rule in _RULES.items():
         about = f"{rule.meaning} ({rule.allowed})" if rule.allowed else rule.meaning
         lines += textwrap.wrap(about, 100, initial_indent="    # ", subsequent_indent="    # ")
         comment = "# " if any(name in preset for preset in PRESETS.values()) else ""
@@ -87,9 +102,10 @@ def contents() -> dict[Path, str]:
         for name, values in PRESETS.items()
     )
     page = _PAGE.format(
-        node=_table(NodeSettings),
-        segmenter=_table(Settings),
-        geometry=_table(GeometrySettings),
+        common=_table({name: _RULES[name] for name in _COMMON}),
+        node=_advanced(NodeSettings),
+        segmenter=_advanced(Settings),
+        geometry=_advanced(GeometrySettings),
         presets=presets,
     )
     return {
