@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections import deque
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -210,7 +210,8 @@ class Camera:
                 rgb, prediction, stamp_ns(header), header.frame_id, geometry, mapper, warnings
             )
             prediction = prediction.resized(size)
-            return view.status(prediction), self._publishers.build(header, prediction, view)
+            status = replace(view.status(prediction), execution=self._segmenter.execution)
+            return status, self._publishers.build(header, prediction, view)
 
         if age and age > limit:
             detail = (

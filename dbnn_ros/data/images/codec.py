@@ -78,7 +78,7 @@ def decode_raw(message: Any, bit_depth: int = 16) -> np.ndarray:
     if encoding in _PLANAR:
         if width % 2 or height % 2:
             raise FrameError(f"{encoding} needs an even width and height, not {width}x{height}")
-        return cv2.cvtColor(_rows(message, height * 3 // 2, width), _PLANAR[encoding])
+        return converted(_rows(message, height * 3 // 2, width), _PLANAR[encoding])
     channels, size, conversion = _PACKED[encoding]
     if channels == 2 and width % 2:
         raise FrameError(f"{encoding} needs an even width, not {width}")
@@ -86,7 +86,14 @@ def decode_raw(message: Any, bit_depth: int = 16) -> np.ndarray:
     pixels = read_pixels(message, f"u{size}", channels)
     check_values(pixels, encoding, bit_depth)
     pixels = to_8_bits(pixels, bit_depth)
-    return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
+    return pixels if conversion is None else converted(pixels, conversion)
+
+
+def converted(pixels: np.ndarray, conversion: int) -> np.ndarray:
+    try:
+        return cv2.cvtColor(pixels, conversion)
+    except cv2.error as error:  # Older releases raise this for a mosaic of one or two rows.
+        raise FrameError("a {1}x{0} frame is too small for its encoding".format(*pixels.shape)) from error
 
 
 def read_pixels(message: Any, dtype: str, channels: int = 1) -> np.ndarray:

@@ -16,6 +16,7 @@ from dbnn_ros.data.images.codec import (
     DEPTH_ENCODINGS,
     MAX_PIXELS,
     check_size,
+    converted,
     decode_raw,
     notice,
     to_8_bits,
@@ -51,7 +52,7 @@ def decode_message(message: Any, bit_depth: int = 16) -> np.ndarray:
     if mosaic and "compressed mono" in form:
         notice("image_transport made this Bayer camera grey; for colour, compress it after demosaicing")
     elif mosaic and pixels.ndim == 2:
-        return cv2.cvtColor(pixels, BAYER[mosaic[1]])
+        return converted(pixels, BAYER[mosaic[1]])
     if re.search(r"compressed rgba?(8|16)", form) and pixels.ndim == 3:
         # The publisher gave RGB to an encoder that expects BGR, and says so.
         return np.ascontiguousarray(pixels[..., :3])

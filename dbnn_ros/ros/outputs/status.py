@@ -25,6 +25,7 @@ class Status:
     detail: str = ""
     values: dict[str, float] = field(default_factory=dict)
     limited_by: str = ""
+    execution: str = ""
 
     @classmethod
     def of(cls, prediction: Prediction) -> Status:
@@ -74,4 +75,5 @@ class Status:
 
     def pairs(self) -> dict[str, str]:
         texts = {key: str(v) if isinstance(v, int) else f"{v:.4g}" for key, v in self.values.items()}
-        return {"state": self.state, **texts} | ({"limited_by": self.limited_by} if self.limited_by else {})
+        words = {"limited_by": self.limited_by, "execution": self.execution}
+        return {"state": self.state, **texts} | {key: text for key, text in words.items() if text}

@@ -33,17 +33,18 @@ def test_fit_reaches_its_divergence_and_lists_what_stays_deterministic(dbnn, imp
     assert contents(imported) == before
 
 
-def test_recentring_takes_out_the_shift_that_samples_share_at_any_width(dbnn, imported, folder, frames):
+def test_recentring_takes_out_the_shift_that_samples_share_at_any_width(dbnn, bundle, folder, frames):
+    # The weights are stored ones: a network trained here would differ with the number of threads.
     shifts = []
     for options in (["--keep-mean"], []):
-        dbnn("fit", imported, folder, *NO_NOVELTY, "--divergence", 0.05, *options)
-        model = load_model(imported)
+        dbnn("fit", bundle, folder, *NO_NOVELTY, "--divergence", 0.05, *options)
+        model = load_model(bundle)
         samples, x = model.weight_set(40, seed=5), model.to_input(frames[5])
         shifts.append(float(shared_divergence(model.network, samples, x, {})))
-    assert shifts[1] < 0.75 * shifts[0]
+    assert shifts[1] < 0.5 * shifts[0]
     wider = widened(model.weight_source(), 2)
     spec = replace(model.bundle.manifest.posterior, n=wider.n, tau=wider.tau)
-    rescaled = Bundle.write(imported, replace(model.bundle.manifest, posterior=spec))
+    rescaled = Bundle.write(bundle, replace(model.bundle.manifest, posterior=spec))
     torch.testing.assert_close(load_model(rescaled).weight_source().offsets, wider.offsets)
 
 

@@ -34,6 +34,19 @@ def boxed():
     return [with_box(street.render(index)[0]) for index in range(7)]
 
 
+def areas_under_roc(segmenter, drive):
+    """Of novelty and of entropy, for boxes of random colours against the road."""
+    rng, areas = np.random.default_rng(0), []
+    for rgb, truth in ((rgb.copy(), truth.copy()) for rgb, truth in drive):
+        for left in (20, 80):
+            rgb[68:84, left : left + 20], truth[68:84, left : left + 20] = rng.integers(256, size=3), 255
+        p, scored = segmenter.fork().step(rgb), np.isin(truth, (3, 255))
+        areas.append(
+            [roc_auc_score(truth[scored] == 255, signal[scored]) for signal in (p.novelty, p.entropy)]
+        )
+    return np.mean(areas, axis=0)
+
+
 def test_fit_learns_to_rank_objects_over_the_road_with_no_labels(default, dbnn, drive, tmp_path):
     # The test bundle's features are too poor for this, so it takes the shipped network at a small size.
     bundle = Bundle.open(shutil.copytree(default.engine.bundle.path, tmp_path / "b"))
@@ -42,13 +55,17 @@ def test_fit_learns_to_rank_objects_over_the_road_with_no_labels(default, dbnn, 
     folder = write_folder(tmp_path / "drive", drive, labels=False)
     dbnn("fit", bundle.path, folder, "--novelty-only", "--novelty-steps", 100)
     segmenter = Segmenter.load(bundle.path, backend="torch", samples=4)
-    rng, areas = np.random.default_rng(0), []
-    for rgb, truth in ((rgb.copy(), truth.copy()) for rgb, truth in drive):
-        for left in (20, 80):
-            rgb[68:84, left : left + 20], truth[68:84, left : left + 20] = rng.integers(256, size=3), 255
-        novelty, scored = segmenter.fork().step(rgb).novelty, np.isin(truth, (3, 255))
-        areas.append(roc_auc_score(truth[scored] == 255, novelty[scored]))
-    assert np.mean(areas) > 0.9
+    assert areas_under_roc(segmenter, drive)[0] > 0.9
+
+
+def test_novelty_finds_what_entropy_misses_in_a_network_that_never_saw_an_object(
+    dbnn, drive, folder, tmp_path
+):
+    model = outside_models.briefly_trained(outside_models.Net(), drive, steps=150)
+    bundle = import_model(model, tmp_path / "mine", classes=CAMVID.names, size=SMALL).path
+    dbnn("fit", bundle, folder, "--keep-mean", "--novelty-steps", 200)
+    novelty, entropy = areas_under_roc(Segmenter.load(bundle, backend="torch", samples=4), drive)
+    assert novelty > max(0.85, entropy + 0.05)
 
 
 @pytest.mark.parametrize("method", METHODS)
