@@ -1,6 +1,6 @@
 """Checks the GPU path against the CPU, and times it: python -m dbnn_ros.bench.gpu
 
-It needs no ROS, and runs from a checkout with nothing installed but the requirements.
+It runs from a checkout, and needs no ROS. With --bundle, it needs only torch, NumPy, OpenCV and safetensors.
 """
 
 from __future__ import annotations
@@ -17,17 +17,10 @@ import numpy as np
 
 from dbnn_ros.bench.benchmark import WARM_UP, as_tables, benchmark, rendered_drive
 from dbnn_ros.data.images.resize import resize_picture
-from dbnn_ros.data.recordings.frames import Source
-from dbnn_ros.learning.fitting.fit import FitOptions, fit_inf
-from dbnn_ros.learning.fitting.novelty import NoveltyOptions
-from dbnn_ros.learning.training.recipe import Recipe
-from dbnn_ros.learning.training.split import rendered_frames
-from dbnn_ros.learning.training.trainer import Material, train
 from dbnn_ros.model.backends.choose import is_installed
 from dbnn_ros.model.backends.devices import choose_device
 from dbnn_ros.model.bundle.backbone import fetch_backbone
 from dbnn_ros.model.bundle.model import load_model, trained_network
-from dbnn_ros.model.importers.wrap import import_model
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.pixel_maps import IMAGES
@@ -61,6 +54,14 @@ def agrees(bundle: str | None, device: str, frames: Sequence[np.ndarray]) -> boo
 
 def trained_and_imported(device: str, folder: Path) -> list[Path]:
     """Bundles from a short training and fit on the device, as PyTorch's own network and as a graph."""
+    from dbnn_ros.data.recordings.frames import Source
+    from dbnn_ros.learning.fitting.fit import FitOptions, fit_inf
+    from dbnn_ros.learning.fitting.novelty import NoveltyOptions
+    from dbnn_ros.learning.training.recipe import Recipe
+    from dbnn_ros.learning.training.split import rendered_frames
+    from dbnn_ros.learning.training.trainer import Material, train
+    from dbnn_ros.model.importers.wrap import import_model
+
     size = 160, 120
     recipe = Recipe("unet", 16, False, size, steps=20, crop=96, check_every=20)
     frames = rendered_frames(6, CAMVID)

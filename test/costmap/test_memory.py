@@ -35,8 +35,22 @@ def test_time_never_frees_it_and_the_status_says_how_to():
     car.builder.reset()
     released = car.look()
     assert released.speed_limit > 5 and not released.obstacles().size
-    right, _, ahead = released.clearing()
-    assert ((abs(right) < 0.3) & (ahead < 2)).any(), "Nav2 is told to drop its mark too"
+
+
+@pytest.mark.parametrize("turns", [0, 15])
+def test_nav2_gets_a_ray_through_each_released_mark_even_beside_the_view(turns):
+    car = parked()
+    for _ in range(turns):
+        car.heading += 0.1
+        car.look()
+    marked = car.update.obstacles()[:2]
+    car.builder.reset()
+    right, _, ahead = car.look().clearing()
+    ends = np.stack([ahead, -right])
+    assert marked.size
+    for mark in marked.T:
+        along = mark @ ends / (ends**2).sum(axis=0)
+        assert ((along > 0) & (along < 1) & (np.hypot(*(along * ends - mark[:, None])) < 0.025)).any()
 
 
 @pytest.mark.parametrize("odometry", [True, False])

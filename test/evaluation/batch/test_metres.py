@@ -65,11 +65,7 @@ def test_the_yaml_sets_the_defaults_that_would_lose_marks(dbnn):
     assert all(
         s["min_obstacle_height"] < -0.25 and s["max_obstacle_height"] > 0.25 for s in (layer, marks, clears)
     )
-    assert (costmap["trinary_costmap"], costmap["track_unknown_space"], costmap["use_maximum"]) == (
-        False,
-        True,
-        False,
-    )
+    assert "track_unknown_space" not in costmap, "it would make Spin and BackUp collide with unseen ground"
     monitor = config["collision_monitor"]["ros__parameters"]["dbnn"]
     assert monitor["min_height"] < -0.25 < monitor["max_height"]
     other = yaml.safe_load(dbnn("info", TINY, "--nav2"))["semantic_segmentation_layer"]["camera"]
