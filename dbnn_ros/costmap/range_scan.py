@@ -90,7 +90,7 @@ class RangeScan:
         if low > 1.5 or (high < 0.3 and high < 1.2 * low) or high < 0.01:
             cure = "depth_scale, if its unit is not the usual one" if role == "depth" else "its unit and TF"
             raise GeometryError(
-                f"the {role} input puts the floor {middle * height:.3g} m below the camera, which is "
+                f"the {role} input puts the floor {middle * height:.4g} m below the camera, which is "
                 f"{height:.2f} m above the ground; check the camera's height, and {cure}"
             )
         return bool(abs(middle - 1) < 0.2)
