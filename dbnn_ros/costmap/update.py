@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dbnn_ros.costmap.corridor import stopping_speed
+from dbnn_ros.costmap.corridor import stopping_distance, stopping_speed, sweep
 from dbnn_ros.costmap.costs import HIDDEN, LETHAL, UNSEEN
 from dbnn_ros.costmap.evidence import FrameScans
 from dbnn_ros.costmap.limit import Limit
@@ -70,8 +70,31 @@ class CostmapUpdate:
     @property
     def speed_limit(self) -> float:
         settings = self.settings
-        escape = min(settings.escape_speed, settings.max_speed or np.inf) * self.limit.marked
-        return max(stopping_speed(self.free_distance, self.age, settings), escape)
+        speed = stopping_speed(self.free_distance, self.age, settings)
+        escape = min(settings.escape_speed, settings.max_speed or np.inf)
+        return escape if speed < escape and (self.limit.marked or self._only_bends_out_of_view()) else speed
+
+    def _only_bends_out_of_view(self) -> bool:
+        """Whether unseen ground ends the corridor, while straight ahead is free or has a mark to stop for.
+
+        A robot that is stopped in a tight bend keeps its corridor and its view, and would never move again.
+        """
+        settings, (_, origin, resolution, costs) = self.settings, self.costmap
+        if self.limit.place is None or not self.free_distance:
+            return False
+        step = settings.resolution / 2
+        needed = stopping_distance(settings.escape_speed, settings) + settings.escape_speed * self.age
+        straight = sweep(settings)[:, : int(needed / step) + 2].transpose(1, 2, 0)
+        places = straight @ self.pose[:2, :2].T + self.pose[:2, 3]
+        cells = np.floor((places - origin) / resolution).astype(int)
+        if cells.min() < 0 or cells.max() >= len(costs):
+            return False
+        ahead = costs.view(np.uint8)[cells[..., 1], cells[..., 0]]
+        lethal, unseen = (ahead == LETHAL).any(axis=1), (ahead == UNSEEN).any(axis=1)
+        passed = round(self.free_distance / step) + 1  # Ground this near is seen, or assumed to be free.
+        blocked = lethal | (unseen & (np.arange(len(ahead)) >= passed))
+        first = int(blocked.argmax())
+        return not blocked.any() or bool(lethal[first] and first >= passed)
 
     def obstacles(self) -> np.ndarray | None:
         """3×N in ``base_frame``. None after a fault, since an empty cloud would say that the way is clear."""

@@ -52,6 +52,14 @@ def leaves(tree, path=()):
     }
 
 
+def geometry(node):
+    return {
+        name: value
+        for name, value in node.items()
+        if name in GeometrySettings.rules() and "frame" not in name
+    }
+
+
 @pytest.fixture
 def merge(dbnn, tmp_path):
     def run(text=PARAMETERS, *options, fails=False):
@@ -116,11 +124,7 @@ def test_both_costmaps_mark_at_any_height_before_inflation_and_the_monitor_keeps
 )
 def test_the_limit_never_exceeds_the_controllers_top_speed(merge, controller, speed):
     _, node = merge(PARAMETERS.replace(MPPI, controller))
-    settings = {
-        name: value
-        for name, value in node.items()
-        if name in GeometrySettings.rules() and "frame" not in name
-    }
+    settings = geometry(node)
     assert Vehicle(Scene(), **settings).look().speed_limit == speed
 
 
@@ -141,11 +145,7 @@ def stopped(zone, points, forward):
 def test_the_robot_stops_for_good_short_of_the_crate_and_may_turn_and_back_away(merge, label):
     nav2, node = merge()
     zone = nav2["collision_monitor"]["ros__parameters"]["DbnnStop"]
-    settings = {
-        name: value
-        for name, value in node.items()
-        if name in GeometrySettings.rules() and "frame" not in name
-    }
+    settings = geometry(node)
     car = Vehicle(Scene([Box(2.5, top=0.3, label=label)]), 0.6, 15, rate=5, **settings)
     for _ in range(40):
         before, update = car.x, car.look()
@@ -155,6 +155,57 @@ def test_the_robot_stops_for_good_short_of_the_crate_and_may_turn_and_back_away(
     if label != CAR:  # Before a car, the bumper may overhang its mark, so only the limit stops the robot.
         assert update.speed_limit >= 0.4 * 0.6, "MPPI scales its rate of turn by the limit"
     assert car.look("covered").speed_limit < 0.01
+
+
+@pytest.mark.parametrize("forwards", [0.2, 0.26])
+def test_dwb_regains_its_speed_since_the_limit_stays_under_max_speed_xy(merge, forwards):
+    dwb = f"plugin: dwb_core::DWBLocalPlanner\n      max_vel_x: {forwards}\n      max_speed_xy: "
+    _, node = merge(PARAMETERS.replace(MPPI, dwb + "0.26"))
+    assert 0.259 < Vehicle(Scene(), **geometry(node)).look().speed_limit < 0.26
+    assert "max_speed_xy must be above 0" in merge(PARAMETERS.replace(MPPI, dwb + "-1.0"), fails=True)
+
+
+def test_a_turn_that_creeps_is_not_stopped_where_driving_was(merge):
+    zone = merge()[0]["collision_monitor"]["ros__parameters"]["DbnnStop"]
+    far, near = (np.array([[0.4 + gap], [0], [0]]) for gap in (0.25, 0.1))
+    assert stopped(zone, far, 0.2) and not stopped(zone, far, 0.012) and stopped(zone, near, 0.012)
+
+
+def stopped_in_a_bend(node, **settings):
+    """The camera sees ground so near that a corridor which leaves its view ends within the margin."""
+    car = Vehicle(Scene(), 0.6, 15, **geometry(node) | settings)
+    for _ in range(15):
+        car.look()
+        car.move(0.04, -2.5)
+    for _ in range(25):
+        car.look()
+    assert car.update.free_distance < car.settings.stop_margin and not car.update.limit.marked
+    return car
+
+
+def test_a_bend_that_leaves_the_view_does_not_trap_the_robot(merge):
+    _, node = merge()
+    car = stopped_in_a_bend(node)
+    assert car.update.speed_limit == node["escape_speed"]
+    assert car.look("covered").speed_limit < 0.01
+    assert stopped_in_a_bend(node, escape_speed=0.0).update.speed_limit < 0.01
+
+
+def test_ground_that_is_not_seen_straight_ahead_allows_no_escape(merge):
+    settings = geometry(merge()[1]) | {"max_blind_distance": 0.2}
+    assert Vehicle(Scene(), 1.0, 10, **settings).look().speed_limit < 0.01
+
+
+def test_nav2s_timeouts_and_the_margin_follow_the_users_settings(merge):
+    nav2, node = merge(
+        PARAMETERS, "--set", "max_age=3", "--set", "stale_after=2", "--set", "escape_speed=0.6"
+    )
+    monitor = nav2["collision_monitor"]["ros__parameters"]
+    layer = nav2["local_costmap"]["local_costmap"]["ros__parameters"]["dbnn_obstacles"]
+    assert monitor["dbnn"]["source_timeout"] == 5 and layer["dbnn_marks"]["expected_update_rate"] == 2
+    assert not stopped(monitor["DbnnStop"], np.array([[0.4 + node["stop_margin"] - 0.1], [0], [0]]), 0.6)
+    monitor = merge(PARAMETERS, "--set", "max_age=0")[0]["collision_monitor"]["ros__parameters"]
+    assert monitor["dbnn"]["source_timeout"] == 2, "with none, a node that dies would not stop the robot"
 
 
 def test_clearing_rays_miss_no_five_centimetre_cell_at_full_range():

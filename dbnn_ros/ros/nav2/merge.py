@@ -50,6 +50,7 @@ def merge(path: Path, given: Mapping[str, Any], node: str | None = None) -> Merg
     limited = not any(map(_has_speed_filter, costmaps))
     values = _node_settings(file, given, escapes=bool(monitor))
     settings = GeometrySettings(**{k: v for k, v in values.items() if k in GeometrySettings.rules()})
+    max_age, stale_after = _timeouts(given)
 
     for costmap in costmaps:
         plugins = costmap.names("plugins")
@@ -57,7 +58,7 @@ def merge(path: Path, given: Mapping[str, Any], node: str | None = None) -> Merg
             n for n, name in enumerate(plugins) if "Inflation" in str(costmap.get(f"{name}.plugin", ""))
         ]
         costmap.enlist("plugins", stock.LAYER, inflating[0] if inflating else None)
-        costmap.set(stock.LAYER, stock.obstacle_layer(settings, node))
+        costmap.set(stock.LAYER, stock.obstacle_layer(settings, node, stale_after))
         changes.append(
             f"{costmap.path}: added the layer {stock.LAYER}, which reads {node}/obstacles and clearing"
         )
@@ -75,7 +76,7 @@ def merge(path: Path, given: Mapping[str, Any], node: str | None = None) -> Merg
     if monitor:
         speed = settings.escape_speed if limited else settings.max_speed
         monitor.enlist("observation_sources", stock.SOURCE)
-        monitor.set(stock.SOURCE, stock.monitor_source(node))
+        monitor.set(stock.SOURCE, stock.monitor_source(node, max_age, stale_after))
         monitor.enlist("polygons", stock.ZONE)
         monitor.set(stock.ZONE, stock.stop_zone(settings, speed))
         changes.append(
@@ -103,6 +104,11 @@ def _for_ros(value: Any) -> Any:
     return Quoted(value) if isinstance(value, str) else value
 
 
+def _timeouts(given: Mapping[str, Any]) -> tuple[float, float]:
+    """A max_age of 0 is no limit to the node, and Nav2 still needs one to notice that the node has died."""
+    return float(given.get("max_age") or stock.MAX_AGE), float(given.get("stale_after", stock.STALE_AFTER))
+
+
 def _has_speed_filter(costmap: Section) -> bool:
     names = costmap.names("filters", []) + costmap.names("plugins")
     return any("SpeedFilter" in str(costmap.get(f"{name}.plugin", "")) for name in names)
@@ -124,9 +130,10 @@ def _node_settings(file: Nav2File, given: Mapping[str, Any], escapes: bool) -> d
     motion = {k: v for k, v in values.items() if k in ("deceleration", "reaction_time", "max_speed")}
     robot = GeometrySettings(**motion)
     escape = round(min(_ESCAPE_SHARE * robot.max_speed, _FASTEST_ESCAPE), 3) if escapes else 0.0
+    escape = given.get("escape_speed", escape)
     reach = (
         1.5 * stopping_distance(robot.max_speed, robot)
-        + robot.max_speed * stock.MAX_AGE
+        + robot.max_speed * _timeouts(given)[0]
         + values["robot_front"]
     )
     derived = {

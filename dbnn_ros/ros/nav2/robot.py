@@ -12,10 +12,12 @@ from dbnn_ros.ros.nav2.document import Nav2File, Section
 _TOP_SPEEDS = {
     "RegulatedPurePursuitController": (("desired_linear_vel", "max_linear_vel"), 0.5),
     "MPPIController": (("vx_max",), 0.5),
-    "DWBLocalPlanner": (("max_vel_x",), None),
+    "DWBLocalPlanner": (("max_speed_xy", "max_vel_x"), None),
     "GracefulController": (("v_linear_max",), 0.5),
 }
 """For each controller, the parameters that may hold its top speed, and Nav2's default."""
+_DWB_HEADROOM = 0.999
+"""DWB ignores a limit that is not under max_speed_xy, and so would keep the last lower one for ever."""
 _DECELERATIONS = ("ax_min", "decel_lim_x")
 
 
@@ -48,7 +50,9 @@ def top_speed(server: Section) -> float:
         )
         speeds.append(server.number(key, default) if default else server.number(key))
         if speeds[-1] <= 0:
-            raise server.error(key, "must be above 0")
+            raise server.error(key, "must be above 0, or the speed limit cannot work")
+        if key.endswith(".max_speed_xy"):
+            speeds[-1] = round(speeds[-1] * _DWB_HEADROOM, 6)
     if not speeds:
         raise server.error("controller_plugins", "is empty")
     return min(speeds)
