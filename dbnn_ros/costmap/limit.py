@@ -63,24 +63,27 @@ def find_limit(
         return Limit(step * (len(ahead) - 1), "max_range")
     row = int(blocked.any(axis=1).argmax())
     distance = step * max(row - 1, 0)
-    # Unseen ground just before an obstacle is its doing, as under a vehicle's bumper.
-    near = lethal[row : row + 3 + row + round(abs(settings.robot_front) / step)]
-    near = (
-        near
-        if (ahead[row + 1 : row + 1 + int(near.any(axis=1).argmax())] >= LETHAL).any(axis=1).all()
-        else near[:0]
-    )
-    if near.any():
-        row += int(near.any(axis=1).argmax())
-    choices = np.flatnonzero((lethal if near.any() else blocked)[row])
-    column = choices[abs(choices - corridor.shape[-1] / 2).argmin()]
-    x, y = corridor[:, row, column].tolist()
-    if not near.any():
-        far = np.hypot(x, y) > 0.9 * settings.max_range
-        return Limit(distance, "max_range") if far else Limit(distance, "ground that is not seen", (x, y))
-    cell, obstacles = cells.reshape(ahead.shape)[row, column], evidence.obstacles
+
+    def middle(flags: np.ndarray) -> int:
+        columns = np.flatnonzero(flags)
+        return int(columns[abs(columns - corridor.shape[-1] / 2).argmin()])
+
+    x, y = corridor[:, row, middle(blocked[row])].tolist()
+    far = np.hypot(x, y) > 0.9 * settings.max_range
+    unseen = Limit(distance, "max_range") if far else Limit(distance, "ground that is not seen", (x, y))
+    # Unseen ground just before an obstacle is its doing, as is the longer stretch under a car's bumper.
+    near = lethal[row : row + 3 + row + round(abs(settings.robot_front) / step)].any(axis=1)
+    last = row + int(near.argmax())
+    if not near.any() or not (ahead[row + 1 : last + 1] >= LETHAL).any(axis=1).all():
+        return unseen
+    column, marked = middle(lethal[last]), step * last - distance < 3 * settings.resolution
+    cell, obstacles = cells.reshape(ahead.shape)[last, column], evidence.obstacles
     here = obstacles[obstacles["confirmed"] & (grid.cells_of(obstacles["place"])[0] == cell)]
-    marked = step * row - distance < 3 * settings.resolution
+    vehicle = table.on_wheels[here["cause"][here["cause"] >= 0]].any()
+    cut_off = len(here) and here["cut_off"].all() and distance < assumed + settings.resolution
+    if not (marked or vehicle or cut_off):
+        return unseen
+    x, y = corridor[:, last, column].tolist()
     if not len(here):
         stale = not grid["seen"].ravel()[cell] or grid["age"].ravel()[cell] > 0.5
         return Limit(
@@ -93,7 +96,7 @@ def find_limit(
         )
     mark = here[np.lexsort((here["sensor"], here["live"]))[-1]]
     cause = _CAUSES.get(int(mark["cause"])) or _named(int(mark["cause"]), table)
-    if here["cut_off"].all() and distance < assumed + settings.resolution:
+    if cut_off:
         distance, cause, marked = 0.0, f"{cause}, whose foot is out of view,", False
     return Limit(distance, cause, (x, y), _SENSORS[mark["sensor"]], not mark["live"], marked)
 

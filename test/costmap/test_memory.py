@@ -164,3 +164,12 @@ def test_the_corridor_follows_the_turn():
     ahead, in_the_bend = Box(7, label=TREE), Box(7, 2.0, label=TREE)
     assert free_after_a_bend(ahead, 1e-6) < 6.6 and free_after_a_bend(in_the_bend, 1e-6) > 11
     assert free_after_a_bend(ahead, 0.075) > 10 and free_after_a_bend(in_the_bend, 0.075) < 7
+
+
+def test_an_obstacle_is_not_blamed_for_unseen_ground_well_before_it():
+    robot, masked = Robot(), np.zeros(SIZE[::-1], bool)
+    masked[150:175, 160:175] = True
+    labels = see([(14, 0, 1, 0, 1, TREE)])[0]
+    p = replace(sure(labels), framing=Mounting(body=masked).framing(SIZE))
+    assert "'tree'" in str(Robot().look(labels).limit)
+    assert str(robot.look(p).limit).startswith("ground that is not seen at 7.")

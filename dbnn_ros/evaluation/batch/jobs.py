@@ -58,6 +58,13 @@ def _fingerprint(path: Path | None) -> list[tuple[str, int, int]]:
     return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
+def _linked_fingerprints(source: Path, self_mask: str) -> list[list[tuple[str, int, int]]]:
+    """Of what a folder links to, and of the self mask."""
+    paths = sorted(entry for entry in source.iterdir() if entry.is_symlink()) if source.is_dir() else []
+    paths += [Path(self_mask).expanduser()] if self_mask else []
+    return [[(str(path.resolve()), 0, 0), *_fingerprint(path)] for path in paths]
+
+
 @dataclass(frozen=True)
 class Job(ABC, Generic[R]):
     source: str
@@ -74,12 +81,7 @@ class Job(ABC, Generic[R]):
         related: list[Path] = related_folders(self.path, self.options) if self.path.exists() else []
         files = [_fingerprint(path) for path in (self.path, *related, self.options.label_classes)]
         # These count only where there are any, so that the keys of earlier releases still hold.
-        others: list[Path] = (
-            sorted(filter(Path.is_symlink, self.path.iterdir())) if self.path.is_dir() else []
-        )
-        if self.settings.self_mask:
-            others.append(Path(self.settings.self_mask).expanduser())
-        files += [[(str(other.resolve()), 0, 0), *_fingerprint(other)] for other in others]
+        files += _linked_fingerprints(self.path, self.settings.self_mask)
         task = replace(self, settings=replace(self.settings, threads=0, prefer_gpu=False))
         return key_of(task, files)
 
