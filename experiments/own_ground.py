@@ -108,7 +108,7 @@ def main() -> None:
                     *car,
                     *["--no-path"] * ("no" in part),
                 ]
-                cases = labelled(data / "kitti/semantics", [ROAD], 20)
+                cases = labelled(data / "kitti/semantics", [ROAD], 20, void=11)
             command = [
                 sys.executable,
                 "-m",

@@ -14,7 +14,6 @@ from dbnn_ros.data.recordings.cutouts import read_cutouts
 from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.metrics import class_iou
-from dbnn_ros.util.classes import VOID
 
 
 def kitti_stills(segmenter: Segmenter, folder: Path, chosen: slice) -> dict[str, float]:
@@ -23,7 +22,7 @@ def kitti_stills(segmenter: Segmenter, folder: Path, chosen: slice) -> dict[str,
     for file in sorted((folder / "images").iterdir())[chosen]:
         segmenter.reset()
         p, truth = segmenter.step(read(file)), read(folder / f"labels/{file.stem}.png").astype(int)
-        known = truth != VOID
+        known = truth < count
         confusion += np.bincount(truth[known] * count + p.labels[known], minlength=count * count)
         called_safe += np.bincount(truth[known & (p.hazard < 0.5)], minlength=count)
     pixels, others = confusion.reshape(count, count).sum(axis=1), [CAR, *PEOPLE]

@@ -25,6 +25,8 @@ HIDDEN, UNSEEN = 254, 255
 """Behind an obstacle or something on the lens; outside the picture or behind the robot's body."""
 
 _DOUBT = 50
+_LEAST_NOVELTY = 0.15
+"""Under this, novelty is doubt and no evidence of an obstacle, whatever the threshold for ``unknown``."""
 _SURE_LOGIT = 2.2
 """Odds of 9 to 1 past a threshold are as sure as one frame can be, since a network's errors repeat."""
 _USUALLY_FLAT = ("pavement", "sidewalk", "terrain", "grass", "verge")
@@ -89,17 +91,20 @@ class CostTable:
         costs, sureness = cv2.LUT(labels, self.by_class), cv2.LUT(byte, _sureness_table(threshold))
         disagrees = blocked != (costs >= LETHAL)  # The label is only the likeliest single class.
         costs[disagrees] = LETHAL * blocked[disagrees]
+        novelty = None if maps.novelty is None else maps.novelty.numpy()
         doubted = maps.doubtful.numpy() & ~blocked
+        if novelty is not None and p.policy.max_novelty < _LEAST_NOVELTY:
+            doubted |= (novelty > p.policy.max_novelty) & ~blocked
         if doubted.any():
             costs[doubted] = np.maximum(costs[doubted], self.doubt)
             sureness[doubted] = 255 if self.doubt == LETHAL else sureness[doubted] // 2
         novel = np.zeros_like(blocked)
-        if maps.novelty is not None:
-            novelty = maps.novelty.numpy()
-            at = np.flatnonzero(novelty > p.policy.max_novelty)
+        if novelty is not None:
+            level = max(p.policy.max_novelty, _LEAST_NOVELTY)
+            at = np.flatnonzero(novelty > level)
             standing = costs.ravel()[at] == UPRIGHT
             sureness.ravel()[at] = np.maximum(
-                _sureness(novelty.ravel()[at], p.policy.max_novelty), sureness.ravel()[at] * standing
+                _sureness(novelty.ravel()[at], level), sureness.ravel()[at] * standing
             )
             novel.ravel()[at], costs.ravel()[at] = ~blocked.ravel()[at], UPRIGHT
         if p.mixture.support.min() < GUESSED:

@@ -115,6 +115,14 @@ def test_the_smaller_an_obstacle_the_more_frames_it_needs_and_a_novel_speck_neve
     assert max(along(Robot().look(novel(4.0, 0.09)).costmap, 3, 19)) == 90
 
 
+def test_faint_novelty_past_a_low_threshold_is_doubt_and_no_obstacle():
+    p = novel(4.0, 0.5)
+    faint = replace(p.mixture, scores={"novelty": p.mixture.scores["novelty"].clamp(max=-2.5)})
+    p = replace(p, mixture=faint, policy=replace(p.policy, max_novelty=0.02))
+    assert p.hazard.max() == 1 and frames_until_lethal(p) is None
+    assert along(Robot().look(p).costmap, 4, 19) == {0, 50}
+
+
 def test_ground_that_is_measured_flat_outweighs_novelty_but_no_sure_label():
     assert frames_until_lethal(novel(5.0, 0.4), see()[1]) is None
     assert frames_until_lethal(novel(5.0, 0.15), see([(5.0, 0.05, 0.15, 0, 0.15, CAR)])[1]) == 2

@@ -36,7 +36,7 @@ from dbnn_ros.util.specs import DEFAULT_METHOD, METHODS, host_method
 _LEAST_PIXELS, _PIXELS_A_FRAME = 16, 5000
 _MOST_LOGITS = 5_000_000
 """For each method, from the whole recording. A temperature and a few quantiles need no more."""
-_MAX_NOVELTY = (Calibration.max_novelty, 0.9)
+_MOST_NOVELTY = 0.9
 """A recording may raise the threshold, but never so far that real objects pass."""
 _WIDTHS = (1.0, 0.7, 1.4)
 _NO_SPREAD = 1e-3
@@ -91,7 +91,13 @@ class Sample:
     def fit(self) -> tuple[float, float]:
         return fit_temperature(torch.cat(self.logits), torch.cat(self.truths))
 
-    def levels(self, calibration: Calibration, method: str, share: float) -> Calibration:
+    def levels(
+        self,
+        calibration: Calibration,
+        method: str,
+        share: float,
+        least_novelty: float = Calibration.max_novelty,
+    ) -> Calibration:
         """With thresholds that ``share`` of these pixels pass, and with these scenes as the familiar ones."""
         confidence = (
             (torch.cat(self.logits) / calibration.temperatures.get(method, 1.0)).softmax(dim=1).amax(dim=1)
@@ -103,13 +109,15 @@ class Sample:
             calibration = replace(calibration, familiar=in_distribution_baseline(self.doubts))
         if self.novelty:
             level = float(np.quantile(torch.cat(self.novelty), 1 - share))
-            if level > _MAX_NOVELTY[1]:
+            if level > _MOST_NOVELTY:
                 _log.warning(
                     f"over {share:.0%} of these pixels are clearly novel, and will stay unknown. If they "
                     "show the "
                     "robot, set self_mask; if they are ordinary, run 'dbnn fit' on such frames"
                 )
-            calibration = replace(calibration, max_novelty=round(float(np.clip(level, *_MAX_NOVELTY)), 3))
+            calibration = replace(
+                calibration, max_novelty=round(float(np.clip(level, least_novelty, _MOST_NOVELTY)), 3)
+            )
         return calibration
 
 
@@ -185,6 +193,10 @@ def calibrate(
         _log.warning("min_safety stays, but its budget no longer holds; pass --missed-hazard to set it again")
     manifest = model.bundle.manifest
     manifest = replace(manifest, provenance={k: v for k, v in manifest.provenance.items() if k != "budget"})
+    if settings.min_safety >= 0 and not budget:
+        manifest = replace(
+            manifest, calibration=replace(manifest.calibration, min_safety=settings.min_safety)
+        )
     classes = len(manifest.classes)
     usable = [s for s in sources if s.grouping and s.grouping.scores_classes(classes) and _labelled(s)]
     if not usable:
@@ -211,7 +223,9 @@ def calibrate(
     lead = min(methods, key=list(METHODS).index)
     # All methods share the thresholds, so they must suit the one that the node runs by default.
     if lead == DEFAULT_METHOD or manifest.posterior is None:
-        calibration = samples[lead].levels(calibration, lead, unknown_share)
+        calibration = samples[lead].levels(
+            calibration, lead, unknown_share, _least_novelty(manifest, settings)
+        )
 
     record = {"frames": len(samples[lead].logits), "widened": width, "unknown_share": unknown_share}
     losses = {method: round(loss, 4) for method, (_, loss) in fits.items()}
@@ -233,6 +247,11 @@ def _rescaled(manifest: Manifest, posterior: Inf) -> Manifest:
     )
 
 
+def _least_novelty(manifest: Manifest, settings: Settings) -> float:
+    """One half, or a lower threshold that the bundle has or the user sets."""
+    return min(manifest.policy(settings).max_novelty, Calibration.max_novelty)
+
+
 def _with_levels(
     manifest: Manifest, segmenter: Segmenter, sources: Sequence[Source], share: float
 ) -> Manifest:
@@ -242,7 +261,11 @@ def _with_levels(
     sample = _gather({method: segmenter}, sources, labelled=False)[method]
     provenance = manifest.provenance | {"levels": {"frames": len(sample.doubts), "unknown_share": share}}
     return replace(
-        manifest, calibration=sample.levels(manifest.calibration, method, share), provenance=provenance
+        manifest,
+        calibration=sample.levels(
+            manifest.calibration, method, share, _least_novelty(manifest, segmenter.settings)
+        ),
+        provenance=provenance,
     )
 
 

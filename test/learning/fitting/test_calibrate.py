@@ -2,8 +2,10 @@ import json
 
 import pytest
 import torch
+from support import QUICK
 
 from dbnn_ros.learning.fitting.calibrate import Sample, fit_temperature
+from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.stream.policy import Calibration
 
 
@@ -28,3 +30,10 @@ def test_a_recording_raises_max_novelty_but_never_turns_it_off(caplog, level, th
     sample = Sample([torch.randn(9, 3)], [torch.zeros(9)], [torch.full((9,), level)], doubts=[0.01])
     assert sample.levels(Calibration(), "dbnn", 0.02).max_novelty == threshold
     assert ("clearly novel" in caplog.text) == warns
+    assert sample.levels(Calibration(), "dbnn", 0.02, least_novelty=0.1).max_novelty == min(level, 0.9)
+
+
+def test_a_min_safety_that_is_set_is_stored_and_outlasts_the_next_calibration(dbnn, bundle, folder):
+    for options in (["--set", "min_safety=0.7"], []):
+        dbnn("calibrate", bundle, f"{folder}@0:3", "--keep-scale", *QUICK, *options)
+        assert Bundle.open(bundle).manifest.calibration.min_safety == 0.7
