@@ -35,6 +35,8 @@ RECIPE = Recipe.of("dinov2", patch=28, crop=336, batch=6, check_every=100)
 MOST_FRAMES = 200
 
 _HELD_OUT, _MOST_HELD_OUT, _LEAST_FRAMES = 0.15, 16, 3
+_MIN_SAFETY = 0.7
+"""As for the shipped street models: a missed obstacle costs more than a false alarm."""
 _POOR = 15.0, 8.0
 """Per cent of the ground flagged, and of the rest called safe, above which the result gets a warning."""
 
@@ -79,7 +81,9 @@ def learn(
     recipe = replace(RECIPE, steps=steps, views=max(steps, 8))
     frames, checks = _as_source(taught, None), _as_source(held, len(task.classes))
     material = Material(list(frames), list(checks), sets=task.sets.members, safe=task.safe)
-    settings = Settings(backend="torch", device=str(device), threads=torch.get_num_threads())
+    settings = Settings(
+        backend="torch", device=str(device), threads=torch.get_num_threads(), min_safety=_MIN_SAFETY
+    )
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as folder:
         bundle = train(task.classes, recipe, material, Path(folder) / "bundle", device)
