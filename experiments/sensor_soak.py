@@ -92,12 +92,12 @@ class SensorSoak:
         row = int((-0.3 - info.origin.position.y) / info.resolution)
         if message.header.frame_id == "odom" and 0 <= column < info.width:
             self.events["costmaps"] += 1
-            self.events["free under the crate"] += message.data[row * info.width + column] == 0
+            self.events["free under the crate"] += int(message.data[row * info.width + column] == 0)
 
     def send(self, frame: int, fault: str) -> None:
         at = abs((frame + len(PLACES) - 1) % (2 * len(PLACES) - 2) - len(PLACES) + 1)
         self._fault, stamp = fault, time.time_ns()
-        self._gaps[stamp] = CRATE - PLACES[at] - GeometrySettings.robot_front
+        self._gaps[stamp] = CRATE - float(PLACES[at]) - GeometrySettings.robot_front
         if fault != "TF stops":
             x = PLACES[at] + 300 * (fault == "a wild pose" and frame % 5 == 0)
             when = stamp - NANOSECONDS * (fault == "TF is late")
@@ -164,7 +164,7 @@ def main() -> int:
         "memory_mb": [memory[0], max(memory)],
         "checks": checks,
     }
-    print(text := json.dumps(summary, indent=1))
+    print(text := json.dumps(summary, indent=1, default=str))
     if arguments.out:
         arguments.out.write_text(text)
     return 0 if all(checks.values()) else 1

@@ -83,7 +83,8 @@ class MotionEstimator:
 
     def __init__(self, settings: Settings, flow: DenseFlow | None = None) -> None:
         self._settings, self._dense_flow = settings, flow or dis_flow()
-        self._found = np.zeros((1, 1, 2), np.float32), np.zeros((1, 1), np.float32)
+        # No flow yet. OpenCV 4.5 cannot resize a single pixel of two channels.
+        self._found = np.zeros((2, 2, 2), np.float32), np.zeros((2, 2), np.float32)
         self._last: _Picture | None = None
         self._last_flow: np.ndarray | None = None
         self._grid = np.empty(0, np.float32)
