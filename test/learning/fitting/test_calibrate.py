@@ -2,7 +2,7 @@ import json
 
 import pytest
 import torch
-from support import QUICK
+from support import PLAIN
 
 from dbnn_ros.learning.fitting.calibrate import Sample, fit_temperature
 from dbnn_ros.model.bundle.store import Bundle
@@ -35,5 +35,5 @@ def test_a_recording_raises_max_novelty_but_never_turns_it_off(caplog, level, th
 
 def test_a_min_safety_that_is_set_is_stored_and_outlasts_the_next_calibration(dbnn, bundle, folder):
     for options in (["--set", "min_safety=0.7"], []):
-        dbnn("calibrate", bundle, f"{folder}@0:3", "--keep-scale", *QUICK, *options)
+        dbnn("calibrate", bundle, f"{folder}@0:3", "--keep-scale", *PLAIN, *options)
         assert Bundle.open(bundle).manifest.calibration.min_safety == 0.7
