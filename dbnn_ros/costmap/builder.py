@@ -91,9 +91,9 @@ class CostmapBuilder:
             observation = sensors.observe(stamp, frame_id, prediction.size, turns, settings)
             prediction = prediction.at_full_detail()
             scan, ranging = _scans(prediction, observation, table, settings)
-            for sensor in ranging:  # Once a sensor has found the floor, a floor that is too low is a drop.
+            for sensor in ranging:
                 key = camera, sensor.sensor, settings.depth_scale
-                if key not in self._found_floor and sensor.check_floor():
+                if sensor.check_floor(key in self._found_floor):
                     self._found_floor.add(key)
         except GeometryError as error:
             return self.fault(camera, str(error), settings)

@@ -24,6 +24,8 @@ _AZIMUTHS, _ELEVATIONS = 720, 360
 _BESIDE = np.array([(down, across) for down in range(-4, 5) for across in range(-2, 3) if down or across]).T
 _CLOSE = 2.0
 """Metres within which a missing return may mean that something is too near to measure."""
+_NO_DROP = 300
+"""Camera heights."""
 _FEW = 20
 """Readings in the camera's view. A depth image with fewer is dead."""
 
@@ -72,10 +74,11 @@ class RangeScan:
         """A level ring may rightly have nothing ahead."""
         return not self.problem or self.readings.planar
 
-    def check_floor(self) -> bool:
+    def check_floor(self, found_before: bool = False) -> bool:
         """Whether the floor is measured where the camera's height puts it. Raises if it is clearly elsewhere.
 
-        A wrong unit raises no error by itself, but it moves the whole floor.
+        A wrong unit raises no error by itself, but it moves the whole floor. Once the floor has been found,
+        one that is too low is a drop, unless it is as far off as millimetres read as metres put it.
         """
         if self.ground is None:
             return False
@@ -87,7 +90,8 @@ class RangeScan:
         if len(below) < _FEW:
             return False
         low, middle, high = np.sort(below)[[len(below) // 10, len(below) // 2, -len(below) // 10]] / height
-        if low > 1.5 or (high < 0.3 and high < 1.2 * low) or high < 0.01:
+        misplaced = low > 1.5 or (high < 0.3 and high < 1.2 * low) or high < 0.01
+        if low > _NO_DROP or (misplaced and not found_before):
             cure = "depth_scale, if its unit is not the usual one" if role == "depth" else "its unit and TF"
             raise GeometryError(
                 f"the {role} input puts the floor {middle * height:.4g} m below the camera, which is "

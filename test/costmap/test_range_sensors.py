@@ -154,3 +154,10 @@ def test_a_calibration_for_another_size_is_named_and_binning_is_legal():
     assert "cropped" in robot.look(CLEAR).warnings[0]
     robot.around.intrinsics = replace(intrinsics(np.diag([2, 1, 1]) @ K, size=(640, SIZE[1])), binning=(2, 1))
     assert not robot.look(CLEAR).warnings and foot(robot) == pytest.approx((10, 0), abs=0.2)
+
+
+def test_depth_that_changes_its_unit_after_the_floor_was_found_is_named():
+    robot, (labels, depth) = Robot(), see()
+    depth = np.where(depth < 60, depth, 0)
+    assert not robot.look(labels, depth).problem
+    assert "depth_scale" in robot.look(labels, 1000 * depth).problem
