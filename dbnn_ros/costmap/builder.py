@@ -15,6 +15,7 @@ from dbnn_ros.costmap.corridor import blind_stretch, stopping_speed, sweep
 from dbnn_ros.costmap.costs import UNSEEN, CostTable
 from dbnn_ros.costmap.evidence import EvidenceMap, FrameScans, on_ground
 from dbnn_ros.costmap.fan import fan_for
+from dbnn_ros.costmap.flat import measured_flat
 from dbnn_ros.costmap.grid import shifted
 from dbnn_ros.costmap.limit import Limit, find_limit
 from dbnn_ros.costmap.odometry import Jump, OdometryTracker
@@ -208,9 +209,10 @@ def _scans(
     fan = fan_for(model, observation.camera, settings.max_range, settings.resolution)
     pixels = table.evidence(prediction)
     ranging = [RangeScan(readings, fan, pixels.costs, settings) for readings in observation.readings]
+    flat = measured_flat(ranging, fan, settings.obstacle_height) if ranging else None
     if ground := next((scan.ground for scan in reversed(ranging) if scan.ground), None):
         fan = fan.draped(ground.height_at(*fan.places[:2, ::4, ::4]))
-    return CameraScan(pixels, fan, ranging, table, settings), ranging
+    return CameraScan(pixels, flat, fan, table, settings), ranging
 
 
 def _blind_warning(whole: float, assumed: float) -> str:

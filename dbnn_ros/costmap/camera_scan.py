@@ -2,40 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import cv2
 import numpy as np
 
 from dbnn_ros.costmap import marks
-from dbnn_ros.costmap.costs import HIDDEN, LETHAL, SUSPECT, UNSEEN, UPRIGHT, CostTable, PixelEvidence
+from dbnn_ros.costmap.costs import HIDDEN, LETHAL, SURE, SUSPECT, UNSEEN, UPRIGHT, CostTable, PixelEvidence
 from dbnn_ros.costmap.fan import Fan
-from dbnn_ros.costmap.range_scan import RangeScan
+from dbnn_ros.costmap.flat import excused
 from dbnn_ros.costmap.settings import GeometrySettings
 
 _LARGE = 0.25
 """Metres a side. A sure obstacle of this size needs no second frame."""
 _LEAST_SIZE, _MOST_SIZE = 0.3, 1.3
 """Bounds on what size counts for, as shares of that."""
-_SURE = 0.8
+_LEAST_EMPTY = 100
+"""The least sureness, of 255, that ground which is called flat counts with. So any mark on it clears within a
+second, and one frame never clears one."""
 _SPECK = 0.06
 """Evidence so faint that no number of frames adds it up to an obstacle."""
 
 
 class CameraScan:
     """``costs`` and ``sureness`` lie over the ``fan``. ``feet`` are marks in the ground frame, nearest first:
-    one wherever something upright begins along a bearing.
+    one wherever something upright begins along a bearing. ``flat`` is the picture of what is measured so.
     """
 
     def __init__(
         self,
         pixels: PixelEvidence,
+        flat: np.ndarray | None,
         fan: Fan,
-        ranging: Sequence[RangeScan],
         table: CostTable,
         settings: GeometrySettings,
     ) -> None:
-        self.fan, self.pixels = fan, pixels
+        pixels = pixels if flat is None else excused(pixels, flat, table)
+        self.fan, self.pixels, self._flat = fan, pixels, flat
         self.costs, self.sureness = fan.sample(pixels.costs, UNSEEN), fan.sample(pixels.sureness, 0)
         self._upright = self.costs == UPRIGHT
         begins = self._upright.copy()
@@ -48,11 +49,9 @@ class CameraScan:
         self.feet = marks.detections(places, cut_off=cut_off)
         self._overhang = np.zeros(len(rows))
         if len(rows):
-            self._weigh(places, ranging, table, settings)
+            self._weigh(places, table, settings)
 
-    def _weigh(
-        self, places: np.ndarray, ranging: Sequence[RangeScan], table: CostTable, settings: GeometrySettings
-    ) -> None:
+    def _weigh(self, places: np.ndarray, table: CostTable, settings: GeometrySettings) -> None:
         """A foot is as strong as the patch over it is large, in metres, and sure."""
         fan, pixels = self.fan, self.pixels
         row, column = np.divmod(fan.pixels[self._rows, self._columns], fan.model.size[0])
@@ -70,21 +69,11 @@ class CameraScan:
         across = patch[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) / scale
         evidence[novel & (across < settings.speck_size)] = _SPECK
         labels = pixels.labels[row, column]
-        self.feet["cause"] = np.where(pixels.novel[row, column], marks.NOVEL, labels.astype(np.int16))
-        flat = _measured_flat(ranging, upright, windows) & (novel | (sureness < _SURE))
-        if flat.any():
-            spared = self._runs(flat)
-            self.costs[spared], self.sureness[spared] = min(table.doubt, SUSPECT), 255
-        self.feet["evidence"] = evidence * ~flat
+        self.feet["cause"] = np.where(table.by_class[labels] == UPRIGHT, labels.astype(np.int16), marks.NOVEL)
+        self.feet["evidence"] = evidence
         # A ray that passes under a bumper meets the ground behind it.
         share = min(settings.ground_clearance / fan.camera[2, 3], 0.5)
         self._overhang = share * (table.on_wheels[labels] & ~self.feet["cut_off"])
-
-    def _runs(self, chosen: np.ndarray) -> np.ndarray:
-        """The samples that belong to the chosen feet."""
-        number = np.zeros(self.costs.shape, np.int32)
-        number[self._rows, self._columns] = np.arange(len(chosen))
-        return np.asarray(self._upright & chosen[np.maximum.accumulate(number, axis=0)])
 
     def hide(self, confirmed: np.ndarray, measured: np.ndarray) -> np.ndarray:
         """Hide the ground behind the ``confirmed`` feet, and behind the ``measured`` places (3×N).
@@ -111,17 +100,24 @@ class CameraScan:
 
     def emptiness(self, places: np.ndarray) -> np.ndarray:
         """How surely, from 0 to 1, nothing stands at each place (3×N) nor within a cell of it."""
-        bare = self.sureness * (self.costs <= LETHAL)
+        bare = np.maximum(self.sureness, _LEAST_EMPTY) * (self.costs <= LETHAL)
         bare[self.costs == LETHAL] = 255  # Its sureness is of being unsafe, and it is flat all the same.
         around = cv2.erode(np.where(self.costs == UNSEEN, np.uint8(255), bare), np.ones((5, 3), np.uint8))
         around[self.costs == UNSEEN] = 0
         return self.fan.at(around, places[0], places[1], 0) / np.float32(255)
 
+    def is_flat_at(self, places: np.ndarray) -> np.ndarray:
+        """Whether the ground at each place (3×N) is measured to be flat."""
+        if self._flat is None:
+            return np.zeros(places.shape[1], bool)
+        at = self.fan.pixel_indices(places)
+        return np.asarray((at >= 0) & self._flat.ravel()[at])
+
     def shows_ground_at(self, places: np.ndarray) -> np.ndarray:
         """Whether the pixel of each place (3×N) surely shows passable ground."""
         at = self.fan.pixel_indices(places)
         costs, sureness = self.pixels.costs.ravel()[at], self.pixels.sureness.ravel()[at]
-        return np.asarray((at >= 0) & (costs < LETHAL) & (sureness > 255 * _SURE))
+        return np.asarray((at >= 0) & (costs < LETHAL) & (sureness > SURE))
 
 
 class _Windows:
@@ -140,16 +136,3 @@ class _Windows:
         total = cv2.integral(picture, sdepth=cv2.CV_32S if picture.size < 8e6 else cv2.CV_64F)
         left, top, right, bottom = self._left, self._top, self._right, self._bottom
         return np.asarray(total[bottom, right] - total[bottom, left] - total[top, right] + total[top, left])
-
-
-def _measured_flat(ranging: Sequence[RangeScan], upright: np.ndarray, windows: _Windows) -> np.ndarray:
-    """For each foot, whether several readings fall on its patch and next to all lie on the ground."""
-    scans = [(scan, scan.ground) for scan in ranging if scan.ground]
-    if not scans:
-        return np.zeros(1, bool)
-    level, other = np.zeros((2, *upright.shape), np.uint8)
-    for scan, ground in scans:
-        level.ravel()[scan.pixels[(scan.pixels >= 0) & ground.level]] = 1
-        other.ravel()[scan.pixels[(scan.pixels >= 0) & ~ground.level]] = 1
-    on_ground = windows.sums(level * upright)
-    return np.asarray((on_ground >= 3) & (windows.sums(other * upright) <= 0.05 * on_ground))

@@ -23,6 +23,8 @@ UPRIGHT = 101
 """Lethal, and hides what is behind it."""
 HIDDEN, UNSEEN = 254, 255
 """Behind an obstacle or something on the lens; outside the picture or behind the robot's body."""
+SURE = 204
+"""The sureness, of 255, from which a label is no mere suspicion."""
 
 _DOUBT = 50
 _LEAST_NOVELTY = 0.15

@@ -19,6 +19,8 @@ from dbnn_ros.util.conventions import NANOSECONDS
 _FAINT = 0.05
 _MEASURED = 2
 """A ray through a place counts as much as this many frames of labels."""
+_REFUTED = 12
+"""Novelty on ground that is measured to be flat was never an obstacle, so its mark goes at once."""
 _NO_MARKS = np.empty(0, marks.MARK)
 
 
@@ -118,6 +120,8 @@ class EvidenceMap:
             return np.zeros(0, np.float32)
         bare, measured = frame.scan.emptiness(places), old["sensor"] != marks.CAMERA
         emptiness = bare * ~measured
+        novel = np.flatnonzero(old["cause"] == marks.NOVEL)
+        emptiness[novel[frame.scan.is_flat_at(places[:, novel])]] = _REFUTED
         if measured.any():
             old, places, bare_ground = old[measured], places[:, measured], bare[measured] > 0.5
             empty = old["labelled"] & bare_ground & frame.scan.shows_ground_at(places)

@@ -20,6 +20,7 @@ from dbnn_ros.costmap.transforms import moved
 _SAMPLES_A_CELL = 2
 """In range, and across at the greatest range, so that no cell falls between samples."""
 _MOST_BEARINGS = 1440
+_COARSE = 48
 _LEVEL = 0.02
 """Ground within this share of the camera's height moves ranges by as little, and counts as level."""
 
@@ -89,6 +90,16 @@ class Fan:
         local = moved(self._to_camera, points)
         distance = np.linalg.norm(local, axis=0) if self.model.fisheye else local[2]
         return np.asarray(np.sqrt(self.model.k[0] * self.model.k[1]) / np.maximum(distance, 0.01))
+
+    @cached_property
+    def ground_scale(self) -> np.ndarray:
+        """For each pixel, the picture's pixels a metre where its ray meets the ground; 0 if it does not."""
+        places = ((np.arange(_COARSE) + 0.5) * side / _COARSE - 0.5 for side in self.model.size)
+        rays = self.model.rays(*np.meshgrid(*places))
+        depths = self.camera[2, 3] / np.maximum(np.nan_to_num(-self.camera[2, :3] @ rays), 1e-6)
+        scale = self.pixels_a_metre(moved(self.camera, np.nan_to_num(rays) * depths))
+        coarse = np.where(depths < 1e4, scale, 0).astype(np.float32).reshape(_COARSE, _COARSE)
+        return cv2.resize(coarse, self.model.size)
 
     def sample(self, picture: np.ndarray, outside: int) -> np.ndarray:
         return np.append(picture.ravel(), np.uint8(outside)).take(self.pixels)

@@ -129,6 +129,45 @@ def test_ground_that_is_measured_flat_outweighs_novelty_but_no_sure_label():
     assert frames_until_lethal(wall(5.0), see()[1]) == 1
 
 
+def with_halo(ahead, side, pixels):
+    """Novelty that spills over the ground around the object, and where the object itself is."""
+    p = novel(ahead, side)
+    scores = p.mixture.scores["novelty"].numpy()
+    wider = torch.from_numpy(cv2.dilate(scores, np.ones((2 * pixels + 1,) * 2, np.uint8)))
+    return replace(p, mixture=replace(p.mixture, scores={"novelty": wider})), scores > 0
+
+
+@pytest.mark.parametrize("ahead, side, halo", [(4.0, 0.4, 3), (4.0, 0.2, 10), (8.0, 0.3, 6)])
+def test_the_floor_around_an_object_that_gives_no_depth_does_not_excuse_it(ahead, side, halo):
+    p, dark = with_halo(ahead, side, halo)
+    assert frames_until_lethal(p, np.where(dark, 0, see()[1]).astype("f4")) in (1, 2)
+
+
+def test_flat_ground_takes_back_a_novel_mark_at_once_but_leaves_pavement_lethal():
+    robot, p = Robot(), novel(6.0, 0.5)
+    assert [robot.look(p, at=STILL) for _ in range(5)][-1].free_distance < 6
+    assert robot.look(p, see()[1], STILL).free_distance > 18
+    paved = sure(see(patches=[(5, 12, PAVEMENT)])[0])
+    paved = replace(p, mixture=replace(paved.mixture, scores={"novelty": p.mixture.scores["novelty"] / 9}))
+    assert along([robot.look(paved, see()[1], STILL) for _ in range(3)][-1].costmap, 5.4, 11) == {100}
+
+
+def test_depth_frees_the_floor_that_novelty_spills_over():
+    p, depth = with_halo(7.0, 0.5, 12)[0], see([(7.0, 0.05, 0.5, 0, 0.5, CAR)])[1]
+    assert nearest(Robot().look(p)) < 5.8 and 6.3 < nearest(Robot().look(p, depth)) < 7.1
+
+
+@pytest.mark.parametrize("depth, frames", [(None, 9), (see()[1], 3)])
+def test_a_mark_clears_even_from_ground_that_is_only_just_safe(depth, frames):
+    robot, p = Robot(), sure(CLEAR)
+    p = replace(p, policy=replace(p.policy, min_safety=0.7, temperature=6.15))
+    assert 0.7 < float(p.maps.detail.safe.max()) < 0.75
+    for _ in range(5):
+        robot.look(wall(6.0), depth, STILL)
+    free = [robot.look(p, depth, STILL).free_distance for _ in range(frames)]
+    assert free[0] < 6 and free[-1] > 18
+
+
 def test_clearing_stops_short_of_the_mark_and_starts_at_the_camera():
     right, down, ahead = Robot().look(wall(8.0)).clearing()
     assert (
