@@ -57,7 +57,7 @@ class CameraModel:
                 f"the distortion '{camera.distortion_model[:40]}', with {len(camera.d)} coefficients, "
                 "is none of plumb_bob, rational_polynomial and equidistant; use the rectified topic"
             )
-        rotation = camera.r if np.allclose(camera.r @ camera.r.T, np.eye(3), atol=1e-3) else np.eye(3)
+        rotation = camera.r if abs(camera.r @ camera.r.T - np.eye(3)).max() < 1e-3 else np.eye(3)
         d = tuple([*camera.d.tolist(), *[0.0] * count][:count])
         return cls(size, k, d, count == 4, baseline, tuple(rotation.ravel().tolist()))
 

@@ -55,16 +55,17 @@ class CameraScan:
         """A foot is as strong as the patch over it is large, in metres, and sure."""
         fan, pixels = self.fan, self.pixels
         row, column = np.divmod(fan.pixels[self._rows, self._columns], fan.model.size[0])
-        upright = (pixels.costs == UPRIGHT).view(np.uint8)
         scale = fan.pixels_a_metre(places)
-        windows = _Windows(fan, places, column, row, scale)
+        top = max(int((row - 5 * _LARGE * scale).min()) - 2, 0)  # Nothing higher up changes a foot's weight.
+        upright = (pixels.costs[top:] == UPRIGHT).view(np.uint8)
+        windows = _Windows(fan, places, column, row, scale, top)
         area = np.maximum(windows.sums(upright), 1)
-        sureness = windows.sums(pixels.sureness * upright) / (255 * area)
+        sureness = windows.sums(pixels.sureness[top:] * upright) / (255 * area)
         _, patches, statistics, _ = cv2.connectedComponentsWithStats(upright)
-        patch = statistics[patches[row, column]]
+        patch = statistics[patches[row - top, column]]
         # The window holds only the foot of a pole, so it stands for more of its patch.
         size = np.sqrt(np.minimum(2.5 * area, patch[:, cv2.CC_STAT_AREA])) / scale
-        novel = windows.sums(pixels.novel) > 0.9 * area
+        novel = windows.sums(pixels.novel[top:] * upright) > 0.9 * area
         evidence = sureness * np.clip(size / _LARGE, _LEAST_SIZE, _MOST_SIZE)
         across = patch[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) / scale
         evidence[novel & (across < settings.speck_size)] = _SPECK
@@ -121,14 +122,18 @@ class CameraScan:
 
 
 class _Windows:
-    """A square of the picture over each foot, twice as wide as a large obstacle would be there."""
+    """A square of the picture over each foot, twice as wide as a large obstacle would be there.
+
+    The pictures that it sums begin at the row ``top``.
+    """
 
     def __init__(
-        self, fan: Fan, places: np.ndarray, column: np.ndarray, row: np.ndarray, scale: np.ndarray
+        self, fan: Fan, places: np.ndarray, column: np.ndarray, row: np.ndarray, scale: np.ndarray, top: int
     ) -> None:
         *above, valid = fan.project(places + np.array([[0], [0], [_LARGE / 2]], np.float32))
         centre, half = np.where(valid, above, [column, row]), np.maximum(scale * _LARGE, 1)
-        size = np.array(fan.model.size)[:, None]
+        centre[1] -= top
+        size = np.array(fan.model.size)[:, None] - [[0], [top]]
         self._left, self._top = np.clip(centre - half, 0, size).astype(int)
         self._right, self._bottom = np.clip(centre + half + 1, 0, size).astype(int)
 

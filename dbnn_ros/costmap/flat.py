@@ -30,7 +30,7 @@ def measured_flat(ranging: Sequence[RangeScan], fan: Fan, obstacle_height: float
     if width:
         box = np.s_[top : top + height, left : left + width]
         nearest, scale = _distance_to(level[box]), fan.ground_scale[box]
-        widest, some = _WIDEST_GAP / 2 * scale, np.s_[::5, ::7]
+        widest, some = _WIDEST_GAP / 2 * scale, np.s_[::7, ::11]
         usual = nearest[some][nearest[some] <= widest[some]]
         reach = np.minimum(widest, 2 * float(np.quantile(usual, 0.9)) + 1 if usual.size else 0)
         # The lowest part of an object passes for level ground, so the margin covers that too.

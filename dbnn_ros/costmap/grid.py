@@ -143,7 +143,7 @@ class GroundGrid:
 def shifted(layer: np.ndarray, by: np.ndarray, fill: int) -> np.ndarray:
     """The layer as a window that lies ``by`` (columns, rows) further on would show it."""
     result, side = np.full_like(layer, fill), len(layer)
-    across, down = (int(step) for step in np.clip(by, -side, side))
+    across, down = (min(max(step, -side), side) for step in by.tolist())
     result[max(-down, 0) : side - max(down, 0), max(-across, 0) : side - max(across, 0)] = layer[
         max(down, 0) : side - max(-down, 0), max(across, 0) : side - max(-across, 0)
     ]
