@@ -16,6 +16,7 @@ from dbnn_ros.posterior.curvature import Curvature
 from dbnn_ros.posterior.forward import run_sample
 from dbnn_ros.posterior.layers import Layer
 from dbnn_ros.posterior.sources import Gaussian, Inf, WeightSample
+from dbnn_ros.util.errors import BundleError
 
 G = TypeVar("G", bound=Gaussian)
 
@@ -99,14 +100,22 @@ def match_divergence(
             values.append((references[which].exp() * (references[which] - log_q)).sum(dim=1).mean())
         return float(torch.stack(values).mean().nan_to_num(1e6, 1e6).clamp(1e-12, 1e6))
 
-    # The divergence grows as factor² while it is small; bisection takes over where it does not.
+    # The divergence grows as factor² while it is small. Where it grows faster, that guess overshoots to and
+    # fro, so bisection takes over once the target has been passed.
     low, high, factor = 1e-6, 1e4, 1.0
     reached = divergence(factor)
-    for _ in range(16):
+    sides = set()
+    for _ in range(30):
         if abs(math.log(reached / target)) < 0.05:
             break
         low, high = (factor, high) if reached < target else (low, factor)
         guess = factor * math.sqrt(target / reached)
-        factor = guess if low < guess < high else math.sqrt(low * high)
+        sides.add(reached < target)
+        factor = guess if len(sides) == 1 and low < guess < high else math.sqrt(low * high)
         reached = divergence(factor)
+    if reached > 2 * target:
+        raise BundleError(
+            f"the posterior's samples stay {reached:.3g} nats a pixel from the trained network, and cannot "
+            f"be brought to {target}; check that the model gives the same result twice"
+        )
     return widened(posterior, factor), reached

@@ -187,6 +187,20 @@ def test_scale_meets_the_evidence_condition_and_the_divergence():
     )
 
 
+@pytest.mark.parametrize("tau", [0.5, 3.0, 30.0, 1000.0])
+def test_the_scale_is_found_where_the_divergence_grows_far_faster_than_its_square(tau):
+    torch.manual_seed(0)
+    network, inputs = nn.Sequential(nn.Linear(8, 8, False), nn.Linear(8, 3, False)), [torch.randn(50, 8)]
+    with torch.no_grad():  # With both means near zero, the logits' noise is a product of two.
+        for layer in network:
+            layer.weight *= 0.05
+    layers = find_layers(network, inputs[0], ("*",))[0]
+    flat = CurvatureFit(network, layers, torch.Generator().manual_seed(0)).run(iter(inputs), iter(inputs))
+    assert match_divergence(Diagonal(1e-6, tau, flat), network, inputs, 0.005)[1] == pytest.approx(
+        0.005, 0.06
+    )
+
+
 def test_dropout_samples_are_fixed_and_an_ensemble_gives_its_members():
     members = [nn.Sequential(nn.Linear(4, 50), nn.Dropout(0.5)).eval() for _ in range(2)]
     x, (first, second) = torch.ones(1, 4), McDropout().draw(members[0], 2, seed=0)

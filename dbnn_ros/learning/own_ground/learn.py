@@ -35,8 +35,8 @@ RECIPE = Recipe.of("dinov2", patch=28, crop=336, batch=6, check_every=100)
 MOST_FRAMES = 200
 
 _HELD_OUT, _MOST_HELD_OUT, _LEAST_FRAMES = 0.15, 16, 3
-_MIN_SAFETY = 0.7
-"""As for the shipped street models: a missed obstacle costs more than a false alarm."""
+_MIN_SAFETY = 0.6
+"""A missed obstacle costs more than a false alarm. A higher level flags much of a varied trail."""
 _POOR = 15.0, 8.0
 """Per cent of the ground flagged, and of the rest called safe, above which the result gets a warning."""
 
