@@ -44,14 +44,16 @@ def _write_frame(bag: BagWriter, stamp: int, rgb: np.ndarray, k: np.ndarray) -> 
     bag.write("/camera/image_rect", BAG.image(header, rgb, "rgb8"), stamp)
 
 
-def write_kitti(folder: Path, path: Path) -> Path:
+def write_kitti(folder: Path, path: Path, laps: int = 1) -> Path:
+    """Each lap is the same ten seconds again."""
     rig, bag = json.loads((folder / "derived_calib.json").read_text()), BagWriter(path)
     lidar = np.linalg.inv(rig["T_velo_from_imu"])
     lidar[2, 3] += _IMU_HEIGHT
     for name, pose in (("lidar", lidar), ("camera", lidar @ np.linalg.inv(rig["T_cam2_from_velo"]))):
         bag.write("/tf_static", _link(NANOSECONDS, "base_link", name, pose), NANOSECONDS)
-    for number, pose in enumerate(np.loadtxt(folder / "poses_imu_enu.txt").reshape(-1, 3, 4)):
-        stamp = NANOSECONDS + number * NANOSECONDS // 10
+    poses = np.loadtxt(folder / "poses_imu_enu.txt").reshape(-1, 3, 4)
+    for count, (number, pose) in enumerate(laps * list(enumerate(poses))):
+        stamp = NANOSECONDS + count * NANOSECONDS // 10
         bag.write("/tf", _link(stamp, "odom", "base_link", pose), stamp)
         if (scan := folder / f"velodyne/{number:06d}.npy").exists():
             bag.write("/points", BAG.cloud(BAG.header(stamp, "lidar"), np.load(scan)[:, :3].T), stamp)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import resource
 import subprocess
 import sys
 import tempfile
@@ -64,7 +65,9 @@ def ground_scores(segmenter: Segmenter, cases: Iterable[Case], objects: list[np.
 def main() -> None:
     options = parser(__doc__)
     options.add_argument(
-        "--parts", nargs="+", default=["corridors", "offroad", "rgbd", "kitti", "kitti, no path"]
+        "--parts",
+        nargs="+",
+        default=["corridors", "offroad", "rgbd", "kitti", "kitti, no path", "kitti, ten minutes"],
     )
     options.add_argument("--keep", type=Path, help="a folder for the bundles and their previews")
     arguments = options.parse_args()
@@ -104,7 +107,9 @@ def main() -> None:
                 cases = [(rgb, abs(up) < 0.05, up > 0.2) for rgb, _, _, up in rgbd_frames(data / "rgbd")[50:]]
             else:
                 words = [
-                    write_kitti(data / "kitti/drive", Path(scratch, "kitti.mcap")),
+                    write_kitti(
+                        data / "kitti/drive", Path(scratch, f"{part}.mcap"), 60 if "ten" in part else 1
+                    ),
                     *car,
                     *["--no-path"] * ("no" in part),
                 ]
@@ -121,9 +126,9 @@ def main() -> None:
             ]
             start = time.perf_counter()
             subprocess.run(command, check=True)
-            row = {"seconds": time.perf_counter() - start} | ground_scores(
-                Segmenter.load(folder / part), cases, objects
-            )
+            row = {"seconds": time.perf_counter() - start}
+            row["most GB so far"] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+            row |= ground_scores(Segmenter.load(folder / part), cases, objects)
             results.add(part, {"learnt": row}, places={"seconds": 0})
 
 

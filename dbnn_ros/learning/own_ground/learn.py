@@ -37,6 +37,8 @@ MOST_FRAMES = 200
 _HELD_OUT, _MOST_HELD_OUT, _LEAST_FRAMES = 0.15, 16, 3
 _MIN_SAFETY = 0.6
 """A missed obstacle costs more than a false alarm. A higher level flags much of a varied trail."""
+_MAX_NOVELTY = 0.15
+"""The anomaly head stays far under this on the ground that it learnt from. Calibration may raise it."""
 _POOR = 15.0, 8.0
 """Per cent of the ground flagged, and of the rest called safe, above which the result gets a warning."""
 
@@ -81,9 +83,8 @@ def learn(
     recipe = replace(RECIPE, steps=steps, views=max(steps, 8))
     frames, checks = _as_source(taught, None), _as_source(held, len(task.classes))
     material = Material(list(frames), list(checks), sets=task.sets.members, safe=task.safe)
-    settings = Settings(
-        backend="torch", device=str(device), threads=torch.get_num_threads(), min_safety=_MIN_SAFETY
-    )
+    settings = Settings(backend="torch", device=str(device), threads=torch.get_num_threads())
+    settings = settings.changed(min_safety=_MIN_SAFETY, max_novelty=_MAX_NOVELTY)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as folder:
         bundle = train(task.classes, recipe, material, Path(folder) / "bundle", device)
