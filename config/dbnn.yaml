@@ -218,8 +218,12 @@
     # and verge.
     flat_classes: [""]
 
-    # Metres under a car, truck or bus. Ground that may be seen beneath one is not freed. (0.0 to
-    # 2.0)
+    # Classes that the camera can see beneath. Empty means car, truck, bus, van, trailer and
+    # vehicle.
+    overhanging_classes: [""]
+
+    # Metres under the overhanging classes. Ground that may be seen beneath one is not freed. (0.0
+    # to 2.0)
     ground_clearance: 0.25
 
     # Metres. A smaller unknown patch that is labelled safe costs 90 and is not lethal. 0 spares

@@ -45,7 +45,6 @@ def add_learn(parser: Parser) -> None:
 
 def learn(arguments: Arguments) -> None:
     """Learn a finished model of your own ground, in minutes."""
-    from dbnn_ros.cli.describe import describe
     from dbnn_ros.data.class_list import read_classes
     from dbnn_ros.data.recordings.folders import has_label_folder
     from dbnn_ros.data.recordings.label_map import LabelSets
@@ -86,9 +85,10 @@ def learn(arguments: Arguments) -> None:
         "not measured" if share is None else f"{share:.1f}%"
         for share in (result.ground_flagged, result.rest_called_safe)
     )
-    print(describe(result.bundle))
+    names, safe = result.bundle.manifest.classes.names, result.bundle.manifest.safe_classes
+    print(f"Wrote {a.out}. Its classes are {', '.join(names)}, and it drives on {', '.join(safe)}.")
     print(
-        f"\nLearnt from {result.frames} frames. On the {result.held_out} that were held out, which "
+        f"Learnt from {result.frames} frames. On the {result.held_out} that were held out, which "
         "also calibrated it:"
     )
     print(f"  safe ground flagged   {flagged}\n  the rest called safe  {missed}\nLook at {a.out / PREVIEW}")

@@ -30,6 +30,7 @@ def add_nav2(parser: Parser) -> None:
 
 def nav2(arguments: Arguments) -> None:
     """Merge the node into a robot's Nav2 parameters, and write the node's matching ones."""
+    from dbnn_ros.model.bundle.store import is_shipped_name
     from dbnn_ros.ros.nav2.merge import merge
 
     a, rules = arguments, NodeSettings.rules() | Settings.rules() | GeometrySettings.rules()
@@ -37,7 +38,10 @@ def nav2(arguments: Arguments) -> None:
         raise SettingError(f"there is no setting '{name}'{did_you_mean(name, rules)}")
     if a.node and not re.fullmatch(r"(/[A-Za-z_]\w*)+", a.node):
         raise SettingError(f"--node must be a full ROS name, such as /robot1/dbnn, not '{a.node}'")
-    merged = merge(a.parameters, {name: rules[name].check(name, value) for name, value in a.set}, a.node)
+    given = {name: rules[name].check(name, value) for name, value in a.set}
+    if given.get("bundle") and not is_shipped_name(bundle := Path(given["bundle"]).expanduser()):
+        given["bundle"] = str(bundle.absolute())  # The node will start in another folder.
+    merged = merge(a.parameters, given, a.node)
     files = {a.out / "nav2_params.yaml": merged.nav2.encode(), a.out / "dbnn.yaml": merged.dbnn.encode()}
     for path, content in files.items():
         if path.exists() and path.samefile(a.parameters):

@@ -74,7 +74,7 @@ class CameraScan:
         self.feet["evidence"] = evidence
         # A ray that passes under a bumper meets the ground behind it.
         share = min(settings.ground_clearance / fan.camera[2, 3], 0.5)
-        self._overhang = share * (table.on_wheels[labels] & ~self.feet["cut_off"])
+        self._overhang = share * (table.overhangs[labels] & ~self.feet["cut_off"])
 
     def hide(self, confirmed: np.ndarray, measured: np.ndarray) -> np.ndarray:
         """Hide the ground behind the ``confirmed`` feet, and behind the ``measured`` places (3×N).

@@ -32,7 +32,7 @@ _LEAST_NOVELTY = 0.15
 _SURE_LOGIT = 2.2
 """Odds of 9 to 1 past a threshold are as sure as one frame can be, since a network's errors repeat."""
 _USUALLY_FLAT = ("pavement", "sidewalk", "terrain", "grass", "verge")
-_ON_WHEELS = ("car", "truck", "bus", "van", "trailer", "vehicle")
+_VEHICLES = ("car", "truck", "bus", "van", "trailer", "vehicle")
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,13 @@ class PixelEvidence:
 
 @dataclass(frozen=True)
 class CostTable:
-    """``by_class`` has the cost of each of 256 ids, ``on_wheels`` is true for those of vehicles, and
+    """``by_class`` has the cost of each of 256 ids, ``overhangs`` is true for those that overhang, and
     ``doubt`` is the cost of ground that is probably safe but ``unknown``.
     """
 
     names: tuple[str, ...]
     by_class: np.ndarray
-    on_wheels: np.ndarray
+    overhangs: np.ndarray
     doubt: int
 
     @classmethod
@@ -76,9 +76,10 @@ class CostTable:
                 doubt = int(cost)
             else:
                 costs[find(name, "class_costs")] = int(cost)
-        on_wheels = np.zeros(256, bool)
-        on_wheels[[index for name in _ON_WHEELS if (index := classes.find(name)) is not None]] = True
-        return cls(tuple(classes.names), costs, on_wheels, doubt)
+        overhangs = np.zeros(256, bool)
+        named = settings.overhanging_classes or [name for name in _VEHICLES if classes.find(name) is not None]
+        overhangs[[find(name, "overhanging_classes") for name in classes.join_split(named)]] = True
+        return cls(tuple(classes.names), costs, overhangs, doubt)
 
     def evidence(self, p: Prediction) -> PixelEvidence:
         """Improbable ground and novelty are evidence of an obstacle. Other doubt only raises the cost."""

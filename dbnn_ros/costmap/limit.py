@@ -79,7 +79,7 @@ def find_limit(
     column, marked = middle(lethal[last]), step * last - distance < 3 * settings.resolution
     cell, obstacles = cells.reshape(ahead.shape)[last, column], evidence.obstacles
     here = obstacles[obstacles["confirmed"] & (grid.cells_of(obstacles["place"])[0] == cell)]
-    vehicle = table.on_wheels[here["cause"][here["cause"] >= 0]].any()
+    vehicle = table.overhangs[here["cause"][here["cause"] >= 0]].any()
     cut_off = len(here) and here["cut_off"].all() and distance < assumed + settings.resolution
     if not (marked or vehicle or cut_off):
         return unseen

@@ -43,9 +43,14 @@ class GeometrySettings(Checked):
         "grass and verge.",
         live=True,
     )
+    overhanging_classes: tuple[str, ...] = setting(
+        (),
+        "Classes that the camera can see beneath. Empty means car, truck, bus, van, trailer and vehicle.",
+        live=True,
+    )
     ground_clearance: float = setting(
         0.25,
-        "Metres under a car, truck or bus. Ground that may be seen beneath one is not freed.",
+        "Metres under the overhanging classes. Ground that may be seen beneath one is not freed.",
         (0.0, 2.0),
         live=True,
     )

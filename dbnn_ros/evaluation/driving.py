@@ -18,7 +18,7 @@ from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.costmap.update import CostmapUpdate
 from dbnn_ros.data.recordings.feed import Decoded
 from dbnn_ros.data.recordings.frames import Frame, Source
-from dbnn_ros.evaluation.moments import MOMENTS, Highest
+from dbnn_ros.evaluation.moments import MOMENTS, WORST, Highest
 from dbnn_ros.evaluation.records import DrivingResult
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.ros.outputs.top_down import camera_and_costmap
@@ -59,6 +59,7 @@ class DrivingJudge:
         self._counts: Counter[str] = Counter()
         self._problems: Counter[str] = Counter()
         self._stops = Highest("shortfall", MOMENTS)
+        self._misses = Highest("pixels", WORST)
         self._timeline: list[tuple[int, float, float | None]] = []
 
     def listen(self, role: str, message: object) -> None:
@@ -81,7 +82,7 @@ class DrivingJudge:
         limit = stopping_speed(update.free_distance, 0, settings)
         self._timeline.append((frame.index, round(limit, 2), speed if speed is None else round(speed, 2)))
         if alone and update.frame and alone.frame:
-            self._count_misses(update, alone)
+            self._count_misses(decoded, p, update, alone)
         if speed is not None and speed > _MOVING:
             measured = update.frame.measured if update.frame else np.empty(0, marks.MARK)
             picture = None
@@ -136,7 +137,9 @@ class DrivingJudge:
                     waiting.limit,
                 )
 
-    def _count_misses(self, update: CostmapUpdate, alone: CostmapUpdate) -> None:
+    def _count_misses(
+        self, decoded: Decoded, p: Prediction, update: CostmapUpdate, alone: CostmapUpdate
+    ) -> None:
         assert update.frame is not None
         measured, pose, costmap = update.frame.measured, update.frame.pose, alone.costmap
         places = measured["place"][(measured["layer"] == 0) & (measured["cause"] == marks.RAISED)]
@@ -147,7 +150,11 @@ class DrivingJudge:
         columns, rows = ((places[judged, :2] - costmap.origin) / costmap.resolution).astype(int).T
         costs = costmap.costs[rows.clip(0, len(costmap.costs) - 1), columns.clip(0, len(costmap.costs) - 1)]
         self._counts["standing"] += len(costs)
-        self._counts["missed"] += int(((costs >= 0) & (costs < SUSPECT)).sum())
+        missed = local[:, judged][:, (costs >= 0) & (costs < SUSPECT)]
+        self._counts["missed"] += missed.shape[1]
+        if missed.size:
+            draw = partial(camera_and_costmap, decoded.rgb, p.mask, self._classes, alone, missed)
+            self._misses.offer(decoded.frame, missed.shape[1], draw)
 
     def result(self) -> DrivingResult:
         counts, lacks = self._counts, {}
@@ -163,7 +170,13 @@ class DrivingJudge:
                 lacks["missed_obstacles"] = "it has no depth image and no point cloud; see --ranging-topic"
             elif not counts["standing"]:
                 lacks["missed_obstacles"] = "its range sensors find nothing standing in the camera's view"
-        return {"counts": dict(counts), "lacks": lacks, "stops": self._stops.kept, "timeline": self._timeline}
+        return {
+            "counts": dict(counts),
+            "lacks": lacks,
+            "stops": self._stops.kept,
+            "misses": self._misses.kept,
+            "timeline": self._timeline,
+        }
 
 
 def _lies_on(path: np.ndarray, places: np.ndarray, half_width: float) -> bool:

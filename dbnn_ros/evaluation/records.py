@@ -70,8 +70,8 @@ class MethodSummary(ScoreSummary, SafetySummary, total=False):
 
 
 class Moment(TypedDict, total=False):
-    """A frame of high ``epistemic`` uncertainty, or with many wrong ``pixels``. ``picture`` is a JPEG in
-    base 64. A needless stop has its ``cause``, and a ``limit`` a ``shortfall`` under the ``speed``.
+    """A frame of high ``epistemic`` uncertainty, or with many wrong ``pixels`` or cells. ``picture`` is a
+    JPEG in base 64. A needless stop has its ``cause``, and a ``limit`` a ``shortfall`` under the ``speed``.
     """
 
     source: str
@@ -93,6 +93,7 @@ class DrivingResult(TypedDict):
     counts: dict[str, int]
     lacks: dict[str, str]
     stops: list[Moment]
+    misses: list[Moment]
     timeline: list[tuple[int, float, float | None]]
 
 
@@ -104,6 +105,7 @@ class DrivingSummary(TypedDict):
     clear_frames: int
     standing_marks: int
     stops: list[Moment]
+    misses: list[Moment]
     sources: dict[str, DrivingResult]
 
 

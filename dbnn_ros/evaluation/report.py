@@ -132,7 +132,7 @@ def _answer(metrics: Metrics) -> Iterator[str]:
 
 def _driving(driving: DrivingSummary, table: Table) -> Iterator[str]:
     yield f"<h2>{DRIVING}</h2>{_table(table)}<p>{_DRIVING_GLOSSARY}</p>"
-    colours = {"speed limit": _COLOURS[0], "speed driven": _COLOURS[1]}
+    colours = {"speed limit, before max_speed": _COLOURS[0], "speed driven": _COLOURS[1]}
     yield _keys(colours)
     for source, result in list(driving["sources"].items())[:_MOST_TIMELINES]:
         for figure, why in result["lacks"].items():
@@ -141,7 +141,7 @@ def _driving(driving: DrivingSummary, table: Table) -> Iterator[str]:
         stretches = (result["timeline"][n : n + stride] for n in range(0, len(result["timeline"]), stride))
         rows = [min(stretch, key=lambda row: row[1]) for stretch in stretches]
         series: dict[str, Points] = {
-            "speed limit": [(frame, limit) for frame, limit, _ in rows],
+            "speed limit, before max_speed": [(frame, limit) for frame, limit, _ in rows],
             "speed driven": [(frame, speed and max(speed, 0)) for frame, _, speed in rows],
         }
         yield line_chart(source, ("Frame", "Metres a second"), series, colours, wide=True)
@@ -153,6 +153,10 @@ def _driving(driving: DrivingSummary, table: Table) -> Iterator[str]:
                 yield _picture(stop, words, "wide")
             else:
                 yield f"<p>{escape(('{source}, frame {frame}: ' + words).format(**stop))}</p>"
+    if driving["misses"]:
+        yield "<h2>Missed obstacles, the most first</h2>"
+        yield "<p>At the pink dots, something is measured and the camera alone frees the ground.</p>"
+        yield from (_picture(miss, "{pixels} cells", "wide") for miss in driving["misses"])
 
 
 def _safety(metrics: Metrics, table: Table, colours: dict[str, str]) -> Iterator[str]:

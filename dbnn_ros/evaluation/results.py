@@ -70,13 +70,15 @@ def _driving(parts: Sequence[SourceResult]) -> DrivingSummary | None:
 
     clear, standing = total("needless_braking", "clear"), total("missed_obstacles", "standing")
     stops = _gathered(parts, lambda part: part["driving"]["stops"] if "driving" in part else [])
+    misses = _gathered(parts, lambda part: part["driving"]["misses"] if "driving" in part else [])
     return {
         "needless_braking": 100 * total("needless_braking", "needless") / clear if clear else None,
         "missed_obstacles": 100 * total("missed_obstacles", "missed") / standing if standing else None,
         "clear_frames": clear,
         "standing_marks": standing,
         "stops": sorted(stops, key=lambda moment: -moment["shortfall"]),
-        "sources": {name: {**result, "stops": []} for name, result in sources.items()},
+        "misses": sorted(misses, key=lambda moment: -moment["pixels"])[:WORST],
+        "sources": {name: {**result, "stops": [], "misses": []} for name, result in sources.items()},
     }
 
 

@@ -40,6 +40,9 @@ _OTHER_CLOCK = 24 * 3600.0
 """Seconds. A stamp this far from the node's time is from another clock, such as one that counts from boot."""
 _NO_RESULT = ("waiting", "refused", "stale", "stalled", "inactive")
 
+_PLAYER_STARTS = 8.0
+"""Seconds that a bag's player may take to send its first frame."""
+
 
 class Camera:
     """``process`` runs on the worker's thread, which alone touches the Segmenter. The rest runs
@@ -200,7 +203,7 @@ class Camera:
         """``taken`` is when the picture was, or at least when it came, on the steady clock."""
         header, limit = message.header, self._parameters.node.max_age or math.inf
         geometry = self._parameters.geometry_for(self._name)
-        warnings = [self._publishers.warning, *self._subscriber.warnings()]
+        warnings = [self._publishers.warning, *self._subscriber.warnings(), *self.ranging.warnings]
         if age and -age > limit:
             warnings.append(f"the stamp is {-age:.1f} s in the future; synchronise the camera's clock")
 
@@ -235,10 +238,12 @@ class Camera:
         settings = self._parameters.node
         self._subscriber.follow(settings.input_reliability)
         self._calibration.follow("auto")
-        overdue = self._watchdog.silent_for + seconds > settings.stale_after
+        starting = self._subscriber.is_replay and not self._watchdog.counts["received"]
+        stale_after = max(settings.stale_after, _PLAYER_STARTS * starting)
+        overdue = self._watchdog.silent_for + seconds > stale_after
         cause = self._subscriber.why_silent() if overdue else ""
         with self._lock:
-            self._watchdog.tick(seconds, settings.stale_after, cause)
+            self._watchdog.tick(seconds, stale_after, cause)
             status = self._watchdog.status
             due = time.monotonic() - self._said_at > 0.9 * HEARTBEAT
             # While a good stream is being worked on, its next result is the next word.

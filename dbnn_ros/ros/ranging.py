@@ -52,10 +52,11 @@ class TfListener:
 
 
 class RangingInputs:
-    """One camera's depth and points."""
+    """One camera's depth and points. ``warnings`` names those that were remapped, and have no publisher."""
 
     def __init__(self, node: Node, prefix: str, sensors: SensorBuffer) -> None:
         self._sensors = sensors
+        self.warnings: list[str] = []
         self._subscribers = {
             "depth": Subscriber(node, f"{prefix}depth", partial(sensors.add, "depth")),
             "points": Subscriber(
@@ -66,6 +67,7 @@ class RangingInputs:
     def listen(self, wanted: bool) -> None:
         if not wanted:
             self._sensors.forget_readings()
+        missing = []
         for role, intake in self._subscribers.items():
             if not wanted:
                 intake.close()
@@ -73,3 +75,6 @@ class RangingInputs:
             intake.follow("auto")
             if intake.has_publisher:
                 self._sensors.expected.add(role)
+            elif intake.is_remapped and role not in self._sensors.expected:
+                missing.append(f"the camera works without the {role} input: {intake.why_silent()}")
+        self.warnings = missing

@@ -43,6 +43,7 @@ class Subscriber:
     ) -> None:
         self._node, self._name, self._callback, self._kinds = node, topic, callback, kinds
         self.topic: str = node.resolve_topic_name(topic)
+        self.is_remapped: bool = self.topic != node.resolve_topic_name(topic, only_expand=True)
         self._form = (kinds[-1 if self.topic.endswith("/compressed") else 0], "reliable", False)
         self._takes_latched = takes_latched
         self._subscription: Any = None

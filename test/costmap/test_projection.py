@@ -53,11 +53,12 @@ def test_an_upright_object_marks_its_foot_and_hides_what_is_behind(ahead):
 
 
 def test_the_ground_that_shows_under_a_bumper_is_not_freed():
-    def under(label):
+    def under(label, **settings):
         labels = see([(8.0, 0, 1.8, 0.25, 1.5, label)])[0]
-        return along(Robot(ground_clearance=0.25).look(labels).costmap, 8.2, 9.4)
+        return along(Robot(ground_clearance=0.25, **settings).look(labels).costmap, 8.2, 9.4)
 
     assert under(CAR) == {-1} and under(TREE) == {0}
+    assert under(TREE, overhanging_classes=["tree"]) == {-1}
 
 
 def test_a_thin_pole_is_marked_with_enough_points_for_the_collision_monitor():

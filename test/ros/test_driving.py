@@ -186,3 +186,18 @@ def test_camera_info_that_was_latched_before_the_node_came_is_received(frames):
         r.wait(
             lambda: "limited_by" in (status := r.send(camera, r.frame(frames[0]))) and status["state"] == "ok"
         )
+
+
+def test_a_range_sensor_that_was_named_and_is_not_there_is_reported(frames):
+    with rig("-r", "depth:=dpeth", camera_height=Street.camera_height) as r:
+        r.listen("dbnn/obstacles", PointCloud2, qos("best_effort", 5))
+        camera, info = r.camera(), r.camera("camera_info", CameraInfo)
+
+        def send():
+            message = r.frame(frames[0])
+            info.publish(ROS.camera_info(message.header, Street(size=SMALL).intrinsics))
+            r.be_discovered()
+            return r.send(camera, message)["message"]
+
+        r.wait(lambda: f"without the depth input: nothing publishes {r.namespace}/dpeth" in send())
+        assert "points input" not in send()

@@ -1,6 +1,7 @@
 """``dbnn nav2``, held to what Nav2 1.3.13 was seen to need."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +98,9 @@ def test_the_node_gets_the_robots_frames_size_and_motion(merge):
     expected = {"base_frame": "on", "odom_frame": "odom_wheels", "robot_front": 0.4, "robot_rear": 0.2}
     expected |= {"robot_width": 0.5, "max_speed": 0.6, "deceleration": 1.5, "resolution": 0.05}
     assert node.items() >= (expected | {"bundle": "indoor", "class_costs": ["grass=40"]}).items()
+    assert merge(PARAMETERS, "--set", "bundle=mine", "--overwrite")[1]["bundle"] == str(
+        Path("mine").absolute()
+    )
 
 
 def test_both_costmaps_mark_at_any_height_before_inflation_and_the_monitor_keeps_its_own_timeout(merge):

@@ -16,9 +16,11 @@ from dbnn_ros.costmap.transforms import moved
 from dbnn_ros.data.images.resize import Size
 
 NOTHING, LEVEL, OFF_GROUND, DRIVEN, OVERHEAD = range(5)
-"""A pixel lies on the robot's ground; stands or drops; was driven over later; or is far above the horizon."""
+"""A pixel lies on the robot's ground; stands or drops; was driven over later; or is above the horizon."""
 
-_STEEPEST = 0.15
+_STEEPEST, _HORIZON = 0.15, 0.03
+_RANGE = 20.0
+"""Metres. What lies beyond a small costmap is in the picture too, so the model must learn it."""
 _TRACK = 0.7
 """The share of the robot's width that counts as driven, which allows for errors in odometry."""
 _HEADWAY = 1.5
@@ -27,9 +29,11 @@ _HEADWAY = 1.5
 
 def sensor_hints(observation: Observation, size: Size, settings: GeometrySettings) -> np.ndarray:
     """A picture of ``size``. Raises GeometryError if a sensor puts the floor where it cannot be."""
+    settings = settings.changed(
+        max_range=max(settings.max_range, _RANGE), resolution=max(settings.resolution, 0.1)
+    )
     fan = fan_for(observation.model.at(size), observation.camera, settings.max_range, settings.resolution)
     hints = np.zeros(size[::-1], np.uint8)
-    hints[_overhead(fan.model, fan.camera)] = OVERHEAD
     level, off = np.zeros((2, *hints.shape), np.uint8)
     for readings in observation.readings:
         scan = RangeScan(readings, fan, np.zeros_like(hints), settings)
@@ -47,14 +51,16 @@ def sensor_hints(observation: Observation, size: Size, settings: GeometrySetting
             dots = np.zeros_like(hints)
             dots.ravel()[scan.pixels[chosen]] = 1
             picture |= cv2.dilate(dots, np.ones((reach, reach), np.uint8))
+    # Where the ground is measured, a hill within range shows as level. Otherwise it may be anything low.
+    hints[_overhead(fan.model, fan.camera, _HORIZON if level.any() else _STEEPEST)] = OVERHEAD
     hints[level > off], hints[off > level] = LEVEL, OFF_GROUND
     return hints
 
 
-def _overhead(model: CameraModel, camera: np.ndarray) -> np.ndarray:
+def _overhead(model: CameraModel, camera: np.ndarray, slope: float) -> np.ndarray:
     rays = model.rays(*np.meshgrid(*map(np.arange, model.size)))
     x, y, z = camera[:3, :3].astype(np.float32) @ rays
-    return np.asarray(z > _STEEPEST * np.hypot(x, y)).reshape(model.size[::-1])
+    return np.asarray(z > slope * np.hypot(x, y)).reshape(model.size[::-1])
 
 
 def add_path(

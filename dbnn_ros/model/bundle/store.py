@@ -51,7 +51,7 @@ class Bundle:
             folder = DEFAULT_BUNDLE.with_name(str(folder).lower())
         if not folder.exists():
             named = "" if len(folder.parts) > 1 else f"; the shipped ones are {', '.join(SHIPPED)}"
-            raise BundleError(f"the bundle {folder} does not exist{named}")
+            raise BundleError(f"the bundle {folder.absolute()} does not exist{named}")
         if not (folder / MANIFEST).is_file():
             raise BundleError(
                 f"{folder} is not a bundle, which is a folder with a {MANIFEST}; "

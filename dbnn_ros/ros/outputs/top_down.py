@@ -19,6 +19,8 @@ _WIDTH, _HEIGHT, _CAPTION = 480, 480, 72
 _BEHIND = 0.15
 """The share of the picture that lies behind the robot."""
 _INK, _PAPER, _LIMIT = (235, 235, 235), (24, 24, 28), (80, 200, 255)
+_DOT, _FONT = (255, 90, 255), cv2.FONT_HERSHEY_SIMPLEX
+_KEY = {"free": 0, "costly": 90, "lethal": 100, "not seen": 255}
 
 
 def _palette() -> np.ndarray:
@@ -28,7 +30,7 @@ def _palette() -> np.ndarray:
     return palette
 
 
-def top_down(update: CostmapUpdate) -> np.ndarray:
+def top_down(update: CostmapUpdate, dots: np.ndarray | None = None) -> np.ndarray:
     """Green is free, yellow costly, red lethal, and dark is not seen. Ahead is up."""
     settings, costmap = update.settings, update.costmap
     scale = (1 - _BEHIND) * _HEIGHT / settings.max_range
@@ -55,11 +57,18 @@ def top_down(update: CostmapUpdate) -> np.ndarray:
         cv2.polylines(picture, [pixels(np.hstack([free[:, :, 0], free[:, ::-1, -1]]))], True, _INK)
     if update.limit.place:
         cv2.circle(picture, pixels(np.array(update.limit.place)).tolist(), 9, _LIMIT, 2, cv2.LINE_AA)
+    for centre in [] if dots is None else pixels(dots[:2]).tolist():
+        cv2.circle(picture, centre, 2, _DOT, -1)
+    for row, (word, cost) in enumerate(_KEY.items()):
+        corner = np.array([6, _HEIGHT - 16 * (len(_KEY) - row)])
+        cv2.rectangle(picture, corner.tolist(), (corner + 10).tolist(), _palette()[cost, 0].tolist(), -1)
+        cv2.rectangle(picture, corner.tolist(), (corner + 10).tolist(), _INK)
+        cv2.putText(picture, word, (corner + (15, 10)).tolist(), _FONT, 0.4, _INK, 1, cv2.LINE_AA)
     lines = [f"Speed limit {update.speed_limit:.1f} m/s, with {update.free_distance:.1f} m free"]
     lines += textwrap.wrap(f"Limited by {update.problem or update.limit}", 62, max_lines=2)
     caption = np.full((_CAPTION, _WIDTH, 3), _PAPER, np.uint8)
     for row, line in enumerate(lines):
-        cv2.putText(caption, line, (6, 18 + 21 * row), cv2.FONT_HERSHEY_SIMPLEX, 0.45, _INK, 1, cv2.LINE_AA)
+        cv2.putText(caption, line, (6, 18 + 21 * row), _FONT, 0.45, _INK, 1, cv2.LINE_AA)
     return np.vstack([caption, picture])
 
 
@@ -75,17 +84,27 @@ def beside(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def camera_and_costmap(
-    rgb: np.ndarray, mask: np.ndarray, classes: Classes, update: CostmapUpdate
+    rgb: np.ndarray, mask: np.ndarray, classes: Classes, update: CostmapUpdate, dots: np.ndarray | None = None
 ) -> np.ndarray:
-    """The frame over its mask, both with the limiting place ringed, beside ``top_down``."""
+    """The frame over its mask, both with the limiting place ringed, beside ``top_down``.
+
+    ``dots`` are places to show on all three, 3×N in the frame's ground frame.
+    """
     (width, height), tall = size_of(rgb), (_HEIGHT + _CAPTION) // 2
     size = (min(2 * round(tall * width / height / 2), 2 * _WIDTH), tall)
     camera = resize_picture(rgb, size).copy()
     views = [camera, overlay(camera, resize_labels(mask, size), classes)]
-    if update.frame and update.limit.place:
+
+    def draw(places: np.ndarray, radius: int, colour: tuple[int, int, int]) -> None:
+        assert update.frame is not None
         fan = update.frame.scan.fan
-        column, row, shown = fan.project(np.array([[*update.limit.place, 0]], np.float32).T)
-        centre = np.rint(np.r_[column, row] * size / np.array(fan.model.size)).astype(int).tolist()
-        for view in views if shown[0] else ():
-            cv2.circle(view, centre, 12, _LIMIT, 2, cv2.LINE_AA)
-    return beside(np.vstack(views), top_down(update))
+        columns, rows, shown = fan.project(places)
+        for centre in np.rint(np.c_[columns, rows][shown] * size / fan.model.size).astype(int).tolist():
+            for view in views:
+                cv2.circle(view, centre, radius, colour, 2, cv2.LINE_AA)
+
+    if update.frame and update.limit.place:
+        draw(np.array([[*update.limit.place, 0]], np.float32).T, 12, _LIMIT)
+    if dots is not None:
+        draw(dots, 1, _DOT)
+    return beside(np.vstack(views), top_down(update, dots))
