@@ -16,8 +16,7 @@ _LARGE = 0.25
 _LEAST_SIZE, _MOST_SIZE = 0.3, 1.3
 """Bounds on what size counts for, as shares of that."""
 _LEAST_EMPTY = 100
-"""The least sureness, of 255, that ground which is called flat counts with. So any mark on it clears within a
-second, and one frame never clears one."""
+"""The least sureness, of 255, that passable ground counts with, so that a mark on it clears in a second."""
 _SPECK = 0.06
 """Evidence so faint that no number of frames adds it up to an obstacle."""
 

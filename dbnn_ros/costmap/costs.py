@@ -66,9 +66,13 @@ class CostTable:
                 raise SettingError(f"{setting}: the model has no class '{name.strip()}'{hint}")
             return index
 
+        def named(setting: str, usual: tuple[str, ...]) -> list[int]:
+            """The classes in a setting, or if it is empty, those of the usual ones that the model has."""
+            names = getattr(settings, setting) or [name for name in usual if classes.find(name) is not None]
+            return [find(name, setting) for name in classes.join_split(names)]
+
         costs, doubt = np.full(256, UPRIGHT, np.uint8), _DOUBT
-        flat = settings.flat_classes or [name for name in _USUALLY_FLAT if classes.find(name) is not None]
-        costs[[find(name, "flat_classes") for name in classes.join_split(flat)]] = LETHAL
+        costs[named("flat_classes", _USUALLY_FLAT)] = LETHAL
         costs[list(safe)] = FREE
         for entry in settings.class_costs:
             name, _, cost = entry.rpartition("=")
@@ -77,8 +81,7 @@ class CostTable:
             else:
                 costs[find(name, "class_costs")] = int(cost)
         overhangs = np.zeros(256, bool)
-        named = settings.overhanging_classes or [name for name in _VEHICLES if classes.find(name) is not None]
-        overhangs[[find(name, "overhanging_classes") for name in classes.join_split(named)]] = True
+        overhangs[named("overhanging_classes", _VEHICLES)] = True
         return cls(tuple(classes.names), costs, overhangs, doubt)
 
     def evidence(self, p: Prediction) -> PixelEvidence:

@@ -21,6 +21,7 @@ _SAMPLES_A_CELL = 2
 """In range, and across at the greatest range, so that no cell falls between samples."""
 _MOST_BEARINGS = 1440
 _COARSE = 48
+"""Samples a side at which the scale of the ground is computed, since it changes smoothly."""
 _LEVEL = 0.02
 """Ground within this share of the camera's height moves ranges by as little, and counts as level."""
 

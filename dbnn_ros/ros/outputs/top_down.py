@@ -45,7 +45,8 @@ def top_down(update: CostmapUpdate, dots: np.ndarray | None = None) -> np.ndarra
         flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP,
         borderValue=(255,),
     )
-    picture = cv2.applyColorMap(cells, _palette())
+    palette = _palette()
+    picture = cv2.applyColorMap(cells, palette)
 
     def pixels(places: np.ndarray) -> np.ndarray:
         return np.rint(places.T @ to_picture[:2, :2].T + to_picture[:2, 2]).astype(np.int32)
@@ -61,7 +62,7 @@ def top_down(update: CostmapUpdate, dots: np.ndarray | None = None) -> np.ndarra
         cv2.circle(picture, centre, 2, _DOT, -1)
     for row, (word, cost) in enumerate(_KEY.items()):
         corner = np.array([6, _HEIGHT - 16 * (len(_KEY) - row)])
-        cv2.rectangle(picture, corner.tolist(), (corner + 10).tolist(), _palette()[cost, 0].tolist(), -1)
+        cv2.rectangle(picture, corner.tolist(), (corner + 10).tolist(), palette[cost, 0].tolist(), -1)
         cv2.rectangle(picture, corner.tolist(), (corner + 10).tolist(), _INK)
         cv2.putText(picture, word, (corner + (15, 10)).tolist(), _FONT, 0.4, _INK, 1, cv2.LINE_AA)
     lines = [f"Speed limit {update.speed_limit:.1f} m/s, with {update.free_distance:.1f} m free"]
