@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from typing import Protocol
 
@@ -17,6 +18,7 @@ from dbnn_ros.stream.histogram import Histogram, OchParameters
 from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.stream.search import Key, make_search
 from dbnn_ros.stream.weights import WeightIndex
+from dbnn_ros.util.threads import in_background
 
 Samples = Sequence[int | None]
 """The weight sample of each of a frame's passes."""
@@ -33,7 +35,7 @@ class Step(Protocol):
     """Runs a frame's flow, passes and fusion, on the host or on a GPU. It owns the history."""
 
     def start(self, now: FrameContext, likely: Samples) -> None:
-        """Take a frame. A GPU begins on the passes that it is likely to get."""
+        """Take a frame. A GPU begins on the passes that it is likely to get, and a spare core on the flow."""
 
     def motion(self, now: FrameContext) -> Motion | None:
         """None for a first frame."""
@@ -51,12 +53,15 @@ class HostStep:
         self._history: History | None = None
         self._scored: list[str] = []
         self._classes = 0
+        self._motion: Callable[[], Motion | None] | None = None
 
     def start(self, now: FrameContext, likely: Samples) -> None:
-        pass
+        work = partial(self._estimator.update, now.small, now.body)
+        self._motion = in_background(work).result if torch.get_num_threads() > 1 else work
 
     def motion(self, now: FrameContext) -> Motion | None:
-        return self._estimator.update(now.small, now.body)
+        found, self._motion = self._motion, None
+        return found() if found else self._estimator.update(now.small, now.body)
 
     def forget(self) -> None:
         self._history = None

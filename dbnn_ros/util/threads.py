@@ -4,6 +4,12 @@ from __future__ import annotations
 
 import os
 import platform
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def shorten_spinning() -> None:
@@ -31,3 +37,14 @@ def limit_threads(count: int) -> None:
         for_torch, for_opencv = (count, count) if count else _before_limit.pop()
         torch.set_num_threads(for_torch)
         cv2.setNumThreads(for_opencv)
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """A forked process inherits no threads, so each has its own pool."""
+    return ThreadPoolExecutor(thread_name_prefix="dbnn")
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """For work that lets go of the interpreter's lock, such as OpenCV's and our kernels."""
+    return _helpers(os.getpid()).submit(work)

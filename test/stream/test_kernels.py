@@ -1,6 +1,7 @@
 """The compiled kernels against their definitions in PyTorch."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,3 +67,31 @@ def test_a_stream_is_the_same_with_no_compiled_kernels(novel, frames, monkeypatc
     fast = run()
     monkeypatch.setattr(compiled, "library", lambda: None)
     np.testing.assert_allclose(fast, run(), atol=1e-3)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 8])
+def test_threads_that_share_the_rows_change_no_bit(threads, monkeypatch):
+    members, flows = list(torch.randn(3, 6, 133, 21)), tracks(2, (133, 21))
+
+    def results(count):
+        monkeypatch.setattr(torch, "get_num_threads", lambda: count)
+        mixed = compiled.mix(members, flows, torch.ones(3), 5, 0.0)
+        return mixed, *compiled.expand(members[0], 1.3, (1,), (50, 301), True)
+
+    assert all(map(torch.equal, results(1), results(threads)))
+
+
+def test_a_stream_is_the_same_with_its_flow_on_another_thread(novel, frames, monkeypatch):
+    """The black frame is a fault, which is found while its flow is under way."""
+    clip = [*frames[:4], np.zeros_like(frames[0]), *frames[4:]]
+
+    def run(threads):
+        monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+        return np.array([(p.hazard, p.support) for p in map(novel.fork().step, clip)])
+
+    np.testing.assert_array_equal(run(1), run(2))
+
+
+def test_the_library_of_an_earlier_release_is_not_used(monkeypatch):
+    monkeypatch.setattr(compiled.ctypes, "CDLL", lambda _: SimpleNamespace(mix=None, expand=None))
+    assert compiled.library.__wrapped__() is None

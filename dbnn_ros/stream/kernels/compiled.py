@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 import logging
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from sys import modules
 from types import ModuleType
@@ -20,6 +20,10 @@ from dbnn_ros.data.images.resize import Size
 from dbnn_ros.stream.kernels import plain
 from dbnn_ros.stream.kernels.mixer import LEAST_LOGIT
 from dbnn_ros.stream.kernels.plain import Detail
+from dbnn_ros.util.threads import in_background
+
+_MOST_BANDS, _LEAST_ROWS = 4, 32
+"""A thinner band takes less time than waking a thread for it."""
 
 _log = logging.getLogger(__name__)
 
@@ -27,10 +31,11 @@ _log = logging.getLogger(__name__)
 @cache
 def library() -> ctypes.CDLL | None:
     spec = find_spec(f"{__package__}._kernels")
-    if spec is None:
+    built = ctypes.CDLL(spec.origin) if spec else None
+    if not hasattr(built, "mix_rows"):  # A checkout may still hold the library of an earlier release.
         _log.info("the kernels are not compiled, so fusion is slower; install again with a C compiler")
         return None
-    return ctypes.CDLL(spec.origin)
+    return built
 
 
 def kernels_for(values: Tensor) -> ModuleType:
@@ -51,6 +56,19 @@ def _call(name: str, *arguments: Tensor | int | float | None) -> None:
     getattr(library(), name)(*map(in_c, kept))
 
 
+def _call_by_rows(name: str, height: int, scratch: int, *arguments: Tensor | int | float | None) -> None:
+    """Each thread takes a band of rows. The kernel gets its ``scratch`` floats first, and its band last."""
+    bands = max(1, min(torch.get_num_threads(), _MOST_BANDS, height // _LEAST_ROWS))
+    own, *others = (
+        partial(_call, name, torch.empty(scratch), *arguments, height * i // bands, height * (i + 1) // bands)
+        for i in range(bands)
+    )
+    started = [in_background(band) for band in others]
+    own()
+    for band in started:
+        band.result()
+
+
 def sharpen(planes: Tensor, amount: float) -> Tensor:
     out = planes.new_empty(planes.shape)
     _call("sharpen", planes, out, *planes.shape, float(amount))
@@ -68,23 +86,11 @@ def mix(members: Sequence[Tensor], flows: Tensor, counts: Tensor, classes: int, 
     _check_shapes(members)
     _check_shapes([members[0][0], *(flow[0] for flow in flows)])
     members, (channels, height, width) = [member.contiguous() for member in members], members[0].shape
-    out, scratch = (
-        members[0].new_empty(channels + 2, height, width),
-        members[0].new_empty(2 * channels + 7, width),
-    )
+    out, scratch = members[0].new_empty(channels + 2, height, width), (2 * channels + 7) * width
     addresses = torch.tensor([member.data_ptr() for member in members])
     sizes = len(members), len(flows), classes, channels, height, width
-    _call(
-        "mix",
-        addresses,
-        flows,
-        counts,
-        out,
-        scratch,
-        *sizes,
-        float(trust_floor),
-        LEAST_LOGIT,
-    )
+    buffers = addresses, flows, counts, out
+    _call_by_rows("mix_rows", height, scratch, *buffers, *sizes, float(trust_floor), LEAST_LOGIT)
     return out
 
 
@@ -94,10 +100,20 @@ def expand(
     (classes, _, columns), (width, height) = logits.shape, map(int, size)
     labels, out = torch.empty(height, width, dtype=torch.uint8), logits.new_empty(3, height, width)
     probabilities = logits.new_empty(classes, height, width) if with_probabilities else None
-    scratch = logits.new_empty((2 * classes + 3) * width + (classes + 1) * columns)
+    scratch = (2 * classes + 3) * width + (classes + 1) * columns
     is_safe = logits.new_tensor([index in safe for index in range(classes)])
-    buffers = logits, is_safe, labels, out, probabilities, scratch
-    _call("expand", *buffers, *logits.shape, height, width, float(temperature), LEAST_LOGIT)
+    buffers = logits, is_safe, labels, out, probabilities
+    _call_by_rows(
+        "expand_rows",
+        height,
+        scratch,
+        *buffers,
+        *logits.shape,
+        height,
+        width,
+        float(temperature),
+        LEAST_LOGIT,
+    )
     return Detail(labels, out[0], out[1], out[2], probabilities)
 
 

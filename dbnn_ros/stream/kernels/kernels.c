@@ -1,7 +1,8 @@
 /* The inner loops of fusion and of the outputs. compiled.py calls them and says what each computes.
  *
  * Maps are planes of float32 with no padding. Every loop runs along a row, so that the compiler turns it
- * into vector instructions. Comparisons are written so that a NaN comes out as a NaN.
+ * into vector instructions. Comparisons are written so that a NaN comes out as a NaN. A kernel that takes
+ * start and stop writes only those rows, so that threads can share a map.
  */
 #include <stddef.h>
 #include <stdint.h>
@@ -87,14 +88,16 @@ KERNEL void compose(const float *flows, const float *step, float *restrict out, 
 }
 
 /* out holds the channels, then epistemic and support. scratch holds 2 * channels + 7 rows. */
-KERNEL void mix(const float *const *members, const float *flows, const float *counts, float *restrict out,
-                float *restrict scratch, ptrdiff_t count, ptrdiff_t past, ptrdiff_t classes, ptrdiff_t channels,
-                ptrdiff_t height, ptrdiff_t width, float trust_floor, float least_logit) {
+KERNEL void mix_rows(float *restrict scratch, const float *const *members, const float *flows, const float *counts,
+                     float *restrict out, ptrdiff_t count, ptrdiff_t past, ptrdiff_t classes, ptrdiff_t channels,
+                     ptrdiff_t height, ptrdiff_t width, float trust_floor, float least_logit, ptrdiff_t start,
+                     ptrdiff_t stop) {
     ptrdiff_t area = height * width;
+    out += start * width;
     float *sums = scratch, *total = sums + channels * width, *squares = total + width, *entropies = squares + width;
     float *member = entropies + width, *weight = member + channels * width;
     float *top = weight + width, *norm = top + width, *expected = norm + width;
-    for (ptrdiff_t y = 0; y < height; y++, out += width) {
+    for (ptrdiff_t y = start; y < stop; y++, out += width) {
         memset(sums, 0, (channels + 3) * width * sizeof(float));
         for (ptrdiff_t k = 0; k < count; k++) {
             if (counts[k] == 0) continue;
@@ -168,12 +171,14 @@ INLINE void widen_row(const float *logits, ptrdiff_t classes, ptrdiff_t rows, pt
 
 /* out holds confidence, entropy and the safe share. probabilities may be NULL.
  * scratch holds 2 * classes + 3 rows of the new width, and classes + 1 of the old. */
-KERNEL void expand(const float *logits, const float *safe, uint8_t *restrict labels, float *restrict out,
-                   float *restrict probabilities, float *restrict scratch, ptrdiff_t classes, ptrdiff_t rows,
-                   ptrdiff_t columns, ptrdiff_t height, ptrdiff_t width, float temperature, float least_logit) {
+KERNEL void expand_rows(float *restrict scratch, const float *logits, const float *safe, uint8_t *restrict labels,
+                        float *restrict out, float *restrict probabilities, ptrdiff_t classes, ptrdiff_t rows,
+                        ptrdiff_t columns, ptrdiff_t height, ptrdiff_t width, float temperature, float least_logit,
+                        ptrdiff_t start, ptrdiff_t stop) {
+    out += start * width, labels += start * width;
     ptrdiff_t area = height * width, held[2] = {-1, -1}; /* The even and the odd row that are widened. */
     float *norm = scratch + 2 * classes * width, *expected = norm + width, *label = expected + width;
-    for (ptrdiff_t y = 0; y < height; y++, out += width, labels += width) {
+    for (ptrdiff_t y = start; y < stop; y++, out += width, labels += width) {
         Between down = between((y + 0.5f) * ((float)rows / height) - 0.5f, rows);
         for (ptrdiff_t row = down.first; row <= down.second; row++)
             if (held[row % 2] != row) {
