@@ -44,7 +44,11 @@ def add_train(parser: Parser) -> None:
         default="resnet18",
         help="unet is the paper's; dinov2 is a light head on a frozen backbone",
     )
-    parser.add_argument("--views", type=number(int, 2, 20_000), help="for dinov2: crops to encode (2000)")
+    parser.add_argument(
+        "--views",
+        type=number(int, 2, 20_000),
+        help="crops to encode, for dinov2 (2000) or a bundle as teacher",
+    )
     parser.add_argument("--patch", type=number(int, 14, 56), help="for dinov2: input pixels a token (14)")
     parser.add_argument(
         "--from-scratch", action="store_true", help="do not start resnet18 from ImageNet weights"
@@ -66,8 +70,9 @@ def add_train(parser: Parser) -> None:
     parser.add_argument(
         "--augment",
         type=str.lower,
-        choices=("light", "strong"),
-        help="strong, the default, adds shadows, worn ground, other cameras and pasted objects",
+        choices=("light", "strong", "street"),
+        help="strong, the default, adds shadows, worn ground, other cameras and pasted objects; "
+        "street also distant objects and worn pavements",
     )
     parser.add_argument("--cutouts", type=Path, metavar="DIR", help=_CUTOUTS_HELP)
     parser.add_argument(
@@ -75,7 +80,8 @@ def add_train(parser: Parser) -> None:
         nargs="?",
         const="facebook/dinov2-small",
         metavar="MODEL",
-        help="imitate the features of a DINOv2 model, by name or folder (facebook/dinov2-small)",
+        help="imitate the features of a DINOv2 model, by name or folder (facebook/dinov2-small); or distil a "
+        "bundle on that backbone, such as large",
     )
     parser.add_argument(
         "--unlabelled", nargs="+", default=[], metavar="SOURCE", help="more frames, which the teacher labels"
@@ -113,7 +119,7 @@ def train(arguments: Arguments) -> None:
     from dbnn_ros.learning.training.trainer import Material
     from dbnn_ros.learning.training.trainer import train as run
     from dbnn_ros.model.backends.devices import choose_device
-    from dbnn_ros.model.bundle.store import Bundle, check_new_bundle
+    from dbnn_ros.model.bundle.store import MANIFEST, Bundle, check_new_bundle, is_shipped_name
     from dbnn_ros.segmenter import Segmenter
     from dbnn_ros.util.classes import CAMVID
 
@@ -121,8 +127,12 @@ def train(arguments: Arguments) -> None:
     check_new_bundle(a.out, a.overwrite)
     settings = Settings(device=a.device, threads=a.threads)
     limit_threads(settings.threads)
-    if a.architecture != "dinov2" and (a.views or a.patch):
-        raise SettingError("--views and --patch go with --architecture dinov2")
+    if a.teacher and (is_shipped_name(Path(a.teacher)) or Path(a.teacher, MANIFEST).expanduser().is_file()):
+        a.teacher = Bundle.open(a.teacher)
+    if a.architecture != "dinov2" and (a.patch or (a.views and not isinstance(a.teacher, Bundle))):
+        raise SettingError(
+            "--views and --patch go with --architecture dinov2; --views also with a bundle as --teacher"
+        )
     if a.architecture == "dinov2" and a.teacher:
         raise SettingError("--architecture dinov2 is its own teacher; leave --teacher out")
     start, teacher = Bundle.open(a.start_from) if a.start_from else None, None
@@ -172,6 +182,9 @@ def add_fit(parser: Parser) -> None:
         metavar="A,B*",
         help="modules to fit; by default all",
     )
+    parser.add_argument(
+        "--size", type=common.size, metavar="WxH", help="store another input size than it was trained at"
+    )
     parser.add_argument("--rank", type=number(int, 1, 8192), help="eigenvalues kept for each block (1024)")
     parser.add_argument(
         "--divergence", type=number(float, 1e-5, 1), help="nats a pixel between the network and a sample"
@@ -213,13 +226,19 @@ def fit(arguments: Arguments) -> None:
     from dbnn_ros.learning.fitting.novelty import NoveltyOptions
     from dbnn_ros.model.backends.devices import choose_device
     from dbnn_ros.model.bundle.model import load_model
+    from dbnn_ros.model.bundle.store import Bundle
 
     a = arguments
     for name in dict(a.set).keys() - set(MOUNTING_SETTINGS):
         raise SettingError(f"dbnn fit cannot set '{name}'; it takes {', '.join(MOUNTING_SETTINGS)}")
     settings = Settings(device=a.device, threads=a.threads, **dict(a.set))
     limit_threads(settings.threads)
-    model = load_model(a.bundle).on(choose_device(settings.device))
+    bundle = Bundle.open(a.bundle)
+    if a.size:
+        if a.novelty_only or bundle.manifest.network["kind"] != "builtin":
+            raise SettingError("--size needs a whole fit, of a network from 'dbnn train' or 'dbnn learn'")
+        bundle = replace(bundle, manifest=replace(bundle.manifest, input=bundle.manifest.input.at(a.size)))
+    model = load_model(bundle).on(choose_device(settings.device))
     sources = [open_source(spec, common.source_options(a)) for spec in a.sources]
     given = {name: value for name in vars(FitOptions()) if (value := getattr(a, name, None)) is not None}
     novelty = NoveltyOptions(

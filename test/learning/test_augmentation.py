@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dbnn_ros.data.synthetic.augmentation import StrongAugmentation
-from dbnn_ros.data.synthetic.nuisance import ground_class
-from dbnn_ros.data.synthetic.objects import paste_anomalies
+from dbnn_ros.data.synthetic.nuisance import ground_class, weather_ground
+from dbnn_ros.data.synthetic.objects import paste_anomalies, paste_distant
 from dbnn_ros.util.classes import ANOMALY
 
 
@@ -23,10 +23,36 @@ def test_strange_is_labelled_where_the_picture_changed(drive, seed):
 @pytest.mark.parametrize("size", [(96, 128), (16, 16), (32, 128)])
 def test_nuisances_add_no_object_at_any_size(drive, size):
     window = np.s_[-size[0] :, : size[1]]
-    everything = StrongAugmentation(3, lambda _: drive[5], with_objects=1)
+    everything = StrongAugmentation(3, lambda _: drive[5], with_objects=1, street=True)
     for seed in range(40):
         for disguise in (everything, StrongAugmentation(3, lambda _: drive[5], with_objects=0)):
             rgb, labels = (part[window].copy() for part in drive[0])
             rgb = disguise(np.random.default_rng(seed), rgb, labels)
             assert (rgb.dtype, rgb.shape) == (np.uint8, (*size, 3))
         assert ANOMALY not in labels and not np.array_equal(rgb, drive[0][0][window])
+
+
+def test_distant_objects_are_small_and_stand_on_the_far_ground():
+    found = []
+    for seed in range(20):
+        rgb, labels = np.full((200, 200, 3), 120, np.uint8), np.zeros((200, 200), np.uint8)
+        labels[100:] = 3
+        paste_distant(np.random.default_rng(seed), rgb, labels, 3, ())
+        found.append(labels == ANOMALY)
+    rows = np.flatnonzero(np.any(found, axis=(0, 2)))
+    assert rows[0] > 70 and rows[-1] < 165
+    assert 10 < np.sum(found, axis=(1, 2)).mean() < 200
+
+
+def test_spilt_wear_hides_where_the_road_ends():
+    rgb, ground = np.full((120, 160, 3), 100, np.uint8), np.zeros((120, 160), bool)
+    ground[60:, :80] = True
+
+    def step_at_the_kerb(spill):
+        worn = np.array(
+            [weather_ground(np.random.default_rng(n), rgb, ground, spill) for n in range(20)], int
+        )
+        assert (worn[:, :30] == 100).all(), "the sky is not worn"
+        return np.abs(np.median(worn[:, 60:, 79] - worn[:, 60:, 80], axis=1)).mean()
+
+    assert step_at_the_kerb(spill=False) > 15 and step_at_the_kerb(spill=True) < 2

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import SMALL, TINY, contents, write_folder
 
+from dbnn_ros import Segmenter
 from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.learning.training.augment import cropped, random_view
@@ -87,6 +88,39 @@ def test_a_teacher_labels_more_frames_and_training_goes_on_from_a_bundle(tmp_pat
     first, second = (Bundle.open(tmp_path / name).read("weights") for name in ("first", "second"))
     assert first.keys() == second.keys(), "the side heads are thrown away"
     torch.testing.assert_close(first["classifier.weight"], second["classifier.weight"], atol=1e-4, rtol=0)
+
+
+def test_a_bundle_teaches_what_the_labels_leave_void(tmp_path, dbnn, drive, backbone):
+    """Only the road is labelled, so whatever the student knows of the sky comes from its teacher."""
+    roads = [(rgb, np.where(truth == 3, truth, np.uint8(255))) for rgb, truth in drive[:4]]
+    command = ["train", write_folder(tmp_path / "roads", roads), "--from-scratch", "--augment", "street"]
+    command += ["--width", 8, "--size", "168x126", "--crop", 112]
+    command += ["--steps", 60, "--batch", 4, "--learning-rate", 0.02]
+    dbnn(*command, "--out", tmp_path / "alone")
+    dbnn(*command, "--teacher", "large", "--views", 24, "--out", tmp_path / "taught")
+
+    def sky_found(name):
+        rgb, truth = drive[-1]
+        labels = Segmenter.load(tmp_path / name, method="dnn", backend="torch").step(rgb).labels
+        return (labels[truth == 0] == 0).mean()
+
+    assert sky_found("alone") < 0.05 and sky_found("taught") > 0.6
+    teacher = Bundle.open("large").manifest.files["weights"]["sha256"]
+    assert teacher.startswith(Bundle.open(tmp_path / "taught").manifest.provenance["train"]["teacher"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--teacher", "large"], "needs --views"),
+        (["--teacher", "large", "--views", 4, "--augment", "light"], "--augment strong or street"),
+        (["--teacher", "default", "--views", 4], "cannot teach"),
+        (["--teacher", "indoor", "--views", 4], "only its own classes: other, floor"),
+        (["--views", 4], "--views also with a bundle"),
+    ],
+)
+def test_a_bundle_that_cannot_teach_is_refused_with_the_cause(tmp_path, dbnn, folder, arguments, cause):
+    assert cause in dbnn("train", folder, *arguments, "--out", tmp_path / "out", fails=True)
 
 
 def test_a_teachers_features_stay_with_their_pixels_in_a_crop():

@@ -9,14 +9,15 @@ import numpy as np
 from numpy.random import Generator
 
 from dbnn_ros.data.synthetic.nuisance import cast_shadows, expose, other_camera, recolour, weather_ground
-from dbnn_ros.data.synthetic.objects import paste_anomalies, paste_familiar
+from dbnn_ros.data.synthetic.objects import paste_anomalies, paste_distant, paste_familiar
 
 
 @dataclass(frozen=True)
 class StrongAugmentation:
     """``ground`` is the class that the robot moves on, and ``donor`` gives another frame with its labels.
 
-    A share ``with_objects`` of the frames gets 1 to ``most_objects`` strange objects.
+    A share ``with_objects`` of the frames gets 1 to ``most_objects`` strange objects. ``street`` adds
+    distant ones, and lets the ground's wear spill onto pavements.
     """
 
     ground: int
@@ -24,6 +25,7 @@ class StrongAugmentation:
     cutouts: Sequence[np.ndarray] = ()
     with_objects: float = 0.6
     most_objects: int = 4
+    street: bool = False
 
     def __call__(self, rng: Generator, rgb: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Returns the picture, and changes both arguments. Light and camera come after the pasting,
@@ -35,9 +37,11 @@ class StrongAugmentation:
         for _ in range(rng.integers(3)):
             rgb = recolour(rng, rgb, labels == labels.flat[rng.integers(labels.size)])
         if rng.uniform() < 0.7:
-            rgb = weather_ground(rng, rgb, ground)
+            rgb = weather_ground(rng, rgb, ground, spill=self.street and rng.uniform() < 0.7)
         if rng.uniform() < 0.3:
             paste_familiar(rng, rgb, labels, *self.donor(rng))
+        if self.street:
+            paste_distant(rng, rgb, labels, self.ground, self.cutouts)
         if rng.uniform() < self.with_objects:
             paste_anomalies(
                 rng, rgb, labels, self.ground, self.cutouts, int(rng.integers(self.most_objects)) + 1

@@ -35,8 +35,12 @@ def recolour(rng: Generator, rgb: np.ndarray, region: np.ndarray) -> np.ndarray:
     return cv2.copyTo(cv2.transform(rgb, mixing), region.view(np.uint8), rgb.copy())
 
 
-def weather_ground(rng: Generator, rgb: np.ndarray, ground: np.ndarray) -> np.ndarray:
-    """Give the pixels in the boolean mask ``ground`` another surface: tone, grain, repairs and paint."""
+def weather_ground(rng: Generator, rgb: np.ndarray, ground: np.ndarray, spill: bool = False) -> np.ndarray:
+    """Give the pixels in the boolean mask ``ground`` another surface: tone, grain, repairs and paint.
+
+    With ``spill``, all but the paint also covers what lies beside the ground. Otherwise the edge of the new
+    surface shows where a road ends, which a real pavement of the same asphalt does not.
+    """
     if not ground.any():
         return rgb
     size = size_of(rgb)
@@ -57,11 +61,15 @@ def weather_ground(rng: Generator, rgb: np.ndarray, ground: np.ndarray) -> np.nd
         gain[specks] *= np.exp(rng.normal(0.1, 0.5))
     warmth = rng.normal(0.02, 0.06) * np.array([1, 0.2, -1]) + rng.normal(0, 0.015, 3)
     surface = rgb * gain[..., None] * np.exp(warmth).astype(np.float32)
+    beside = rgb.copy()
+    if spill:
+        fade = ((np.arange(size[1]) - places[0, 1]) / 30 + 1).clip(0, 1)[:, None, None]
+        beside = to_bytes(rgb + fade * (surface - rgb))
     if rng.uniform() < 0.3:
         _paint_lines(rng, surface, rng.choice(places))
     for _ in range(rng.poisson(0.6)):
         _paint_dashes(rng, surface, int(places[0, 1]))
-    return cv2.copyTo(to_bytes(surface), ground.view(np.uint8), rgb.copy())
+    return cv2.copyTo(to_bytes(surface), ground.view(np.uint8), beside)
 
 
 def _paint_colour(rng: Generator) -> np.ndarray:

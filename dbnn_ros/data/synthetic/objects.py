@@ -14,6 +14,7 @@ from dbnn_ros.util.classes import ANOMALY, VOID
 
 _SIDES = (6, 190)
 """Pixels across: from a brick far off to a tractor close by."""
+_DISTANT_SIDES = (4, 18)
 _ON_GROUND = 0.75
 """The share of objects that stand on the ground. The rest go anywhere, so that place gives nothing away."""
 _LEAST_CONTRAST = 9.0
@@ -95,6 +96,22 @@ def _paste(
     labels[window][solid] = label
 
 
+def _light(rgb: np.ndarray) -> float:
+    """An object is as dark as the dusk around it."""
+    return min(float(rgb[::4, ::4].mean()) / 90, 1.0)
+
+
+def _object(
+    rng: Generator, side: float, rgb: np.ndarray, cutouts: Sequence[np.ndarray], light: float
+) -> np.ndarray:
+    if cutouts and rng.uniform() < 0.65:
+        rgba = _varied(rng, cutouts[int(rng.integers(len(cutouts)))], side)
+    else:
+        rgba = generated_object(rng, side, rgb)
+    rgba[..., :3] = rgba[..., :3] * light
+    return rgba
+
+
 def paste_anomalies(
     rng: Generator,
     rgb: np.ndarray,
@@ -105,19 +122,29 @@ def paste_anomalies(
 ) -> None:
     """Add ``count`` objects in place, and label them ANOMALY. ``ground`` is the class that most stand on."""
     floor = np.argwhere(labels[::2, ::2] == ground)[:, ::-1] * 2
-    light = min(float(rgb[::4, ::4].mean()) / 90, 1.0)  # An object is as dark as the dusk around it.
+    light = _light(rgb)
     for _ in range(count):
-        side = min(log_uniform(rng, *_SIDES), 0.7 * min(size_of(rgb)))
-        if cutouts and rng.uniform() < 0.65:
-            rgba = _varied(rng, cutouts[int(rng.integers(len(cutouts)))], side)
-        else:
-            rgba = generated_object(rng, side, rgb)
-        rgba[..., :3] = rgba[..., :3] * light
+        rgba = _object(rng, min(log_uniform(rng, *_SIDES), 0.7 * min(size_of(rgb))), rgb, cutouts, light)
         foot = rng.uniform((0, 0.3), 1) * size_of(rgb)
         if len(floor) and rng.uniform() < _ON_GROUND:
             # Rows are drawn evenly, or the wide near ground would get them all and the far ground none.
             row = rng.choice(np.unique(floor[:, 1]))
             foot = rng.choice(floor[floor[:, 1] == row])
+        _paste(rng, rgb, labels, rgba, foot - np.array(size_of(rgba)) * (0.5, 0.9), ANOMALY)
+
+
+def paste_distant(
+    rng: Generator, rgb: np.ndarray, labels: np.ndarray, ground: int, cutouts: Sequence[np.ndarray]
+) -> None:
+    """Add up to three objects of a few pixels on the far ground, where a vehicle must first see them."""
+    floor = np.argwhere(labels == ground)[:, ::-1]
+    rows = np.unique(floor[:, 1])
+    for _ in range(rng.integers(4) if len(rows) else 0):
+        rgba = _object(rng, log_uniform(rng, *_DISTANT_SIDES), rgb, cutouts, _light(rgb))
+        if rng.uniform() < 0.3:  # A plank or a pallet.
+            rgba = resize_picture(rgba, (round(rgba.shape[1] * rng.uniform(1.5, 3)), max(3, len(rgba) // 2)))
+        row = rows[int(len(rows) * 0.6 * rng.uniform() ** 1.5)]
+        foot = rng.choice(floor[floor[:, 1] == row])
         _paste(rng, rgb, labels, rgba, foot - np.array(size_of(rgba)) * (0.5, 0.9), ANOMALY)
 
 

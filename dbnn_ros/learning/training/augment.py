@@ -9,15 +9,18 @@ from numpy.random import Generator
 from dbnn_ros.util.classes import VOID
 
 
-def random_view(rng: Generator, labels: np.ndarray, side: int, focus: int | None, wide: bool) -> np.ndarray:
+def random_view(
+    rng: Generator, labels: np.ndarray, side: int, focus: int | None, wide: bool, far: bool = False
+) -> np.ndarray:
     """The 2×3 matrix of a square crop, scaled and perhaps mirrored, that holds a pixel of class ``focus``.
 
     A ``wide`` range of views also stretches and rolls the picture, as other lenses and mountings do.
+    With ``far`` it shrinks it further, which shows things as they look from a distance, and sharp.
     """
     extent = np.array(labels.shape[::-1], float)
     scale = np.full(2, np.exp(rng.uniform(np.log(0.75), np.log(1.6))))
     if wide:
-        scale = np.full(2, np.exp(rng.uniform(-0.2, 0.4)))
+        scale = np.full(2, np.exp(rng.uniform(-0.35 if far else -0.2, 0.4)))
         if rng.uniform() < 0.5:  # A wide camera's picture is squeezed into the network's input.
             scale[0] *= np.exp(rng.uniform(-0.65, 0.35))
     span = side / scale

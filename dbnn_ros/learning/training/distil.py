@@ -1,4 +1,4 @@
-"""Lets a bundle label frames, so that a smaller network can learn from it."""
+"""Lets a smaller network learn from a bundle: from its labels, or from all that it says of each crop."""
 
 from __future__ import annotations
 
@@ -8,11 +8,18 @@ from functools import partial
 
 import cv2
 import numpy as np
+import torch
+from torch import Tensor
 
 from dbnn_ros.data.images.pictures import encode
 from dbnn_ros.data.recordings.frames import Frame, Listener, Source
+from dbnn_ros.model.bundle.model import trained_network
+from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.model.networks.dinov2 import TOKEN_WIDTH, DinoSegmenter
+from dbnn_ros.model.novelty.spec import NOVELTY
 from dbnn_ros.segmenter import Segmenter
-from dbnn_ros.util.classes import VOID
+from dbnn_ros.util.classes import VOID, Classes
+from dbnn_ros.util.errors import SettingError
 
 _SURE = 0.7
 
@@ -35,3 +42,35 @@ def model_labelled(source: Source, teacher: Segmenter) -> Source:
         )
 
     return replace(source, read=read)
+
+
+class BundleTeacher:
+    """A DINOv2 bundle that sees the very crops that the student sees, with their shadows and pasted objects.
+
+    Its answers fill in what the labels leave void, or name only as a set of classes.
+    """
+
+    features = TOKEN_WIDTH
+
+    def __init__(self, bundle: Bundle, classes: Classes, device: torch.device) -> None:
+        manifest = bundle.manifest
+        if manifest.network.get("name") != "dinov2" or not manifest.novelty or manifest.novelty.compared:
+            raise SettingError(
+                f"{bundle.path} cannot teach: that takes a bundle with the DINOv2 backbone and an anomaly "
+                "head, such as large, or one from 'dbnn learn'"
+            )
+        if manifest.classes.names != classes.names:
+            raise SettingError(
+                f"{bundle.path} can teach only its own classes: {', '.join(manifest.classes.names)}"
+            )
+        network = trained_network(bundle).to(device).model
+        assert isinstance(network, DinoSegmenter)
+        # Novelty becomes one more channel of the classifier, which reads the same map.
+        head, classifier = bundle.read(NOVELTY), network.classifier
+        for name, own in list(classifier.named_parameters()):
+            own.data = torch.cat([own, head[f"head.{name}"].to(device)])
+        self.network = network
+
+    def __call__(self, images: Tensor) -> dict[str, Tensor]:
+        tokens = self.network.backbone(images)
+        return {"answers": self.network.decode(images, tokens), "features": tokens[:, -self.features :]}

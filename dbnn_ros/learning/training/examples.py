@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -40,12 +41,15 @@ class Example(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """``features`` are a teacher's, to imitate. ``tokens`` are those of the network's own frozen backbone."""
+    """``features`` are a teacher's, to imitate, and ``answers`` its logits of the classes and then of
+    novelty. ``tokens`` are those of the network's own frozen backbone.
+    """
 
     images: Tensor
     labels: Tensor
-    features: Tensor | None
+    features: Tensor | None = None
     tokens: Tensor | None = None
+    answers: Tensor | None = None
 
 
 class Examples:
@@ -123,10 +127,11 @@ class Examples:
 
     def crop(self, rng: Generator, recipe: Recipe) -> Example:
         example, focus = self._choose(rng)
-        side, strong = min(recipe.crop, *recipe.size), recipe.augment == "strong" and rng.uniform() > _PLAIN
-        view = random_view(rng, example.labels, side, focus, wide=strong)
+        side, strong = min(recipe.crop, *recipe.size), recipe.augment != "light" and rng.uniform() > _PLAIN
+        street = recipe.augment == "street"
+        view = random_view(rng, example.labels, side, focus, wide=strong, far=street)
         rgb, labels = cropped(example.rgb, example.labels, view, side, mirror_labels=strong)
-        rgb = self._augment(rng, rgb, labels) if strong else degrade(rng, rgb)
+        rgb = replace(self._augment, street=street)(rng, rgb, labels) if strong else degrade(rng, rgb)
         return Example(rgb, labels, _cropped_features(example, view, side))
 
     def _donor(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:

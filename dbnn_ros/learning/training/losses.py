@@ -15,6 +15,8 @@ _OUTLIER_EXPOSURE = 0.1
 """Weight of the term that asks for even odds on pasted objects, which are a twentieth of the pixels."""
 _FALSE_SAFE = 0.5
 """Weight of the term that gives each unsafe class, however small, an equal say in not being called safe."""
+_SOFTENING = 2.0
+"""The temperature of distillation. It lets the teacher's second choices count."""
 
 
 def allowed_classes(sets: Sequence[Sequence[int]], classes: int, safe: Sequence[int]) -> Tensor:
@@ -69,3 +71,11 @@ def feature_loss(student: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
     real = F.adaptive_avg_pool2d((labels < ANOMALY).float(), (teacher.size(2), teacher.size(3))) > 0.8
     student = F.interpolate(student, teacher.shape[2:], mode="bilinear")
     return ((1 - F.cosine_similarity(student, teacher)) * real).sum() / real.sum().clamp_min(1)
+
+
+def distillation_loss(logits: Tensor, novelty: Tensor, answers: Tensor) -> Tensor:
+    """How far the classes and the novelty are from a teacher's ``answers``, at every pixel."""
+    answers = F.interpolate(answers, logits.shape[2:], mode="bilinear")
+    soft, target = (values.div(_SOFTENING).log_softmax(dim=1) for values in (logits, answers[:, :-1]))
+    classes = F.kl_div(soft, target, reduction="none", log_target=True).sum(dim=1).mean()
+    return _SOFTENING * classes + F.binary_cross_entropy_with_logits(novelty, answers[:, -1:].sigmoid())

@@ -9,7 +9,9 @@ from typing import Any
 @dataclass(frozen=True)
 class Recipe:
     """``augment`` is ``light`` (exposure, colour, blur and noise) or ``strong``, which adds shadows,
-    worn ground, other cameras and pasted objects. ``precision`` is that of the passes; weights stay fp32.
+    worn ground, other cameras and pasted objects. ``street`` adds to that what a road vehicle
+    meets: distant objects, and pavements as worn as the road. ``precision`` is that of the passes; weights
+    stay fp32.
     """
 
     architecture: str = "resnet18"
@@ -25,7 +27,7 @@ class Recipe:
     augment: str = "strong"
     precision: str = "fp32"
     views: int = 0
-    """With a frozen backbone, how many augmented crops it encodes, once, for the head to learn from."""
+    """How many augmented crops a frozen backbone or a teacher's bundle encodes, once, to be learnt from."""
     patch: int = 0
     """With a frozen backbone, the side in input pixels that one of its tokens covers."""
 

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 
 from dbnn_ros.learning.training.examples import Batch
 from dbnn_ros.learning.training.imagenet import load_imagenet_encoder
-from dbnn_ros.learning.training.losses import feature_loss, segmentation_loss
+from dbnn_ros.learning.training.losses import distillation_loss, feature_loss, segmentation_loss
 from dbnn_ros.learning.training.recipe import Recipe
-from dbnn_ros.learning.training.teacher import FEATURES
 from dbnn_ros.model.bundle.backbone import backbone_weights
 from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.model.networks.build import ARCHITECTURES, load_weights
@@ -28,11 +27,16 @@ _ANOMALY = 1.5
 
 class Student:
     """The anomaly head tells pasted objects from the classifier's input, and becomes the bundle's novelty.
-    With a teacher, another head predicts its features from the encoder's deepest map, and is thrown away.
+    With a teacher, another head predicts its ``features`` from the encoder's deepest map, and is thrown away.
     """
 
     def __init__(
-        self, names: tuple[str, ...], recipe: Recipe, start: Bundle | None, taught: bool, device: torch.device
+        self,
+        names: tuple[str, ...],
+        recipe: Recipe,
+        start: Bundle | None,
+        features: int,
+        device: torch.device,
     ) -> None:
         self._device, self._reduced = device, recipe.precision == "bf16"
         # Channels-last is faster, but oneDNN then gives wrong gradients and corrupts the heap for a
@@ -55,12 +59,12 @@ class Student:
         self._frozen = [network.get_submodule(name).requires_grad_(False) for name in frozen]
         self.network: Any = network.to(device, memory_format=self._layout)
         self.heads = nn.ModuleDict()
-        if recipe.augment == "strong":
+        if recipe.augment != "light":
             self.heads["strange"] = nn.Conv2d(network.classifier.in_channels, 1, 1)
             if start and start.manifest.novelty == self.novelty_spec:
                 self.heads["strange"].load_state_dict({k[5:]: v for k, v in start.read(NOVELTY).items()})
-        if taught:
-            self.heads["teacher"] = nn.Conv2d(network.deepest_channels, FEATURES, 1)
+        if features:
+            self.heads["teacher"] = nn.Conv2d(network.deepest_channels, features, 1)
         self.heads.to(device)
 
     @property
@@ -100,8 +104,15 @@ class Student:
             logits = network(images) if tokens is None else network.decode(images, tokens)
         loss = segmentation_loss(logits.float(), labels, allowed.to(self._device))
         if "strange" in self.heads:
-            loss = loss + _ANOMALY * anomaly_loss(self.heads["strange"](seen["last"].float()), labels)
+            novelty = self.heads["strange"](seen["last"].float())
+            loss = loss + _ANOMALY * anomaly_loss(novelty, labels)
         if batch.features is not None:
-            imitation = self.heads["teacher"](seen["deepest"].float())
-            loss = loss + _IMITATION * feature_loss(imitation, batch.features.to(self._device), labels)
+            imitation, features = (
+                self.heads["teacher"](seen["deepest"].float()),
+                batch.features.to(self._device),
+            )
+            if batch.answers is not None:  # This teacher has seen the crop itself, so every pixel counts.
+                loss = loss + distillation_loss(logits.float(), novelty, batch.answers.to(self._device))
+                features, labels = features - features.mean(dim=(0, 2, 3), keepdim=True), labels * 0
+            loss = loss + _IMITATION * feature_loss(imitation, features, labels)
         return loss

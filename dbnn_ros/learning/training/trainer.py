@@ -19,17 +19,18 @@ from dbnn_ros.data.recordings.frames import Frame
 from dbnn_ros.data.recordings.label_map import LabelSets
 from dbnn_ros.evaluation.metrics import class_iou
 from dbnn_ros.learning.training.checkpoint import Checkpoint
+from dbnn_ros.learning.training.distil import BundleTeacher
 from dbnn_ros.learning.training.examples import Examples
 from dbnn_ros.learning.training.losses import allowed_classes
 from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.learning.training.student import Student
-from dbnn_ros.learning.training.teacher import Teacher
-from dbnn_ros.learning.training.token_cache import TokenCache
+from dbnn_ros.learning.training.teacher import FEATURES, Teacher
+from dbnn_ros.learning.training.views import Views
 from dbnn_ros.model.bundle.manifest import Manifest
 from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.util.classes import Classes
-from dbnn_ros.util.errors import BundleError, SourceError
+from dbnn_ros.util.errors import BundleError, SettingError, SourceError
 
 _WARM_UP = 0.03
 """The share of the steps over which the learning rate rises, before it falls to nothing."""
@@ -40,6 +41,7 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Material:
     """What a run learns from. ``start`` gives the first weights; ``unlabelled`` needs a ``teacher``.
+    That is the name of a DINOv2 model, or a bundle, which sees each of the recipe's views.
 
     ``weights`` gives each frame's chance to be drawn, and ``sets`` the classes that each label stands for.
     ``safe`` has the ids of the classes to drive on. With none, no class is singled out.
@@ -48,7 +50,7 @@ class Material:
     frames: Sequence[Frame]
     held_out: Sequence[Frame]
     cutouts: Sequence[np.ndarray] = ()
-    teacher: str | None = None
+    teacher: str | Bundle | None = None
     unlabelled: Sequence[Frame] = ()
     start: Bundle | None = None
     weights: Sequence[float] = ()
@@ -58,11 +60,18 @@ class Material:
     def __post_init__(self) -> None:
         if self.unlabelled and not self.teacher:
             raise SourceError("--unlabelled frames need a --teacher to label them")
+        if self.unlabelled and isinstance(self.teacher, Bundle):
+            raise SourceError(
+                "a bundle labels frames as --start-from, not as --teacher; give them as sources"
+            )
 
     def extras(self) -> dict[str, Any]:
         """A short account of what there is beyond labelled frames."""
-        start = self.start and self.start.manifest.files["weights"]["sha256"][:12]
-        found: dict[str, Any] = {"cutouts": len(self.cutouts), "teacher": self.teacher}
+        start, teacher = (
+            given.manifest.files["weights"]["sha256"][:12] if isinstance(given, Bundle) else given
+            for given in (self.start, self.teacher)
+        )
+        found: dict[str, Any] = {"cutouts": len(self.cutouts), "teacher": teacher}
         found["unlabelled"] = len(self.unlabelled)
         found |= {"start": start, "safe": list(self.safe), "sets": [list(s) for s in self.sets if len(s) > 1]}
         found["weights"] = [round(weight, 9) for weight in dict.fromkeys(self.weights)]
@@ -74,8 +83,13 @@ def train(classes: Classes, recipe: Recipe, material: Material, out: Path, devic
     path = out.with_name(f"{out.name}.checkpoint")
     checkpoint = Checkpoint.load(path) if path.exists() else None
     recipe = replace(recipe, **checkpoint.implied) if checkpoint else recipe
-    if material.cutouts and recipe.augment != "strong":
-        raise SourceError("--cutouts are pasted only under --augment strong")
+    if material.cutouts and recipe.augment == "light":
+        raise SourceError("--cutouts are pasted only under --augment strong or street")
+    distilled = None
+    if isinstance(material.teacher, Bundle):
+        if recipe.augment == "light" or not recipe.views:
+            raise SettingError("a bundle as --teacher needs --views, and --augment strong or street")
+        distilled = BundleTeacher(material.teacher, classes, device)
     extras = material.extras()
     run = [asdict(recipe) | extras, classes.names, [frame.name for frame in material.frames]]
     if checkpoint and not checkpoint.is_of(run):
@@ -88,14 +102,15 @@ def train(classes: Classes, recipe: Recipe, material: Material, out: Path, devic
     examples = Examples(material.frames, len(classes), spec, material.cutouts, material.weights, ground)
     trainer = Trainer(classes, recipe, material, device)
     validation = Examples(material.held_out, len(classes), spec)
-    if material.teacher:
+    if material.teacher and isinstance(material.teacher, str):
         teacher = Teacher(material.teacher, device, recipe.precision == "bf16")
         teacher.teach(examples, material.unlabelled, len(classes), recipe.seed)
     if checkpoint:
         trainer.restore(checkpoint)
         _log.info(f"resuming from step {trainer.step} of {path}")
 
-    batches = TokenCache(examples, trainer.network.backbone, recipe, device) if recipe.views else examples
+    encode = distilled or (lambda images: {"tokens": trainer.network.backbone(images)})
+    batches = Views(examples, encode, recipe, device) if recipe.views else examples
     out.parent.mkdir(parents=True, exist_ok=True)
     _log.info(f"saving every {recipe.check_every} steps; after an interruption, the same command resumes")
     with tqdm(total=recipe.steps, initial=trainer.step, desc="train", mininterval=2) as progress:
@@ -132,13 +147,16 @@ class Trainer:
         sets = material.sets or LabelSets(len(classes)).members
         self._allowed = allowed_classes(sets, len(classes), material.safe)
         torch.manual_seed(recipe.seed)
-        self._student = Student(classes.names, recipe, material.start, bool(material.teacher), device)
+        width = BundleTeacher.features if isinstance(material.teacher, Bundle) else FEATURES
+        self._student = Student(
+            classes.names, recipe, material.start, width if material.teacher else 0, device
+        )
         self.network, self.novelty_spec = self._student.network, self._student.novelty_spec
         self._optimiser = torch.optim.AdamW(self._student.parameter_groups())
         self.step, self.best_step, self.best_miou = 0, 0, -1.0
         self.best: dict[str, Tensor] = {}
 
-    def learn(self, examples: Examples | TokenCache) -> float:
+    def learn(self, examples: Examples | Views) -> float:
         """Take one step, and return its loss."""
         recipe = self._recipe
         rng = np.random.default_rng([recipe.seed, self.step])

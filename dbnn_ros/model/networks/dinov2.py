@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from dbnn_ros.model.networks.resnet import conv_block, upsample_like
 
 _WIDTH, _HEADS, _DEPTH, _PATCH, _GRID = 384, 6, 12, 14, 37
+TOKEN_WIDTH = _WIDTH
 _TAPPED = (5, 8, 11)
 """The blocks whose tokens the decoder reads."""
 

@@ -74,3 +74,14 @@ def test_mc_dropout_is_a_setting_of_the_bundle(dbnn, imported, folder, frames):
     for method in ("dbnn", "mu"):
         first, second = (Segmenter.load(imported, method=method).step(frames[0]).epistemic for _ in range(2))
         assert first.mean() > 1e-3 and np.array_equal(first, second)
+
+
+def test_a_fit_may_store_another_input_size(dbnn, bundle, imported, folder, frames):
+    dbnn("fit", bundle, folder, *NO_NOVELTY, "--keep-mean", "--size", "192x64")
+    segmenter = Segmenter.load(bundle, backend="torch", samples=4)
+    assert segmenter.engine.size == (192, 64) and segmenter.step(frames[0]).mixture.logits.shape[1:] == (
+        16,
+        48,
+    )
+    assert "whole fit" in dbnn("fit", bundle, folder, "--novelty-only", "--size", "64x64", fails=True)
+    assert "dbnn train" in dbnn("fit", imported, folder, "--size", "64x64", fails=True)
