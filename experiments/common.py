@@ -7,6 +7,7 @@ import json
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.metrics import Scores
 from dbnn_ros.model.backends.base import Backend
+from dbnn_ros.model.backends.shared import SharedFrame
 from dbnn_ros.model.networks.graph import Maps
 from dbnn_ros.util.classes import CAMVID
 from dbnn_ros.util.table import as_text, tabulate
@@ -56,16 +58,16 @@ class Remembering:
     """Runs each (frame, sample) once, so that many settings cost little more than one. Not for timing."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self.name, self.device = backend, backend.name, backend.device
+        self._backend, self.name, self.device = SharedFrame(backend), backend.name, backend.device
         self._maps: dict[tuple[int, int | None], Maps] = {}
 
     def prepare(self, rgb: np.ndarray) -> Any:
-        return zlib.crc32(rgb.tobytes()), self._backend.prepare(rgb)
+        return zlib.crc32(rgb.tobytes()), cache(partial(self._backend.prepare, rgb))
 
     def forward(self, prepared: Any, sample: int | None) -> Maps:
         key = prepared[0], sample
         if key not in self._maps:
-            self._maps[key] = self._backend.forward(prepared[1], sample)
+            self._maps[key] = self._backend.forward(prepared[1](), sample)
         return self._maps[key]
 
 

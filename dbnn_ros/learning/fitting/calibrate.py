@@ -17,6 +17,7 @@ from dbnn_ros.data.recordings.frames import Source
 from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.evaluation.truth import Truth, check_label_size
 from dbnn_ros.learning.fitting.budget import Budget, spend
+from dbnn_ros.model.backends.shared import SharedFrame
 from dbnn_ros.model.bundle.manifest import Manifest
 from dbnn_ros.model.bundle.model import Model
 from dbnn_ros.model.bundle.store import Bundle
@@ -213,7 +214,10 @@ def calibrate(
         source = widened(source, width)
         manifest = _rescaled(manifest, source) if width != 1 else manifest
 
-    base = Segmenter(Engine.start(model, settings, source), settings)
+    engine = Engine.start(model, settings, source)
+    if engine.backend.device.type == "cpu":  # A GPU's step reads the frame itself.
+        engine = replace(engine, backend=SharedFrame(engine.backend))
+    base = Segmenter(engine, settings)
     samples = _gather({method: base.fork(method=method) for method in methods}, usable)
     fits = {method: sample.fit() for method, sample in samples.items()}
     temperatures = {method: round(temperature, 3) for method, (temperature, _) in fits.items()}

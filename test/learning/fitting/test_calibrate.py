@@ -5,6 +5,7 @@ import torch
 from support import PLAIN
 
 from dbnn_ros.learning.fitting.calibrate import Sample, fit_temperature
+from dbnn_ros.model.backends.torch_backend import TorchBackend
 from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.stream.policy import Calibration
 
@@ -37,3 +38,16 @@ def test_a_min_safety_that_is_set_is_stored_and_outlasts_the_next_calibration(db
     for options in (["--set", "min_safety=0.7"], []):
         dbnn("calibrate", bundle, f"{folder}@0:3", "--keep-scale", *PLAIN, *options)
         assert Bundle.open(bundle).manifest.calibration.min_safety == 0.7
+
+
+def test_six_methods_prepare_each_frame_once_and_calibrate_as_they_do_alone(
+    dbnn, bundle, folder, monkeypatch
+):
+    def temperatures(*methods):
+        dbnn("calibrate", bundle, folder, "--keep-scale", "--device", "cpu", *PLAIN, *methods)
+        return Bundle.open(bundle).manifest.calibration.temperatures
+
+    alone, seen, prepare = temperatures("--methods", "du")["du"], [], TorchBackend.prepare
+    monkeypatch.setattr(TorchBackend, "prepare", lambda self, rgb: seen.append(rgb) or prepare(self, rgb))
+    assert temperatures()["du"] == alone
+    assert 12 <= len(seen) < 24
