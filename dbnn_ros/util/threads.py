@@ -47,4 +47,9 @@ def _helpers(process: int) -> ThreadPoolExecutor:
 
 def in_background(work: Callable[[], T]) -> Future[T]:
     """For work that lets go of the interpreter's lock, such as OpenCV's and our kernels."""
-    return _helpers(os.getpid()).submit(work)
+    try:
+        return _helpers(os.getpid()).submit(work)
+    except RuntimeError:  # Pools close when the main thread ends, though other threads may go on.
+        done: Future[T] = Future()
+        done.set_result(work())
+        return done

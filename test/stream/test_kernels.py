@@ -1,6 +1,8 @@
 """The compiled kernels against their definitions in PyTorch."""
 
 import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -95,3 +97,19 @@ def test_a_stream_is_the_same_with_its_flow_on_another_thread(novel, frames, mon
 def test_the_library_of_an_earlier_release_is_not_used(monkeypatch):
     monkeypatch.setattr(compiled.ctypes, "CDLL", lambda _: SimpleNamespace(mix=None, expand=None))
     assert compiled.library.__wrapped__() is None
+
+
+def test_work_is_still_shared_out_once_the_main_thread_has_ended():
+    """A program may leave its camera loop to another thread. Python then closes every pool."""
+    program = """
+import threading
+from dbnn_ros.util.threads import in_background
+
+def loop():
+    threading.main_thread().join()
+    print(in_background(lambda: 7).result())
+
+threading.Thread(target=loop).start()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert done.stdout == "7\n", done.stderr
