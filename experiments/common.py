@@ -7,7 +7,6 @@ import json
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -62,12 +61,12 @@ class Remembering:
         self._maps: dict[tuple[int, int | None], Maps] = {}
 
     def prepare(self, rgb: np.ndarray) -> Any:
-        return zlib.crc32(rgb.tobytes()), cache(partial(self._backend.prepare, rgb))
+        return zlib.crc32(rgb.tobytes()), rgb
 
     def forward(self, prepared: Any, sample: int | None) -> Maps:
         key = prepared[0], sample
         if key not in self._maps:
-            self._maps[key] = self._backend.forward(prepared[1](), sample)
+            self._maps[key] = self._backend.forward(self._backend.prepare(prepared[1]), sample)
         return self._maps[key]
 
 

@@ -100,17 +100,15 @@ class Student:
             deepest = network.get_submodule(network.deepest)
             hooks.enter_context(deepest.register_forward_hook(lambda _, __, y: seen.update(deepest=y)))
             images = batch.images.to(self._device).contiguous(memory_format=self._layout)
-            tokens = None if batch.tokens is None else batch.tokens.to(self._device).float()
+            tokens = None if batch.tokens is None else batch.tokens.to(self._device)
             logits = network(images) if tokens is None else network.decode(images, tokens)
         loss = segmentation_loss(logits.float(), labels, allowed.to(self._device))
         if "strange" in self.heads:
             novelty = self.heads["strange"](seen["last"].float())
             loss = loss + _ANOMALY * anomaly_loss(novelty, labels)
         if batch.features is not None:
-            imitation, features = (
-                self.heads["teacher"](seen["deepest"].float()),
-                batch.features.to(self._device),
-            )
+            imitation = self.heads["teacher"](seen["deepest"].float())
+            features = batch.features.to(self._device)
             if batch.answers is not None:  # This teacher has seen the crop itself, so every pixel counts.
                 loss = loss + distillation_loss(logits.float(), novelty, batch.answers.to(self._device))
                 features, labels = features - features.mean(dim=(0, 2, 3), keepdim=True), labels * 0
