@@ -3,7 +3,7 @@ import pytest
 
 from dbnn_ros.data.synthetic.augmentation import StrongAugmentation
 from dbnn_ros.data.synthetic.nuisance import ground_class, weather_ground
-from dbnn_ros.data.synthetic.objects import paste_anomalies, paste_distant
+from dbnn_ros.data.synthetic.objects import paste_anomalies, paste_debris, paste_distant
 from dbnn_ros.util.classes import ANOMALY
 
 
@@ -42,6 +42,18 @@ def test_distant_objects_are_small_and_stand_on_the_far_ground():
     rows = np.flatnonzero(np.any(found, axis=(0, 2)))
     assert rows[0] > 70 and rows[-1] < 165
     assert 10 < np.sum(found, axis=(1, 2)).mean() < 200
+
+
+def test_debris_lies_on_the_ground_and_often_has_its_colour():
+    alike = []
+    for seed in range(30):
+        rgb, labels = np.full((200, 200, 3), (160, 80, 40), np.uint8), np.zeros((200, 200), np.uint8)
+        labels[120:] = 3
+        paste_debris(np.random.default_rng(seed), rgb, labels, 3, ())
+        assert not (labels[:50] == ANOMALY).any()
+        red, green, blue = rgb[labels == ANOMALY].T
+        alike += list((red > 1.4 * green) & (green > 1.4 * blue))
+    assert len(alike) > 3000 and 0.3 < np.mean(alike) < 0.8
 
 
 def test_spilt_wear_hides_where_the_road_ends():

@@ -9,12 +9,14 @@ from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.learning.training.augment import cropped, random_view
 from dbnn_ros.learning.training.examples import Example, Examples, _cropped_features
-from dbnn_ros.learning.training.losses import allowed_classes, segmentation_loss
+from dbnn_ros.learning.training.losses import allowed_classes, distillation_loss, segmentation_loss
+from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.learning.training.teacher import Teacher
 from dbnn_ros.learning.training.trainer import Trainer
+from dbnn_ros.learning.training.views import TaughtViews
 from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.model.networks.input import InputSpec
-from dbnn_ros.util.classes import CAMVID
+from dbnn_ros.util.classes import ANOMALY, CAMVID
 
 
 @pytest.mark.parametrize("architecture", ["resnet18", "unet"])
@@ -121,6 +123,27 @@ def test_a_bundle_teaches_what_the_labels_leave_void(tmp_path, dbnn, drive, back
 )
 def test_a_bundle_that_cannot_teach_is_refused_with_the_cause(tmp_path, dbnn, folder, arguments, cause):
     assert cause in dbnn("train", folder, *arguments, "--out", tmp_path / "out", fails=True)
+
+
+def test_a_teacher_has_no_say_on_debris_that_it_never_saw(folder):
+    frames = list(open_source(str(folder), SourceOptions(classes=CAMVID)))
+    examples = Examples(frames, len(CAMVID), InputSpec(128, 96))
+    recipe = Recipe(size=(128, 96), crop=96, augment="street", views=1, batch=1)
+    views = TaughtViews(examples, lambda images: {"answers": images}, recipe, torch.device("cpu"))
+    batches = [views.batch(np.random.default_rng(seed), recipe) for seed in range(30)]
+    whole = [batch for batch in batches if batch.images.size(3) == 96]
+    assert 5 < len(whole) < 28, "the others are squeezed"
+    assert all(batch.images.shape[2:] == batch.labels.shape[1:] for batch in batches)
+    assert all((batch.labels[~batch.taught] == ANOMALY).all() for batch in whole)
+    assert len({int(batch.taught.sum()) for batch in whole}) > 3, "each draw has new debris"
+    as_cached = {int((batch.labels[batch.taught] == ANOMALY).sum()) for batch in whole}
+    assert len(as_cached) == 1, "and none is left on the stored crop"
+
+    logits, taught = torch.zeros(1, 3, 4, 4, requires_grad=True), torch.ones(1, 16, 16, dtype=torch.bool)
+    taught[:, :4, :4] = False
+    answers = torch.tensor([5.0, 0, 0, -5]).view(1, 4, 1, 1)
+    distillation_loss(logits[:, :3], logits[:, :1], answers, taught).backward()
+    assert torch.equal(logits.grad[0, 1] != 0, taught[0, ::4, ::4])
 
 
 def test_a_teachers_features_stay_with_their_pixels_in_a_crop():

@@ -8,8 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from dbnn_ros.data.synthetic.nuisance import cast_shadows, expose, other_camera, recolour, weather_ground
-from dbnn_ros.data.synthetic.objects import paste_anomalies, paste_distant, paste_familiar
+from dbnn_ros.data.synthetic.nuisance import (
+    cast_shadows,
+    expose,
+    other_camera,
+    paint_lanes,
+    recolour,
+    weather_ground,
+)
+from dbnn_ros.data.synthetic.objects import paste_anomalies, paste_debris, paste_distant, paste_familiar
 
 
 @dataclass(frozen=True)
@@ -49,3 +56,11 @@ class StrongAugmentation:
         if rng.uniform() < 0.35:
             rgb = cast_shadows(rng, rgb, ground)
         return other_camera(rng, rgb)
+
+    def litter(self, rng: Generator, rgb: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Put debris, which is an obstacle, and paint, which is none, on an augmented frame."""
+        if rng.uniform() < 0.2:
+            rgb = paint_lanes(rng, rgb, labels == self.ground)
+        if rng.uniform() < 0.6:
+            paste_debris(rng, rgb, labels, self.ground, self.cutouts)
+        return rgb

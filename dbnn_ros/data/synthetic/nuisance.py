@@ -72,6 +72,13 @@ def weather_ground(rng: Generator, rgb: np.ndarray, ground: np.ndarray, spill: b
     return cv2.copyTo(to_bytes(surface), ground.view(np.uint8), beside)
 
 
+def paint_lanes(rng: Generator, rgb: np.ndarray, ground: np.ndarray) -> np.ndarray:
+    """Draw a lane's dashes on the pixels in the boolean mask ``ground``."""
+    painted = rgb.copy()
+    _paint_dashes(rng, painted, int(ground.any(axis=1).argmax()))
+    return cv2.copyTo(painted, ground.view(np.uint8), rgb.copy())
+
+
 def _paint_colour(rng: Generator) -> np.ndarray:
     return rng.uniform(170, 255) * np.array([1, 1, 1] if rng.uniform() < 0.7 else [1, 0.82, 0.3])
 

@@ -15,6 +15,7 @@ from dbnn_ros.util.classes import ANOMALY, VOID
 _SIDES = (6, 190)
 """Pixels across: from a brick far off to a tractor close by."""
 _DISTANT_SIDES = (4, 18)
+_DEBRIS_SIDES = (5, 36)
 _ON_GROUND = 0.75
 """The share of objects that stand on the ground. The rest go anywhere, so that place gives nothing away."""
 _LEAST_CONTRAST = 9.0
@@ -145,6 +146,23 @@ def paste_distant(
             rgba = resize_picture(rgba, (round(rgba.shape[1] * rng.uniform(1.5, 3)), max(3, len(rgba) // 2)))
         row = rows[int(len(rows) * 0.6 * rng.uniform() ** 1.5)]
         foot = rng.choice(floor[floor[:, 1] == row])
+        _paste(rng, rgb, labels, rgba, foot - np.array(size_of(rgba)) * (0.5, 0.9), ANOMALY)
+
+
+def paste_debris(
+    rng: Generator, rgb: np.ndarray, labels: np.ndarray, ground: int, cutouts: Sequence[np.ndarray]
+) -> None:
+    """Add up to five small objects. Half have the ground's own colour, and only their shading shows them."""
+    floor = np.argwhere(labels == ground)[:, ::-1]
+    rows = np.unique(floor[:, 1])
+    for _ in range(rng.integers(1, 6) if len(rows) else 0):
+        foot = rng.choice(floor[floor[:, 1] == rng.choice(rows)])
+        rgba = _object(rng, log_uniform(rng, *_DEBRIS_SIDES), rgb, cutouts, _light(rgb))
+        if rng.uniform() < 0.5:
+            grey = rgba[..., :3].mean(axis=2, keepdims=True) + 20
+            from_above = np.linspace(rng.uniform(1, 1.5), rng.uniform(0.35, 0.9), len(rgba))[:, None, None]
+            tint = np.exp(rng.normal(0, 0.3) + rng.normal(0.03, 0.08) * np.array([1, 0.2, -1]))
+            rgba[..., :3] = to_bytes(rgb[foot[1], foot[0]] * tint * from_above * np.sqrt(grey / grey.mean()))
         _paste(rng, rgb, labels, rgba, foot - np.array(size_of(rgba)) * (0.5, 0.9), ANOMALY)
 
 

@@ -19,6 +19,7 @@ from dbnn_ros.data.synthetic.nuisance import ground_class
 from dbnn_ros.learning.training.augment import cropped, degrade, random_view
 from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.model.networks.input import InputSpec
+from dbnn_ros.util.classes import ANOMALY
 from dbnn_ros.util.errors import SourceError
 
 FEATURE_STRIDE = 16
@@ -42,7 +43,8 @@ class Example(NamedTuple):
 
 class Batch(NamedTuple):
     """``features`` are a teacher's, to imitate, and ``answers`` its logits of the classes and then of
-    novelty. ``tokens`` are those of the network's own frozen backbone.
+    novelty. Both hold only at the pixels in the mask ``taught``. ``tokens`` are those of the network's own
+    frozen backbone.
     """
 
     images: Tensor
@@ -50,6 +52,7 @@ class Batch(NamedTuple):
     features: Tensor | None = None
     tokens: Tensor | None = None
     answers: Tensor | None = None
+    taught: Tensor | None = None
 
 
 class Examples:
@@ -102,7 +105,9 @@ class Examples:
         labels = torch.from_numpy(np.stack([example.labels for example in examples]))
         maps = [torch.from_numpy(example.features) for example in examples if example.features is not None]
         features = torch.stack(maps).permute(0, 3, 1, 2) if maps else None
-        return Batch(self._spec.normalise(images), labels.long(), features)
+        # That teacher saw the frame before anything was pasted on it or padded around it.
+        taught = labels < ANOMALY if maps else None
+        return Batch(self._spec.normalise(images), labels.long(), features, taught=taught)
 
     def batch(self, rng: Generator, recipe: Recipe) -> Batch:
         return self.stack([self.crop(rng, recipe) for _ in range(recipe.batch)])
@@ -133,6 +138,12 @@ class Examples:
         rgb, labels = cropped(example.rgb, example.labels, view, side, mirror_labels=strong)
         rgb = replace(self._augment, street=street)(rng, rgb, labels) if strong else degrade(rng, rgb)
         return Example(rgb, labels, _cropped_features(example, view, side))
+
+    def littered(self, rng: Generator, crop: Example) -> Example:
+        """A copy of a crop with new debris and paint, and perhaps in other light."""
+        labels = crop.labels.copy()
+        rgb = self._augment.litter(rng, crop.rgb.copy(), labels)
+        return Example(degrade(rng, rgb) if rng.uniform() < 0.5 else rgb, labels)
 
     def _donor(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
         return self[self._draw(rng)][:2]

@@ -66,16 +66,22 @@ def _log_sum(log_p: Tensor, members: Tensor) -> Tensor:
     return log_p.masked_fill(~members, -1e4).logsumexp(dim=1)
 
 
-def feature_loss(student: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
-    """One less the cosine between feature maps, except where something was pasted or padded."""
-    real = F.adaptive_avg_pool2d((labels < ANOMALY).float(), (teacher.size(2), teacher.size(3))) > 0.8
+def _mean_where(losses: Tensor, taught: Tensor) -> Tensor:
+    """The mean of N×h×w ``losses`` over the cells that lie in a finer mask."""
+    counts = F.adaptive_avg_pool2d(taught.float(), (losses.size(1), losses.size(2))) > 0.8
+    return (losses * counts).sum() / counts.sum().clamp_min(1)
+
+
+def feature_loss(student: Tensor, teacher: Tensor, taught: Tensor) -> Tensor:
+    """One less the cosine between feature maps."""
     student = F.interpolate(student, teacher.shape[2:], mode="bilinear")
-    return ((1 - F.cosine_similarity(student, teacher)) * real).sum() / real.sum().clamp_min(1)
+    return _mean_where(1 - F.cosine_similarity(student, teacher), taught)
 
 
-def distillation_loss(logits: Tensor, novelty: Tensor, answers: Tensor) -> Tensor:
-    """How far the classes and the novelty are from a teacher's ``answers``, at every pixel."""
+def distillation_loss(logits: Tensor, novelty: Tensor, answers: Tensor, taught: Tensor) -> Tensor:
+    """How far the classes and the novelty are from a teacher's ``answers``."""
     answers = F.interpolate(answers, logits.shape[2:], mode="bilinear")
     soft, target = (values.div(_SOFTENING).log_softmax(dim=1) for values in (logits, answers[:, :-1]))
-    classes = F.kl_div(soft, target, reduction="none", log_target=True).sum(dim=1).mean()
-    return _SOFTENING * classes + F.binary_cross_entropy_with_logits(novelty, answers[:, -1:].sigmoid())
+    classes = F.kl_div(soft, target, reduction="none", log_target=True).sum(dim=1)
+    strange = F.binary_cross_entropy_with_logits(novelty[:, 0], answers[:, -1].sigmoid(), reduction="none")
+    return _mean_where(_SOFTENING * classes + strange, taught)

@@ -106,11 +106,12 @@ class Student:
         if "strange" in self.heads:
             novelty = self.heads["strange"](seen["last"].float())
             loss = loss + _ANOMALY * anomaly_loss(novelty, labels)
-        if batch.features is not None:
+        if batch.features is not None and batch.taught is not None:
             imitation = self.heads["teacher"](seen["deepest"].float())
-            features = batch.features.to(self._device)
-            if batch.answers is not None:  # This teacher has seen the crop itself, so every pixel counts.
-                loss = loss + distillation_loss(logits.float(), novelty, batch.answers.to(self._device))
-                features, labels = features - features.mean(dim=(0, 2, 3), keepdim=True), labels * 0
-            loss = loss + _IMITATION * feature_loss(imitation, features, labels)
+            features, taught = batch.features.to(self._device), batch.taught.to(self._device)
+            if batch.answers is not None:
+                answers = batch.answers.to(self._device)
+                loss = loss + distillation_loss(logits.float(), novelty, answers, taught)
+                features = features - features.mean(dim=(0, 2, 3), keepdim=True)
+            loss = loss + _IMITATION * feature_loss(imitation, features, taught)
         return loss

@@ -25,7 +25,7 @@ from dbnn_ros.learning.training.losses import allowed_classes
 from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.learning.training.student import Student
 from dbnn_ros.learning.training.teacher import FEATURES, Teacher
-from dbnn_ros.learning.training.views import Views
+from dbnn_ros.learning.training.views import TaughtViews, Views
 from dbnn_ros.model.bundle.manifest import Manifest
 from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.model.networks.input import InputSpec
@@ -109,8 +109,11 @@ def train(classes: Classes, recipe: Recipe, material: Material, out: Path, devic
         trainer.restore(checkpoint)
         _log.info(f"resuming from step {trainer.step} of {path}")
 
-    encode = distilled or (lambda images: {"tokens": trainer.network.backbone(images)})
-    batches = Views(examples, encode, recipe, device) if recipe.views else examples
+    batches: Examples | Views = examples
+    if distilled:
+        batches = TaughtViews(examples, distilled, recipe, device)
+    elif recipe.views:
+        batches = Views(examples, lambda images: {"tokens": trainer.network.backbone(images)}, recipe, device)
     out.parent.mkdir(parents=True, exist_ok=True)
     _log.info(f"saving every {recipe.check_every} steps; after an interruption, the same command resumes")
     with tqdm(total=recipe.steps, initial=trainer.step, desc="train", mininterval=2) as progress:

@@ -9,12 +9,16 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from dbnn_ros.learning.training.examples import Batch, Examples
+from dbnn_ros.data.images.resize import resize_labels, resize_picture
+from dbnn_ros.learning.training.examples import Batch, Example, Examples
 from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.util.progress import progress
 
 Encoder = Callable[[Tensor], dict[str, Tensor]]
 """From images to maps, under the names of the fields of a ``Batch``."""
+
+_SQUEEZED = 0.4
+"""The share of a student's batches that are made narrower."""
 
 
 class Views:
@@ -29,9 +33,30 @@ class Views:
 
     def batch(self, rng: Generator, recipe: Recipe) -> Batch:
         chosen = rng.integers(len(self._crops), size=recipe.batch)
-        images, labels = self._examples.stack([self._crops[index] for index in chosen])[:2]
         maps = {name: torch.stack([self._maps[index][name] for index in chosen]) for name in self._maps[0]}
+        batch = self._stack(rng, [self._crops[index] for index in chosen], recipe)
+        batch = batch._replace(**{name: values.float() for name, values in maps.items()})
         if rng.uniform() < 0.5:  # The mirror image of a map stands for the map of the mirror image.
-            images, labels = images.flip(3), labels.flip(2)
-            maps = {name: values.flip(3) for name, values in maps.items()}
-        return Batch(images, labels, **{name: values.float() for name, values in maps.items()})
+            return Batch._make(None if values is None else values.flip(-1) for values in batch)
+        return batch
+
+    def _stack(self, rng: Generator, crops: list[Example], recipe: Recipe) -> Batch:
+        return self._examples.stack(crops)
+
+
+class TaughtViews(Views):
+    """The maps are a teacher's, so the student may see a harder picture than the teacher did.
+
+    On streets each draw gets new debris, where only the labels count, and some are squeezed sideways as
+    a wide camera's frames are.
+    """
+
+    def _stack(self, rng: Generator, crops: list[Example], recipe: Recipe) -> Batch:
+        street = recipe.augment == "street"
+        shown = [self._examples.littered(rng, crop) for crop in crops] if street else crops
+        taught = [new.labels == old.labels for new, old in zip(shown, crops, strict=True)]
+        if street and rng.uniform() < _SQUEEZED:
+            side = len(crops[0].rgb)
+            size = (8 * round(side * rng.uniform(0.5, 0.85) / 8), side)
+            shown = [Example(resize_picture(e.rgb, size), resize_labels(e.labels, size)) for e in shown]
+        return self._examples.stack(shown)._replace(taught=torch.from_numpy(np.stack(taught)))
