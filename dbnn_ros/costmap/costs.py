@@ -97,6 +97,8 @@ class CostTable:
         costs, sureness = cv2.LUT(labels, self.by_class), cv2.LUT(byte, _sureness_table(threshold))
         disagrees = blocked != (costs >= LETHAL)  # The label is only the likeliest single class.
         costs[disagrees] = LETHAL * blocked[disagrees]
+        if threshold > 0.5:  # To ask more of safe ground makes it no surer that something stands on it.
+            cv2.copyTo(cv2.LUT(byte, _sureness_table(0.5)), (costs == UPRIGHT).view(np.uint8), sureness)
         novelty = None if maps.novelty is None else maps.novelty.numpy()
         doubted = maps.doubtful.numpy() & ~blocked
         if novelty is not None and p.policy.max_novelty < _LEAST_NOVELTY:

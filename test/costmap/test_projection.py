@@ -169,6 +169,17 @@ def test_a_mark_clears_even_from_ground_that_is_only_just_safe(depth, frames):
     assert free[0] < 6 and free[-1] > 18
 
 
+@pytest.mark.parametrize("min_safety", [0, 0.7, 0.9])
+def test_a_hesitant_label_needs_more_frames_however_sure_safe_ground_must_be(min_safety):
+    def first_stop(odds):
+        robot, p = Robot(), sure(wall(6.0))
+        p.mixture.logits[ROAD].clamp_(min=20 - np.log(odds))
+        p = replace(p, policy=replace(p.policy, min_safety=min_safety))
+        return [robot.look(p, None, STILL).free_distance < 6 for _ in range(4)].index(True)
+
+    assert first_stop(odds=9) == 0 and first_stop(odds=3) == 1
+
+
 def test_clearing_stops_short_of_the_mark_and_starts_at_the_camera():
     right, down, ahead = Robot().look(wall(8.0)).clearing()
     assert (
