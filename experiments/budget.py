@@ -18,7 +18,7 @@ from dbnn_ros.learning.fitting.budget import Budget, spend
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--missed-hazard", type=float, default=0.75)
+    options.add_argument("--missed-hazard", type=float, default=0.5)
     options.add_argument("--worst-stretch", type=float, default=5)
     arguments = options.parse_args()
     base, data = remembering(Segmenter.load(arguments.bundle)), arguments.data

@@ -1,4 +1,4 @@
-# The second stage of the large model: the street data, and indoor scenes that belong to none of its classes.
+# The later stages of the street models: the street data, and indoor scenes that belong to none of its classes.
 # A share is a percentage of the crops. Rendered frames get what is left.
 - source: camvid/train@0:40,46:136,142:176,182:240,246:367
   share: 21
