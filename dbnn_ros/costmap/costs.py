@@ -38,7 +38,8 @@ _VEHICLES = ("car", "truck", "bus", "van", "trailer", "vehicle")
 @dataclass(frozen=True)
 class PixelEvidence:
     """Maps of the camera's picture. ``sureness`` (0 to 255) is how far each pixel's probability lies from
-    the threshold, on either side. ``novel`` is true where only novelty speaks against the pixel.
+    the threshold, on either side, or for an upright label from even odds. ``novel`` is true where only
+    novelty speaks against the pixel.
     """
 
     costs: np.ndarray

@@ -97,6 +97,11 @@ def _paste(
     labels[window][solid] = label
 
 
+def _stand(rng: Generator, rgb: np.ndarray, labels: np.ndarray, rgba: np.ndarray, foot: np.ndarray) -> None:
+    """Paste a strange object so that it stands on the pixel ``foot``."""
+    _paste(rng, rgb, labels, rgba, foot - np.array(size_of(rgba)) * (0.5, 0.9), ANOMALY)
+
+
 def _light(rgb: np.ndarray) -> float:
     """An object is as dark as the dusk around it."""
     return min(float(rgb[::4, ::4].mean()) / 90, 1.0)
@@ -131,7 +136,7 @@ def paste_anomalies(
             # Rows are drawn evenly, or the wide near ground would get them all and the far ground none.
             row = rng.choice(np.unique(floor[:, 1]))
             foot = rng.choice(floor[floor[:, 1] == row])
-        _paste(rng, rgb, labels, rgba, foot - np.array(size_of(rgba)) * (0.5, 0.9), ANOMALY)
+        _stand(rng, rgb, labels, rgba, foot)
 
 
 def paste_distant(
@@ -146,7 +151,7 @@ def paste_distant(
             rgba = resize_picture(rgba, (round(rgba.shape[1] * rng.uniform(1.5, 3)), max(3, len(rgba) // 2)))
         row = rows[int(len(rows) * 0.6 * rng.uniform() ** 1.5)]
         foot = rng.choice(floor[floor[:, 1] == row])
-        _paste(rng, rgb, labels, rgba, foot - np.array(size_of(rgba)) * (0.5, 0.9), ANOMALY)
+        _stand(rng, rgb, labels, rgba, foot)
 
 
 def paste_debris(
@@ -163,7 +168,7 @@ def paste_debris(
             from_above = np.linspace(rng.uniform(1, 1.5), rng.uniform(0.35, 0.9), len(rgba))[:, None, None]
             tint = np.exp(rng.normal(0, 0.3) + rng.normal(0.03, 0.08) * np.array([1, 0.2, -1]))
             rgba[..., :3] = to_bytes(rgb[foot[1], foot[0]] * tint * from_above * np.sqrt(grey / grey.mean()))
-        _paste(rng, rgb, labels, rgba, foot - np.array(size_of(rgba)) * (0.5, 0.9), ANOMALY)
+        _stand(rng, rgb, labels, rgba, foot)
 
 
 def paste_familiar(
