@@ -9,7 +9,7 @@ from dbnn_ros.util.errors import BundleError, DbnnError, FrameError, SettingErro
 from dbnn_ros.util.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from dbnn_ros.model.importers.wrap import import_model
+    from dbnn_ros.importers.wrap import import_model
     from dbnn_ros.prediction import Prediction
     from dbnn_ros.segmenter import Segmenter
 
@@ -28,7 +28,7 @@ __all__ = [
 _LAZY = {
     "Prediction": "dbnn_ros.prediction",
     "Segmenter": "dbnn_ros.segmenter",
-    "import_model": "dbnn_ros.model.importers.wrap",
+    "import_model": "dbnn_ros.importers.wrap",
 }
 
 

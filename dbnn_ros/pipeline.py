@@ -1,61 +1,84 @@
-"""From a frame's Prediction to all that is published about it. The node and the offline commands share it."""
+"""From a frame to all that is known of it. The node, the commands, the benchmark and the simulator call this.
+
+frame ─► camera health ─► flow ∥ one pass ─► fusion ─► Prediction ─► grid and tracks ─► Result
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.costmap.costs import CostTable
-from dbnn_ros.costmap.sensors import SensorBuffer
-from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.costmap.update import CostmapUpdate
-from dbnn_ros.data.images.resize import size_of
+from dbnn_ros.images.intrinsics import Intrinsics
+from dbnn_ros.images.resize import size_of
 from dbnn_ros.prediction import Prediction
-from dbnn_ros.ros.outputs.registry import View
 from dbnn_ros.segmenter import Segmenter
-
-
-class Mapper(Protocol):
-    """``CostmapBuilder.update``, or in the node a function that locks and publishes around it."""
-
-    def __call__(
-        self,
-        camera: int,
-        prediction: Prediction,
-        stamp: int,
-        frame_id: str,
-        sensors: SensorBuffer,
-        table: CostTable,
-        settings: GeometrySettings,
-        /,
-    ) -> CostmapUpdate: ...
+from dbnn_ros.sensors.buffer import SensorBuffer
+from dbnn_ros.settings.geometry import GeometrySettings
+from dbnn_ros.util.classes import Classes
+from dbnn_ros.util.conventions import NANOSECONDS
 
 
 @dataclass(frozen=True)
+class CameraFrame:
+    """A picture with its header, whose ``stamp`` is in nanoseconds, and what the other sensors have read.
+
+    ``late`` says why the picture is too old to act on, if it is.
+    """
+
+    rgb: np.ndarray
+    stamp: int = 0
+    frame_id: str = ""
+    sensors: SensorBuffer = field(default_factory=SensorBuffer)
+    late: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    """``camera`` is the frame's calibration, if one has come. ``costmap`` is there if metres are wanted."""
+
+    rgb: np.ndarray
+    classes: Classes
+    prediction: Prediction
+    camera: Intrinsics | None = None
+    costmap: CostmapUpdate | None = None
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass
 class Pipeline:
-    """One camera's. ``number`` tells it from the others that feed the same costmap."""
+    """One camera's. With no ``costmap``, nothing is computed in metres.
+
+    Several cameras may feed one costmap, each under its own ``number``, from one thread at a time.
+    """
 
     segmenter: Segmenter
-    sensors: SensorBuffer
+    costmap: CostmapBuilder | None = None
+    geometry: GeometrySettings = GeometrySettings()
     number: int = 0
+    _frame_id: str | None = field(default=None, init=False)
 
-    def view(
-        self,
-        rgb: np.ndarray,
-        prediction: Prediction,
-        stamp: int,
-        frame_id: str,
-        geometry: GeometrySettings,
-        mapper: Mapper | None,
-        warnings: Sequence[str] = (),
-    ) -> View:
-        """With no ``mapper``, nothing is computed in metres."""
-        segmenter, costmap = self.segmenter, None
-        camera, mismatch = self.sensors.calibration(size_of(rgb), frame_id)
-        if mapper:
-            table = CostTable.of(segmenter.classes, segmenter.policy.safe, geometry)
-            costmap = mapper(self.number, prediction, stamp, frame_id, self.sensors, table, geometry)
-        return View(rgb, segmenter.classes, camera, costmap, (mismatch, *warnings))
+    def step(self, frame: CameraFrame) -> Result:
+        return self.locate(frame, self._segment(frame))
+
+    def _segment(self, frame: CameraFrame) -> Prediction:
+        if self._frame_id not in (None, frame.frame_id):  # It is another camera, or another sequence.
+            self.segmenter.reset()
+        self._frame_id = frame.frame_id
+        if frame.late:
+            return self.segmenter.distrust("late", frame.late, size_of(frame.rgb))
+        return self.segmenter.step(frame.rgb, frame.stamp / NANOSECONDS)
+
+    def locate(self, frame: CameraFrame, prediction: Prediction) -> Result:
+        """The step's second half, which puts a Prediction on the ground."""
+        classes, update = self.segmenter.classes, None
+        camera, mismatch = frame.sensors.calibration(size_of(frame.rgb), frame.frame_id)
+        if self.costmap:
+            table = CostTable.of(classes, self.segmenter.policy.safe, self.geometry)
+            update = self.costmap.update(
+                self.number, prediction, frame.stamp, frame.frame_id, frame.sensors, table, self.geometry
+            )
+        return Result(frame.rgb, classes, prediction, camera, update, (mismatch,) if mismatch else ())

@@ -13,12 +13,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dbnn_ros.data.images.mounting import Framing
-from dbnn_ros.data.images.resize import Size, resize_labels, resize_mask
+from dbnn_ros.images.mounting import Framing
+from dbnn_ros.images.resize import Size, resize_labels, resize_mask
 from dbnn_ros.model.novelty.spec import NOVELTY
+from dbnn_ros.settings.policy import Policy
 from dbnn_ros.stream.mixture import Mixture, Rendered
 from dbnn_ros.stream.pixel_maps import IMAGES, PixelMaps, where_blind
-from dbnn_ros.stream.policy import Policy
 
 _CERTAIN = 30.0
 """A logit whose probability rounds to 1."""

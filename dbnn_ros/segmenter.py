@@ -1,4 +1,4 @@
-"""The one step that the node, the commands and the benchmarks call."""
+"""One camera's frames to Predictions: camera health, flow, a pass and fusion."""
 
 from __future__ import annotations
 
@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from dbnn_ros.data.images.codec import check_size
-from dbnn_ros.data.images.mounting import Framing
-from dbnn_ros.data.images.resize import Size, resize_picture, size_of
-from dbnn_ros.data.self_mask import read_mounting
+from dbnn_ros.backends.torch_backend import TorchBackend
+from dbnn_ros.engine import Engine
 from dbnn_ros.health.monitor import CameraHealth
-from dbnn_ros.model.backends.torch_backend import TorchBackend
-from dbnn_ros.model.bundle.model import load_model
-from dbnn_ros.model.engine import Engine
+from dbnn_ros.images.codec import check_size
+from dbnn_ros.images.mounting import Framing
+from dbnn_ros.images.resize import Size, resize_picture, size_of
+from dbnn_ros.io.model import load_model
+from dbnn_ros.io.self_mask import read_mounting
 from dbnn_ros.posterior.sources import WeightSource
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.settings import MOUNTING_SETTINGS, POLICY_SETTINGS, Settings
+from dbnn_ros.settings.specs import DEFAULT_METHOD, Fusion
 from dbnn_ros.stream.context import FrameContext
 from dbnn_ros.stream.device_step import DeviceStep
 from dbnn_ros.stream.methods import Method, make_method
@@ -31,7 +32,6 @@ from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.stream.unknown import scene_uncertainty
 from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.errors import FrameError, SettingError
-from dbnn_ros.util.specs import DEFAULT_METHOD, Fusion
 
 _SCENE_RATE = 0.25
 """The weight of the newest frame in the scene's doubt, so that one odd weight sample raises no warning."""

@@ -6,10 +6,10 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.ros.outputs.registry import OUTPUTS, Picture
+from dbnn_ros.outputs.registry import OUTPUTS, Picture
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
-from dbnn_ros.util.declaration import Checked
+from dbnn_ros.settings.declaration import Checked
+from dbnn_ros.settings.geometry import GeometrySettings
 
 ROOT = Path(__file__).resolve().parents[1]
 _RULES = NodeSettings.rules() | Settings.rules() | GeometrySettings.rules()

@@ -10,9 +10,9 @@ import numpy as np
 from other_cameras import read
 from scipy.spatial.transform import Rotation
 
-from dbnn_ros.data.images.intrinsics import Intrinsics
-from dbnn_ros.data.images.resize import size_of
 from dbnn_ros.data.recordings.bag_writer import BAG, BagWriter
+from dbnn_ros.images.intrinsics import Intrinsics
+from dbnn_ros.images.resize import size_of
 from dbnn_ros.util.conventions import NANOSECONDS
 
 CAR = {"robot_width": 1.8, "robot_front": 2.5, "deceleration": 6.0, "max_range": 40.0}

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from dbnn_ros import Segmenter
+from dbnn_ros.backends.base import Backend
+from dbnn_ros.backends.shared import SharedFrame
 from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.metrics import Scores
-from dbnn_ros.model.backends.base import Backend
-from dbnn_ros.model.backends.shared import SharedFrame
 from dbnn_ros.model.networks.graph import Maps
 from dbnn_ros.util.classes import CAMVID
 from dbnn_ros.util.table import as_text, tabulate

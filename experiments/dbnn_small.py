@@ -10,9 +10,9 @@ import torch
 from common import Results, mean_of, parser
 from torch import Tensor, nn
 
+from dbnn_ros.posterior.weight_index import WeightIndex
 from dbnn_ros.stream.histogram import OchParameters
 from dbnn_ros.stream.paper import PaperDbnn
-from dbnn_ros.stream.weights import WeightIndex
 
 SAMPLES = 30
 Rows = dict[str, dict[str, float]]

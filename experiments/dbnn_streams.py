@@ -16,9 +16,9 @@ import torch.nn.functional as F
 from common import Results, mean_of, parser
 from torch import Tensor, nn
 
+from dbnn_ros.posterior.weight_index import WeightIndex
 from dbnn_ros.stream.histogram import OchParameters
 from dbnn_ros.stream.paper import PaperDbnn
-from dbnn_ros.stream.weights import WeightIndex
 
 SAMPLES, SEEDS, BATCH, WIDTH = 30, 3, 30, 50
 COLUMNS = {"RMSE": ("RMSE", 3), "NLL": ("NLL", 3), "Cov-90": ("Cov-90", 1)}

@@ -14,12 +14,12 @@ import numpy as np
 from common import Clip, Results, load_clip, parser, remembering, score
 
 from dbnn_ros import Segmenter
-from dbnn_ros.model.bundle.manifest import Manifest, PosteriorSpec
-from dbnn_ros.model.bundle.model import load_model
-from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.io.manifest import Manifest, PosteriorSpec
+from dbnn_ros.io.model import load_model
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.model.networks.unet import BayesianUNet
-from dbnn_ros.stream.weights import WeightIndex
+from dbnn_ros.posterior.weight_index import WeightIndex
 from dbnn_ros.util.classes import CAMVID
 
 

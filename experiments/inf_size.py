@@ -7,8 +7,8 @@ import torch
 from common import Results, load_clip, parser
 from torch import Tensor, nn
 
+from dbnn_ros.io.model import pack_posterior
 from dbnn_ros.learning.training.imagenet import load_imagenet_encoder
-from dbnn_ros.model.bundle.model import pack_posterior
 from dbnn_ros.model.networks.resnet import ResNetSegmenter, _Encoder
 from dbnn_ros.posterior.curvature import CurvatureFit
 from dbnn_ros.posterior.layers import find_layers

@@ -13,9 +13,9 @@ from common import COLUMNS, Results, load_clip, parser, score
 
 from dbnn_ros import Segmenter
 from dbnn_ros.data.recordings.opening import open_source
+from dbnn_ros.io.model import load_model
 from dbnn_ros.learning.fitting.fit import FitOptions, fit_curvature
 from dbnn_ros.learning.fitting.frames import spread_frames
-from dbnn_ros.model.bundle.model import load_model
 from dbnn_ros.posterior.scale import evidence_tau, match_divergence
 from dbnn_ros.posterior.sources import Diagonal, Efb, Ensemble, Inf, Kfac, McDropout, WeightSource
 from dbnn_ros.posterior.sparse import sparsify

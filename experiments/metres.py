@@ -20,16 +20,16 @@ from scipy.spatial.transform import Rotation
 from dbnn_ros import Prediction, Segmenter
 from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.costmap.costs import HIDDEN, UNSEEN, CostTable
-from dbnn_ros.costmap.sensors import SensorBuffer
-from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.costmap.update import Costmap, CostmapUpdate
-from dbnn_ros.data.images.intrinsics import Intrinsics
-from dbnn_ros.data.images.pictures import encode, overlay
-from dbnn_ros.data.images.resize import Size, resize_picture, size_of
 from dbnn_ros.data.recordings.bag_writer import BAG
-from dbnn_ros.data.street.scene import Street
-from dbnn_ros.ros.outputs.registry import metrics
-from dbnn_ros.ros.outputs.top_down import top_down
+from dbnn_ros.images.intrinsics import Intrinsics
+from dbnn_ros.images.pictures import encode, overlay
+from dbnn_ros.images.resize import Size, resize_picture, size_of
+from dbnn_ros.images.street.scene import Street
+from dbnn_ros.outputs.registry import metrics
+from dbnn_ros.outputs.top_down import top_down
+from dbnn_ros.sensors.buffer import SensorBuffer
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.util.classes import CAMVID, VOID
 from dbnn_ros.util.conventions import NANOSECONDS

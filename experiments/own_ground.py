@@ -16,8 +16,8 @@ from common import Results, parser
 from other_cameras import ROAD, read
 
 from dbnn_ros import Segmenter
-from dbnn_ros.data.images.resize import resize_picture
 from dbnn_ros.data.recordings.cutouts import read_cutouts
+from dbnn_ros.images.resize import resize_picture
 from dbnn_ros.util.classes import VOID
 
 Case = tuple[np.ndarray, np.ndarray, np.ndarray]

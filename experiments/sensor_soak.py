@@ -20,11 +20,11 @@ from nav_msgs.msg import OccupancyGrid
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 from tf2_msgs.msg import TFMessage
 
-from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.data.street.scene import Street
+from dbnn_ros.images.street.scene import Street
 from dbnn_ros.ros.client.process import go_private, running_node
 from dbnn_ros.ros.client.stand_in import StandIn, open_stand_in
 from dbnn_ros.ros.messages import LATCHED, ROS
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.conventions import NANOSECONDS, stamp_ns
 from dbnn_ros.util.memory import resident_mb
 

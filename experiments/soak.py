@@ -24,13 +24,13 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from viewer import viewer
 
 from dbnn_ros.bench.benchmark import there_and_back
-from dbnn_ros.data.images.pictures import encode
-from dbnn_ros.data.street.scene import Street
+from dbnn_ros.images.pictures import encode
+from dbnn_ros.images.street.scene import Street
+from dbnn_ros.outputs.registry import OUTPUTS, metrics
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.client.process import NodeProcess, go_private, running_node
 from dbnn_ros.ros.client.stand_in import StandIn, open_stand_in
 from dbnn_ros.ros.messages import ROS, is_installed, message_class
-from dbnn_ros.ros.outputs.registry import OUTPUTS, metrics
 from dbnn_ros.util.conventions import NANOSECONDS, stamp_ns
 from dbnn_ros.util.memory import resident_mb
 

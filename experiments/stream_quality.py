@@ -9,7 +9,7 @@ from common import COLUMNS, Clip, Results, load_clip, mean_of, parser, rememberi
 
 from dbnn_ros import Segmenter
 from dbnn_ros.settings import PRESETS
-from dbnn_ros.util.specs import METHODS
+from dbnn_ros.settings.specs import METHODS
 
 SCORED_FROM = 30
 NOVELTY = {key: (key, 3) for key in ("val", "highway", "indoor")}

@@ -14,11 +14,11 @@ from common import Results, load_clip, parser
 from sensor_msgs.msg import Image
 
 from dbnn_ros.bench.benchmark import there_and_back
-from dbnn_ros.data.images.resize import resize_picture
+from dbnn_ros.images.resize import resize_picture
+from dbnn_ros.outputs.registry import OUTPUTS
 from dbnn_ros.ros.client.process import go_private, running_node
 from dbnn_ros.ros.client.stand_in import open_stand_in
 from dbnn_ros.ros.messages import ROS, is_installed, message_class
-from dbnn_ros.ros.outputs.registry import OUTPUTS
 
 RATE, SECONDS = 10, 12
 

@@ -2,7 +2,7 @@
 
 from launch import Action, LaunchContext, LaunchDescription
 
-from dbnn_ros.data.street import RENDERED_CAMERA_HEIGHT
+from dbnn_ros.images.street import RENDERED_CAMERA_HEIGHT
 from dbnn_ros.ros.environment import private_network
 from dbnn_ros.ros.launching import UNHURRIED, describe, with_node
 

@@ -9,13 +9,13 @@ from simulated_device import DEVICE
 from support import DATA, PLAIN, SMALL, TINY, write_folder
 
 from dbnn_ros import BundleError, Segmenter, import_model
+from dbnn_ros.backends import devices
 from dbnn_ros.cli import main
-from dbnn_ros.data.street.scene import Street
-from dbnn_ros.model.backends import devices
-from dbnn_ros.model.bundle.backbone import fetch_backbone
+from dbnn_ros.images.street.scene import Street
+from dbnn_ros.io.backbone import fetch_backbone
 from dbnn_ros.ros.environment import private_network
+from dbnn_ros.settings.specs import BACKENDS
 from dbnn_ros.util.classes import CAMVID
-from dbnn_ros.util.specs import BACKENDS
 
 os.environ.update(private_network(), ROS_PYTHON_CHECK_FIELDS="1")
 

@@ -17,11 +17,11 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import String
 from support import PERIOD, TINY
 
-from dbnn_ros.data.images.codec import read_output as pixels  # noqa: F401
+from dbnn_ros.images.codec import read_output as pixels  # noqa: F401
+from dbnn_ros.outputs.registry import pictures
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.client.process import running_node
 from dbnn_ros.ros.messages import ROS
-from dbnn_ros.ros.outputs.registry import pictures
 
 QUICK = {"bundle": str(TINY), "backend": "torch", "device": "cpu", "samples": 8}
 _numbers = itertools.count()

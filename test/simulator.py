@@ -9,9 +9,9 @@ from world import CAR, ROAD, SECOND, SKY, TREE, intrinsics, sure
 from dbnn_ros import Prediction
 from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.costmap.costs import CostTable
-from dbnn_ros.costmap.sensors import SensorBuffer
-from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.data.recordings.bag_writer import BAG
+from dbnn_ros.sensors.buffer import SensorBuffer
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.classes import CAMVID
 
 SIZE = (160, 120)

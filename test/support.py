@@ -7,11 +7,11 @@ from rosbags.highlevel import AnyReader
 from rosbags.rosbag2 import Writer
 from world import FORWARD, transform
 
-from dbnn_ros.data.images.pictures import encode
 from dbnn_ros.data.recordings import bag_writer
 from dbnn_ros.data.recordings.bag_writer import BAG
 from dbnn_ros.data.recordings.bags import typestore
-from dbnn_ros.data.street.scene import Street
+from dbnn_ros.images.pictures import encode
+from dbnn_ros.images.street.scene import Street
 from dbnn_ros.util.conventions import info_topic_beside, stamp_ns
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -7,23 +7,22 @@ import pytest
 from support import ROOT
 
 PACKAGE = ROOT / "dbnn_ros"
-CORE = """util settings data.images data.synthetic data.street stream.kernels model.networks model.novelty
-posterior model.backends health stream prediction costmap""".split()  # noqa: SIM905
-ABOVE = """data.class_list data.self_mask model segmenter ros.outputs pipeline data model.importers ros
-evaluation learning evaluation.batch bench io cli __main__ __init__""".split()  # noqa: SIM905
+CORE = """util settings images model posterior backends health stream prediction sensors costmap""".split()  # noqa: SIM905
+ABOVE = """io importers engine segmenter pipeline outputs data nav2 evaluation learning jobs ros bench cli
+__main__ __init__""".split()  # noqa: SIM905
 ORDER = CORE + ABOVE
-"""Each part imports only those before it. A module belongs to the longest of these names that it starts
-with."""
+"""The package's top level. Each entry imports only those before it."""
 ROS = re.compile(r"rclpy|launch|launch_ros|rcl_interfaces|\w+_(msgs|srvs)")
 FILES_AND_TERMINALS = {"pathlib", "shutil", "tempfile", "safetensors", "argparse", "tqdm", "open", "print"}
 
 
-READ_THE_SYSTEM = ("util/", "model/backends/onnx_layout.py")
+READ_THE_SYSTEM = ("util/", "backends/onnx_layout.py")
 """ONNX Runtime gives the latter its graph only as a file."""
 
 
 def part_of(module):
-    return max((part for part in ORDER if f"{module}.".startswith(f"{part}.")), key=len, default="__init__")
+    part = module.partition(".")[0]
+    return part if part in ORDER else "__init__"
 
 
 def used(source, package):
@@ -52,18 +51,18 @@ def offences(path, source):
 
 def test_the_package_keeps_to_the_order():
     files = {file.relative_to(PACKAGE).as_posix(): file.read_text() for file in PACKAGE.rglob("*.py")}
-    assert {path.split("/")[0].removesuffix(".py") for path in files} <= set(ORDER)
+    assert {path.split("/")[0].removesuffix(".py") for path in files} == set(ORDER)
     assert [(path, name) for path, source in files.items() for name in offences(path, source)] == []
 
 
 @pytest.mark.parametrize(
     "source",
     [
-        "from dbnn_ros.model.bundle.store import Bundle",
+        "from dbnn_ros.io.store import Bundle",
         "from dbnn_ros import Segmenter",
         "from dbnn_ros import segmenter",
         "import dbnn_ros",
-        "from ..bundle import store",
+        "from ..io import store",
         "from .. import cli",
         "if TYPE_CHECKING:\n    from dbnn_ros.prediction import Prediction",
         "def late():\n    import dbnn_ros.cli",

@@ -9,7 +9,7 @@ from PIL import Image
 from support import QUICK, TINY, write_folder
 
 from dbnn_ros import FrameError, Segmenter, SettingError
-from dbnn_ros.data.self_mask import read_self_mask
+from dbnn_ros.io.self_mask import read_self_mask
 from dbnn_ros.model.networks.input import InputSpec
 
 MAPS = (

@@ -14,9 +14,9 @@ from support import QUICK, ROOT
 
 import dbnn_ros
 from dbnn_ros.cli import make_parser
-from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.ros.outputs.registry import OUTPUTS
+from dbnn_ros.outputs.registry import OUTPUTS
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
+from dbnn_ros.settings.geometry import GeometrySettings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -8,11 +8,11 @@ import torch
 from support import SMALL, TINY
 
 from dbnn_ros import FrameError, Prediction, Segmenter, SettingError
-from dbnn_ros.data.street.scene import Street
+from dbnn_ros.images.street.scene import Street
 from dbnn_ros.settings import Settings
+from dbnn_ros.settings.policy import Policy
+from dbnn_ros.settings.specs import METHODS
 from dbnn_ros.stream.mixture import Mixture
-from dbnn_ros.stream.policy import Policy
-from dbnn_ros.util.specs import METHODS
 
 
 def run(segmenter, frames):

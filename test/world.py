@@ -6,12 +6,12 @@ import torch
 from dbnn_ros import Prediction
 from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.costmap.costs import CostTable
-from dbnn_ros.costmap.sensors import SensorBuffer
-from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.data.images.intrinsics import Intrinsics
 from dbnn_ros.data.recordings.bag_writer import BAG
+from dbnn_ros.images.intrinsics import Intrinsics
+from dbnn_ros.sensors.buffer import SensorBuffer
+from dbnn_ros.settings.geometry import GeometrySettings
+from dbnn_ros.settings.policy import Policy
 from dbnn_ros.stream.mixture import Mixture
-from dbnn_ros.stream.policy import Policy
 from dbnn_ros.util.classes import CAMVID
 
 SKY, ROAD, PAVEMENT, TREE, CAR = 0, 3, 4, 5, 8
@@ -94,6 +94,6 @@ class Robot:
 
 def along(costmap, start, stop, y=0.05):
     """The costs of the cells from x = start to stop."""
-    _, (left, bottom), resolution, costs = costmap
+    _, (left, bottom), resolution, costs, _ = costmap
     first, last = (round((x - left) / resolution) for x in (start, stop))
     return set(costs[int((y - bottom) // resolution), first:last].tolist())

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from dbnn_ros.data.images.resize import Size, resize_labels, resize_picture, size_of
-from dbnn_ros.model.bundle.model import trained_network
-from dbnn_ros.model.bundle.store import Bundle
-from dbnn_ros.model.engine import Engine
+from dbnn_ros.engine import Engine
+from dbnn_ros.images.resize import Size, resize_labels, resize_picture, size_of
+from dbnn_ros.io.model import trained_network
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.model.networks.graph import LOGITS
 from dbnn_ros.stream.kernels.compiled import kernels_for
 

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 
 from dbnn_ros.bench.contenders import ON_THE_DRIVE, YARDSTICK, contenders
-from dbnn_ros.data.images.resize import Size, resize_picture
-from dbnn_ros.data.street.scene import Street
-from dbnn_ros.model.bundle.model import Model
+from dbnn_ros.images.resize import Size, resize_picture
+from dbnn_ros.images.street.scene import Street
+from dbnn_ros.io.model import Model
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.kernels.compiled import library
 from dbnn_ros.util.memory import resident_mb

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from dbnn_ros.backends.base import Backend
+from dbnn_ros.backends.choose import is_installed, resolve
 from dbnn_ros.bench.baselines import EagerNode, TunedNode
-from dbnn_ros.model.backends.base import Backend
-from dbnn_ros.model.backends.choose import is_installed, resolve
-from dbnn_ros.model.bundle.model import Model
-from dbnn_ros.model.engine import Engine
+from dbnn_ros.engine import Engine
+from dbnn_ros.io.model import Model
 from dbnn_ros.model.networks.graph import Maps
+from dbnn_ros.pipeline import CameraFrame, Pipeline
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import PRESETS, Settings
-from dbnn_ros.util.specs import BACKENDS
+from dbnn_ros.settings.specs import BACKENDS
 
 YARDSTICK = "bare ONNX Runtime pass"
 ON_THE_DRIVE = ", on the drive"
@@ -50,11 +51,11 @@ class _Timed:
 def _ours(engine: Engine, settings: Settings) -> Run:
     timed = _Timed(engine.backend)
     on_cpu = engine.backend.device.type == "cpu"
-    segmenter = Segmenter(replace(engine, backend=timed) if on_cpu else engine, settings)
+    pipeline = Pipeline(Segmenter(replace(engine, backend=timed) if on_cpu else engine, settings))
 
     def run(rgb: np.ndarray) -> dict[str, float]:
         timed.seconds, start = 0.0, time.perf_counter()
-        p = segmenter.step(rgb)
+        p = pipeline.step(CameraFrame(rgb)).prediction
         stepped = time.perf_counter()
         for name in ("labels", "confidence", "epistemic")[: 2 + settings.method_spec.has_spread]:
             p.image(name)

@@ -15,18 +15,18 @@ from pathlib import Path
 
 import numpy as np
 
+from dbnn_ros.backends.choose import is_installed
+from dbnn_ros.backends.devices import choose_device
 from dbnn_ros.bench.benchmark import WARM_UP, as_tables, benchmark, rendered_drive
-from dbnn_ros.data.images.resize import resize_picture
-from dbnn_ros.model.backends.choose import is_installed
-from dbnn_ros.model.backends.devices import choose_device
-from dbnn_ros.model.bundle.backbone import fetch_backbone
-from dbnn_ros.model.bundle.model import load_model, trained_network
+from dbnn_ros.images.resize import resize_picture
+from dbnn_ros.io.backbone import fetch_backbone
+from dbnn_ros.io.model import load_model, trained_network
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
+from dbnn_ros.settings.specs import BACKENDS, METHODS
 from dbnn_ros.stream.pixel_maps import IMAGES
 from dbnn_ros.util.classes import CAMVID
 from dbnn_ros.util.errors import DbnnError
-from dbnn_ros.util.specs import BACKENDS, METHODS
 
 _CHECKED_FRAMES, _CHECKED_SAMPLES = 5, 6
 
@@ -55,12 +55,12 @@ def agrees(bundle: str | None, device: str, frames: Sequence[np.ndarray]) -> boo
 def trained_and_imported(device: str, folder: Path) -> list[Path]:
     """Bundles from a short training and fit on the device, as PyTorch's own network and as a graph."""
     from dbnn_ros.data.recordings.frames import Source
+    from dbnn_ros.importers.wrap import import_model
     from dbnn_ros.learning.fitting.fit import FitOptions, fit_inf
     from dbnn_ros.learning.fitting.novelty import NoveltyOptions
     from dbnn_ros.learning.training.recipe import Recipe
     from dbnn_ros.learning.training.split import rendered_frames
     from dbnn_ros.learning.training.trainer import Material, train
-    from dbnn_ros.model.importers.wrap import import_model
 
     size = 160, 120
     recipe = Recipe("unet", 16, False, size, steps=20, crop=96, check_every=20)

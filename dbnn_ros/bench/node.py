@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dbnn_ros.bench.benchmark import WARM_UP, there_and_back
-from dbnn_ros.data.images.resize import Size, resize_picture
 from dbnn_ros.data.recordings.frames import Frame
+from dbnn_ros.images.resize import Size, resize_picture
 from dbnn_ros.ros.client.process import go_private, running_node
 from dbnn_ros.ros.client.stand_in import open_stand_in
 from dbnn_ros.util.conventions import NANOSECONDS

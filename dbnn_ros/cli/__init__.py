@@ -13,7 +13,7 @@ from contextlib import nullcontext
 
 from dbnn_ros.cli import bundles, importing, learn, live, nav2, offline, shipped
 from dbnn_ros.cli.common import Arguments, Parser
-from dbnn_ros.model.bundle.lock import changing
+from dbnn_ros.io.lock import changing
 from dbnn_ros.util.errors import DbnnError
 from dbnn_ros.util.memory import keep_freed_memory
 from dbnn_ros.util.threads import shorten_spinning

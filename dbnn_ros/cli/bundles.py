@@ -7,10 +7,10 @@ from pathlib import Path
 
 from dbnn_ros.cli import common
 from dbnn_ros.cli.common import Arguments, Parser, number
-from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.settings import MOUNTING_SETTINGS, Settings
+from dbnn_ros.settings.geometry import GeometrySettings
+from dbnn_ros.settings.specs import METHODS
 from dbnn_ros.util.errors import SettingError, SourceError
-from dbnn_ros.util.specs import METHODS
 from dbnn_ros.util.threads import limit_threads
 
 _CUTOUTS_HELP = "pictures of objects of no known class, on a transparent background"
@@ -106,20 +106,20 @@ def add_train(parser: Parser) -> None:
 
 def train(arguments: Arguments) -> None:
     """Train a network on labelled frames."""
+    from dbnn_ros.backends.devices import choose_device
     from dbnn_ros.cli.describe import describe
     from dbnn_ros.data.class_list import read_classes
     from dbnn_ros.data.recordings.cutouts import read_cutouts
     from dbnn_ros.data.recordings.frames import Selection
     from dbnn_ros.data.recordings.label_map import LabelSets
     from dbnn_ros.data.recordings.opening import open_source
+    from dbnn_ros.io.store import MANIFEST, Bundle, check_new_bundle, is_shipped_name
     from dbnn_ros.learning.training.distil import model_labelled
     from dbnn_ros.learning.training.mix import MixEntry, frame_weights, read_mix
     from dbnn_ros.learning.training.recipe import Recipe
     from dbnn_ros.learning.training.split import labelled_frames, rendered_frames, split
     from dbnn_ros.learning.training.trainer import Material
     from dbnn_ros.learning.training.trainer import train as run
-    from dbnn_ros.model.backends.devices import choose_device
-    from dbnn_ros.model.bundle.store import MANIFEST, Bundle, check_new_bundle, is_shipped_name
     from dbnn_ros.segmenter import Segmenter
     from dbnn_ros.util.classes import CAMVID
 
@@ -218,15 +218,15 @@ def add_fit(parser: Parser) -> None:
 
 def fit(arguments: Arguments) -> None:
     """Fit the weight posterior and the novelty model. It needs no labels."""
+    from dbnn_ros.backends.devices import choose_device
     from dbnn_ros.cli.describe import describe
     from dbnn_ros.data.recordings.cutouts import read_cutouts
     from dbnn_ros.data.recordings.opening import open_source
-    from dbnn_ros.data.self_mask import read_mounting
+    from dbnn_ros.io.model import load_model
+    from dbnn_ros.io.self_mask import read_mounting
+    from dbnn_ros.io.store import Bundle
     from dbnn_ros.learning.fitting.fit import FitOptions, fit_dropout, fit_inf, refit_novelty
     from dbnn_ros.learning.fitting.novelty import NoveltyOptions
-    from dbnn_ros.model.backends.devices import choose_device
-    from dbnn_ros.model.bundle.model import load_model
-    from dbnn_ros.model.bundle.store import Bundle
 
     a = arguments
     for name in dict(a.set).keys() - set(MOUNTING_SETTINGS):
@@ -287,9 +287,9 @@ def calibrate(arguments: Arguments) -> None:
     """Set the thresholds and the familiar level for your camera; with labels, the temperatures too."""
     from dbnn_ros.cli.describe import describe
     from dbnn_ros.data.recordings.opening import open_source
+    from dbnn_ros.io.model import load_model
     from dbnn_ros.learning.fitting.budget import Budget
     from dbnn_ros.learning.fitting.calibrate import calibrate as run
-    from dbnn_ros.model.bundle.model import load_model
 
     a = arguments
     if a.worst_stretch and not a.missed_hazard:
@@ -311,8 +311,8 @@ def add_sample(parser: Parser) -> None:
 def sample(arguments: Arguments) -> None:
     """Store a drawn weight set, so that the node starts sooner."""
     from dbnn_ros.cli.describe import describe
+    from dbnn_ros.io.model import load_model
     from dbnn_ros.learning.fitting.weight_set import remove_weight_set, store_weight_set
-    from dbnn_ros.model.bundle.model import load_model
 
     settings = Settings(samples=arguments.samples, seed=arguments.seed)
     model = load_model(arguments.bundle)
@@ -336,9 +336,9 @@ def add_info(parser: Parser) -> None:
 def info(arguments: Arguments) -> None:
     """Describe and check a bundle, and print Nav2's configuration for it."""
     from dbnn_ros.cli.describe import describe, shipped_models
-    from dbnn_ros.model.bundle.store import Bundle
-    from dbnn_ros.ros.nav2.semantic_layer import nav2_layer
-    from dbnn_ros.ros.nav2.stock import stock_nav2
+    from dbnn_ros.io.store import Bundle
+    from dbnn_ros.nav2.semantic_layer import nav2_layer
+    from dbnn_ros.nav2.stock import stock_nav2
 
     bundle = Bundle.open(arguments.bundle)
     GeometrySettings.check_names(dict(arguments.set))

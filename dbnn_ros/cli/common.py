@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.errors import SettingError, did_you_mean
 
 if TYPE_CHECKING:

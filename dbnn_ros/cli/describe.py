@@ -6,8 +6,8 @@ from collections import defaultdict
 from importlib.util import find_spec
 from typing import Any
 
-from dbnn_ros.model.bundle.store import SHIPPED, Bundle
-from dbnn_ros.ros.outputs.status import UNFAMILIAR
+from dbnn_ros.io.store import SHIPPED, Bundle
+from dbnn_ros.outputs.status import UNFAMILIAR
 from dbnn_ros.settings import Settings
 
 

@@ -97,12 +97,12 @@ def import_(arguments: Arguments) -> None:
     """Wrap your own trained model as a bundle."""
     from dbnn_ros.cli.describe import describe
     from dbnn_ros.data.class_list import read_classes
-    from dbnn_ros.data.images.pictures import encode
     from dbnn_ros.data.recordings.feed import spread_over
     from dbnn_ros.data.recordings.opening import open_source
-    from dbnn_ros.model.bundle.model import load_model
-    from dbnn_ros.model.importers.preview import preview
-    from dbnn_ros.model.importers.wrap import import_model
+    from dbnn_ros.images.pictures import encode
+    from dbnn_ros.importers.preview import preview
+    from dbnn_ros.importers.wrap import import_model
+    from dbnn_ros.io.model import load_model
     from dbnn_ros.util.atomic import write_atomically
 
     a, options = arguments, {name: getattr(arguments, name) for name in _PASSED_ON}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dbnn_ros.cli import common
 from dbnn_ros.cli.common import Arguments, Parser
-from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.errors import SettingError
 from dbnn_ros.util.threads import limit_threads
 
@@ -45,17 +45,17 @@ def add_learn(parser: Parser) -> None:
 
 def learn(arguments: Arguments) -> None:
     """Learn a finished model of your own ground, in minutes."""
+    from dbnn_ros.backends.devices import choose_device
     from dbnn_ros.data.class_list import read_classes
     from dbnn_ros.data.recordings.folders import has_label_folder
     from dbnn_ros.data.recordings.label_map import LabelSets
     from dbnn_ros.data.recordings.opening import open_source
-    from dbnn_ros.data.self_mask import read_mounting
+    from dbnn_ros.io.self_mask import read_mounting
+    from dbnn_ros.io.store import check_new_bundle
     from dbnn_ros.learning.own_ground.gather import Gatherer
     from dbnn_ros.learning.own_ground.labelling import Task
     from dbnn_ros.learning.own_ground.learn import MOST_FRAMES, PREVIEW, RECIPE
     from dbnn_ros.learning.own_ground.learn import learn as run
-    from dbnn_ros.model.backends.devices import choose_device
-    from dbnn_ros.model.bundle.store import check_new_bundle
 
     a, task = arguments, None
     check_new_bundle(a.out, a.overwrite)

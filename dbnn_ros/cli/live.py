@@ -121,7 +121,7 @@ def bench(arguments: Arguments) -> None:
     from dbnn_ros.bench.benchmark import TIMES, WARM_UP, as_tables, benchmark, rendered_drive
     from dbnn_ros.data.recordings.feed import Feed
     from dbnn_ros.data.recordings.opening import open_source
-    from dbnn_ros.model.bundle.model import load_model
+    from dbnn_ros.io.model import load_model
     from dbnn_ros.util.progress import progress
     from dbnn_ros.util.table import as_text, tabulate
 

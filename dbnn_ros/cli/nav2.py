@@ -8,8 +8,8 @@ from pathlib import Path
 
 from dbnn_ros.cli import common
 from dbnn_ros.cli.common import Arguments, Parser
-from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.settings import NodeSettings, Settings
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.atomic import write_atomically
 from dbnn_ros.util.errors import DbnnError, SettingError, did_you_mean
 
@@ -30,8 +30,8 @@ def add_nav2(parser: Parser) -> None:
 
 def nav2(arguments: Arguments) -> None:
     """Merge the node into a robot's Nav2 parameters, and write the node's matching ones."""
-    from dbnn_ros.model.bundle.store import is_shipped_name
-    from dbnn_ros.ros.nav2.merge import merge
+    from dbnn_ros.io.store import is_shipped_name
+    from dbnn_ros.nav2.merge import merge
 
     a, rules = arguments, NodeSettings.rules() | Settings.rules() | GeometrySettings.rules()
     for name in dict(a.set).keys() - rules.keys():

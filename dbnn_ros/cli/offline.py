@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from dbnn_ros.cli import common
 from dbnn_ros.cli.common import Arguments, Parser
-from dbnn_ros.ros.outputs.registry import OUTPUTS
+from dbnn_ros.outputs.registry import OUTPUTS
+from dbnn_ros.settings.specs import METHODS
 from dbnn_ros.util.errors import DbnnError
-from dbnn_ros.util.specs import METHODS
 from dbnn_ros.util.table import as_text
 
 if TYPE_CHECKING:
-    from dbnn_ros.evaluation.batch.runs import Run
     from dbnn_ros.evaluation.records import Metrics
+    from dbnn_ros.jobs.runs import Run
 
 _NOT_MET = 3
 """The exit status when a requirement fails. An error is 1, and a wrong option 2."""
@@ -30,8 +30,8 @@ def _add_fleet(parser: Parser) -> None:
 
 
 def _run(arguments: Arguments, labelled: bool) -> Run:
-    from dbnn_ros.evaluation.batch.runs import Run
-    from dbnn_ros.model.bundle.store import Bundle
+    from dbnn_ros.io.store import Bundle
+    from dbnn_ros.jobs.runs import Run
 
     a, bundle = arguments, Bundle.open(common.bundle(arguments))
     options = common.source_options(a, bundle.manifest.classes if labelled else None)
@@ -67,7 +67,7 @@ def add_segment(parser: Parser) -> None:
 
 def segment(arguments: Arguments) -> None:
     """Segment every frame, to a ROS 2 bag, a video or a folder."""
-    from dbnn_ros.evaluation.batch.runs import segment_all
+    from dbnn_ros.jobs.runs import segment_all
 
     run = _run(arguments, labelled=False)
     done, failed = segment_all(run, arguments.outputs, arguments.format, common.geometry(arguments))
@@ -123,10 +123,10 @@ def add_evaluate(parser: Parser) -> None:
 
 def evaluate(arguments: Arguments) -> int:
     """Score a bundle, and say whether it meets your requirements."""
-    from dbnn_ros.evaluation.batch.evaluate import METRICS, REPORT, evaluate_all
     from dbnn_ros.evaluation.export import DRAFTS, export_moments
     from dbnn_ros.evaluation.requirements import Requirement
-    from dbnn_ros.model.bundle.store import Bundle
+    from dbnn_ros.io.store import Bundle
+    from dbnn_ros.jobs.evaluate import METRICS, REPORT, evaluate_all
     from dbnn_ros.segmenter import Segmenter
 
     requirements = [Requirement.parse(text) for text in arguments.require]

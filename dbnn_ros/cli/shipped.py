@@ -10,7 +10,7 @@ from dbnn_ros.util.errors import BundleError
 
 
 def refuse_to_change(bundle: Path) -> None:
-    from dbnn_ros.model.bundle.store import is_shipped_name
+    from dbnn_ros.io.store import is_shipped_name
 
     if is_shipped_name(bundle):
         raise BundleError(
@@ -26,8 +26,8 @@ def add_fetch(parser: Parser) -> None:
 
 def fetch(arguments: Arguments) -> None:
     """Download the backbone of the large, indoor and learnt models ahead of its first use."""
-    from dbnn_ros.model.bundle.backbone import BACKBONE, fetch_backbone
-    from dbnn_ros.model.bundle.store import Bundle
+    from dbnn_ros.io.backbone import BACKBONE, fetch_backbone
+    from dbnn_ros.io.store import Bundle
 
     manifest = Bundle.open(arguments.bundle).manifest
     if manifest.network.get("name") != "dinov2" or BACKBONE in manifest.files:
@@ -45,8 +45,8 @@ def add_copy(parser: Parser) -> None:
 def copy(arguments: Arguments) -> None:
     """Copy a bundle with its backbone, to calibrate it or to carry it to a robot with no network."""
     from dbnn_ros.cli.describe import describe
-    from dbnn_ros.model.bundle.backbone import standalone_copy
-    from dbnn_ros.model.bundle.store import Bundle, check_new_bundle
+    from dbnn_ros.io.backbone import standalone_copy
+    from dbnn_ros.io.store import Bundle, check_new_bundle
 
     check_new_bundle(arguments.out, arguments.overwrite)
     print(describe(standalone_copy(Bundle.open(arguments.bundle), arguments.out)))

@@ -18,12 +18,12 @@ from dbnn_ros.costmap.fan import fan_for
 from dbnn_ros.costmap.flat import measured_flat
 from dbnn_ros.costmap.grid import shifted
 from dbnn_ros.costmap.limit import Limit, find_limit
-from dbnn_ros.costmap.odometry import Jump, OdometryTracker
 from dbnn_ros.costmap.range_scan import RangeScan
-from dbnn_ros.costmap.sensors import Observation, SensorBuffer
-from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.costmap.update import Costmap, CostmapUpdate
 from dbnn_ros.prediction import Prediction
+from dbnn_ros.sensors.buffer import Observation, SensorBuffer
+from dbnn_ros.sensors.odometry import Jump, OdometryTracker
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.conventions import NANOSECONDS
 from dbnn_ros.util.errors import GeometryError
 
@@ -197,9 +197,8 @@ class CostmapBuilder:
         corner = np.rint((grid.corner + half) / step).astype(int) * step - half
         x, y = (corner * grid.resolution).tolist()
         frame = settings.odom_frame if self._has_odometry else settings.base_frame
-        return Costmap(
-            frame, (x, y), grid.resolution, shifted(costs, corner - grid.corner, UNSEEN).view(np.int8)
-        )
+        costs, seen_by = (shifted(layer, corner - grid.corner, UNSEEN) for layer in (costs, grid["camera"]))
+        return Costmap(frame, (x, y), grid.resolution, costs.view(np.int8), seen_by)
 
 
 def _scans(

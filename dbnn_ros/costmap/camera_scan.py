@@ -9,7 +9,7 @@ from dbnn_ros.costmap import marks
 from dbnn_ros.costmap.costs import HIDDEN, LETHAL, SURE, SUSPECT, UNSEEN, UPRIGHT, CostTable, PixelEvidence
 from dbnn_ros.costmap.fan import Fan
 from dbnn_ros.costmap.flat import excused
-from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.settings.geometry import GeometrySettings
 
 _LARGE = 0.25
 """Metres a side. A sure obstacle of this size needs no second frame."""

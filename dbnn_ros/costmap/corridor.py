@@ -9,7 +9,7 @@ import numpy as np
 
 from dbnn_ros.costmap.camera_scan import CameraScan
 from dbnn_ros.costmap.costs import UNSEEN
-from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.settings.geometry import GeometrySettings
 
 _BONNET = 1.0
 """Metres by which a mask of the robot's body may hide one side of the corridor further than the other."""

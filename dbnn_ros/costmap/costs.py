@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 import torch
 
-from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.prediction import Prediction
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.stream.unknown import GUESSED
 from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.errors import SettingError, did_you_mean

@@ -11,9 +11,9 @@ import numpy as np
 from dbnn_ros.costmap import marks
 from dbnn_ros.costmap.camera_scan import CameraScan
 from dbnn_ros.costmap.grid import GroundGrid
-from dbnn_ros.costmap.odometry import Jump
 from dbnn_ros.costmap.range_scan import RangeScan
-from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.sensors.odometry import Jump
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.conventions import NANOSECONDS
 
 _FAINT = 0.05

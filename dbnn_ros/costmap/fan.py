@@ -12,10 +12,10 @@ from functools import cached_property, lru_cache
 import cv2
 import numpy as np
 
-from dbnn_ros.costmap.camera_model import CameraModel
 from dbnn_ros.costmap.costs import UNSEEN
 from dbnn_ros.costmap.polar import polar
-from dbnn_ros.costmap.transforms import moved
+from dbnn_ros.sensors.camera_model import CameraModel
+from dbnn_ros.sensors.transforms import moved
 
 _SAMPLES_A_CELL = 2
 """In range, and across at the greatest range, so that no cell falls between samples."""

@@ -8,7 +8,7 @@ import numpy as np
 from dbnn_ros.costmap import marks
 from dbnn_ros.costmap.camera_scan import CameraScan
 from dbnn_ros.costmap.costs import HIDDEN, LETHAL, SUSPECT, UNSEEN
-from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.settings.geometry import GeometrySettings
 
 _CELL = np.dtype(
     [

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from dbnn_ros.costmap.polar import polar, ring_of
-from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.settings.geometry import GeometrySettings
 
 _SECTORS = 180
 _BEND = 0.06

@@ -9,7 +9,7 @@ import numpy as np
 from dbnn_ros.costmap import marks
 from dbnn_ros.costmap.costs import LETHAL, UNSEEN, CostTable
 from dbnn_ros.costmap.evidence import EvidenceMap
-from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.settings.geometry import GeometrySettings
 
 _CAUSES = {
     marks.NOVEL: "an unknown object (max_novelty)",

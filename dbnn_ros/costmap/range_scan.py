@@ -12,8 +12,8 @@ from dbnn_ros.costmap.costs import HIDDEN, LETHAL, UNSEEN
 from dbnn_ros.costmap.fan import Fan
 from dbnn_ros.costmap.ground import GroundSurface
 from dbnn_ros.costmap.polar import polar
-from dbnn_ros.costmap.sensors import Readings
-from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.sensors.buffer import Readings
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.errors import GeometryError
 
 _COMPANY = 3

@@ -11,9 +11,9 @@ from dbnn_ros.costmap.corridor import stopping_distance, stopping_speed, sweep
 from dbnn_ros.costmap.costs import HIDDEN, LETHAL, UNSEEN
 from dbnn_ros.costmap.evidence import FrameScans
 from dbnn_ros.costmap.limit import Limit
-from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.costmap.transforms import moved
 from dbnn_ros.prediction import Prediction
+from dbnn_ros.sensors.transforms import moved
+from dbnn_ros.settings.geometry import GeometrySettings
 
 MARK_HEIGHT = 0.25
 """Metres above the ground at which marks are put: within the heights that Nav2 takes by default."""
@@ -40,6 +40,8 @@ class Costmap(NamedTuple):
     origin: tuple[float, float]
     resolution: float
     costs: np.ndarray
+    seen_by: np.ndarray
+    """The number of the camera that last saw each cell."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,13 @@ class CostmapUpdate:
     marked: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.float32))
     unmarked: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.float32))
 
+    def without(self, camera: int, problem: str) -> CostmapUpdate:
+        """The same after a fault of this camera: what it had freed is unseen, and nothing is free."""
+        costs, seen_by = self.costmap.costs, self.costmap.seen_by
+        costs = np.where((seen_by == camera) & (costs != LETHAL), np.int8(-1), costs)
+        costmap = self.costmap._replace(costs=costs)
+        return CostmapUpdate(self.settings, costmap, self.pose, Limit(0.0, "a fault"), problem=problem)
+
     @property
     def free_distance(self) -> float:
         return self.limit.distance
@@ -79,7 +88,7 @@ class CostmapUpdate:
 
         A robot that is stopped in a tight bend keeps its corridor and its view, and would never move again.
         """
-        settings, (_, origin, resolution, costs) = self.settings, self.costmap
+        settings, (_, origin, resolution, costs, _) = self.settings, self.costmap
         if self.limit.place is None or not self.free_distance:
             return False
         step = settings.resolution / 2

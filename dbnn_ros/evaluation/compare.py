@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.data.recordings.feed import Decoded, Feed
 from dbnn_ros.data.recordings.frames import Frame, Source
 from dbnn_ros.data.recordings.label_map import Grouping
@@ -20,33 +19,42 @@ from dbnn_ros.evaluation.records import SourceResult
 from dbnn_ros.evaluation.stretches import Stretches
 from dbnn_ros.evaluation.tally import Tally
 from dbnn_ros.evaluation.truth import Truth, check_label_size
+from dbnn_ros.pipeline import Pipeline, Result
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.segmenter import Segmenter
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.classes import VOID
 
 
 class Contender:
     """One method's figures and timeline."""
 
-    def __init__(self, segmenter: Segmenter) -> None:
+    def __init__(self, segmenter: Segmenter, geometry: GeometrySettings | None) -> None:
         self.segmenter, self.tally = segmenter, Tally(len(segmenter.classes))
+        self._pipeline = (
+            Pipeline(segmenter, CostmapBuilder(geometry), geometry) if geometry else Pipeline(segmenter)
+        )
         self.epistemic: list[float | None] = []
         self.scene_uncertainty: list[float | None] = []
         self._last_stamp: float | None = None
 
-    def step(self, feed: Feed, decoded: Decoded, needed: bool = False) -> Prediction | None:
-        """A frame that is not selected is run only to warm the state, or if it is ``needed``. An untrusted
-        one stays out of the means of uncertainty.
+    def step(self, feed: Feed, decoded: Decoded) -> Result | None:
+        """A frame that is not selected is run only to warm the state. An untrusted one stays out of the
+        means of uncertainty.
         """
-        (frame, rgb, restart, selected), tally, settings = decoded, self.tally, self.segmenter.settings
+        (frame, _, restart, selected), tally, settings = decoded, self.tally, self.segmenter.settings
         last, self._last_stamp = self._last_stamp, frame.stamp if selected else None
-        if restart:
-            self.segmenter.reset()
         if not selected:
-            return feed.step(self.segmenter, frame, rgb) if needed or settings.method_spec.stateful else None
+            has_state = self._pipeline.costmap or settings.method_spec.stateful
+            return feed.step(self._pipeline, decoded) if has_state else None
         start = time.perf_counter()
-        p = feed.step(self.segmenter, frame, rgb)
-        _ = (p.labels, p.confidence, (p.epistemic if settings.method_spec.has_spread else None))
+        result = feed.step(self._pipeline, decoded)
+        p = result.prediction
+        _maps = (
+            p.labels,
+            p.confidence,
+            p.epistemic if settings.method_spec.has_spread else None,
+        )  # To be timed.
         tally.add(seconds=time.perf_counter() - start)
         if restart or last is None or not 0 <= frame.stamp - last <= settings.max_gap:
             tally.follow(None)
@@ -59,7 +67,7 @@ class Contender:
         self.epistemic.append(round(level, 5) if trusted else None)
         if familiar := self.segmenter.policy.familiar:
             self.scene_uncertainty.append(round((p.unfamiliarity or 0) * familiar, 5) if trusted else None)
-        return p
+        return result
 
 
 class Highlights:
@@ -105,20 +113,27 @@ def evaluate_source(
     segmenters: Mapping[str, Segmenter], source: Source, geometry: GeometrySettings | None = None
 ) -> SourceResult:
     """Frames before the selected ones warm the state and are not scored. With ``geometry``, driving is."""
-    contenders = {name: Contender(segmenter) for name, segmenter in segmenters.items()}
+    contenders = {
+        name: Contender(segmenter, None if rank else geometry)
+        for rank, (name, segmenter) in enumerate(segmenters.items())
+    }
     lead = next(iter(contenders.values()))
     highlights = Highlights(lead, source.rate)
-    judge = DrivingJudge(source, lead.segmenter, geometry) if geometry else None
-    warm = bool(judge) or any(s.settings.method_spec.stateful for s in segmenters.values())
-    feed = Feed(replace(source, listener=judge.listen) if judge else source, "evaluate", warm)
+    feed = Feed(
+        source,
+        "evaluate",
+        bool(geometry) or any(s.settings.method_spec.stateful for s in segmenters.values()),
+    )
+    judge = DrivingJudge(source, feed.sensors, lead.segmenter, geometry) if geometry else None
     for decoded in feed:
         truth = None
         for contender in contenders.values():
-            p = contender.step(feed, decoded, needed=bool(judge) and contender is lead)
-            if p and judge and contender is lead:
-                judge.add(decoded, p)
-            if p is None or not decoded.selected:
+            stepped = contender.step(feed, decoded)
+            if stepped and judge and contender is lead:
+                judge.add(decoded, stepped)
+            if stepped is None or not decoded.selected:
                 continue
+            p = stepped.prediction
             if contender is lead:
                 truth = read_truth(decoded, p, source, lead.segmenter)
                 highlights.add_frame(decoded.frame, decoded.rgb, p)

@@ -12,17 +12,18 @@ import numpy as np
 from dbnn_ros.costmap import marks
 from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.costmap.corridor import stopping_distance, stopping_speed
-from dbnn_ros.costmap.costs import SUSPECT, CostTable
-from dbnn_ros.costmap.sensors import RANGING, SensorBuffer
-from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.costmap.costs import SUSPECT
 from dbnn_ros.costmap.update import CostmapUpdate
 from dbnn_ros.data.recordings.feed import Decoded
 from dbnn_ros.data.recordings.frames import Frame, Source
 from dbnn_ros.evaluation.moments import MOMENTS, WORST, Highest
 from dbnn_ros.evaluation.records import DrivingResult
+from dbnn_ros.outputs.top_down import camera_and_costmap
+from dbnn_ros.pipeline import CameraFrame, Pipeline, Result
 from dbnn_ros.prediction import Prediction
-from dbnn_ros.ros.outputs.top_down import camera_and_costmap
 from dbnn_ros.segmenter import Segmenter
+from dbnn_ros.sensors.buffer import RANGING, SensorBuffer
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.errors import GeometryError
 
 _MOVING = 0.05
@@ -47,13 +48,13 @@ class _Waiting:
 class DrivingJudge:
     """Only the frames of one stopping distance are held at a time."""
 
-    def __init__(self, source: Source, segmenter: Segmenter, settings: GeometrySettings) -> None:
+    def __init__(
+        self, source: Source, sensors: SensorBuffer, segmenter: Segmenter, settings: GeometrySettings
+    ) -> None:
         self._settings, self._classes = settings.changed(max_speed=0.0, escape_speed=0.0), segmenter.classes
-        self._table = CostTable.of(segmenter.classes, segmenter.policy.safe, settings)
-        self._sensors = SensorBuffer(source.topic)
-        self._camera_alone = SensorBuffer(source.topic, self._sensors.transforms)
-        self._builder = CostmapBuilder(settings)
-        self._camera_builder = CostmapBuilder(settings) if set(source.roles) & set(RANGING) else None
+        self._sensors, self._unaided = sensors, SensorBuffer(source.topic, sensors.transforms)
+        has_ranging = set(source.roles) & set(RANGING)
+        self._camera_alone = Pipeline(segmenter, CostmapBuilder(settings), settings) if has_ranging else None
         self._waiting: deque[_Waiting] = deque()
         self._last: tuple[float, np.ndarray] | None = None
         self._counts: Counter[str] = Counter()
@@ -62,17 +63,19 @@ class DrivingJudge:
         self._misses = Highest("pixels", WORST)
         self._timeline: list[tuple[int, float, float | None]] = []
 
-    def listen(self, role: str, message: object) -> None:
-        self._sensors.add(role, message)
-        self._camera_alone.intrinsics = self._sensors.intrinsics
-
-    def add(self, decoded: Decoded, p: Prediction) -> None:
-        frame, settings = decoded.frame, self._settings
-        given = p, frame.stamp_ns, frame.frame_id
-        update = self._builder.update(0, *given, self._sensors, self._table, settings)
-        alone = self._camera_builder and self._camera_builder.update(
-            0, *given, self._camera_alone, self._table, settings
+    def add(self, decoded: Decoded, result: Result) -> None:
+        frame, settings, p, update, alone = (
+            decoded.frame,
+            self._settings,
+            result.prediction,
+            result.costmap,
+            None,
         )
+        assert update is not None
+        if self._camera_alone:
+            self._unaided.intrinsics = self._sensors.intrinsics
+            unaided = CameraFrame(decoded.rgb, frame.stamp_ns, frame.frame_id, self._unaided)
+            alone = self._camera_alone.locate(unaided, p).costmap
         speed, place = self._follow(frame)
         if not decoded.selected:
             return
@@ -166,7 +169,7 @@ class DrivingJudge:
                 lacks["needless_braking"] = f"it has no odometry: TF has no '{self._settings.odom_frame}'"
             elif not counts["clear"]:
                 lacks["needless_braking"] = "the vehicle never drives on through a clear stopping distance"
-            if not self._camera_builder:
+            if not self._camera_alone:
                 lacks["missed_obstacles"] = "it has no depth image and no point cloud; see --ranging-topic"
             elif not counts["standing"]:
                 lacks["missed_obstacles"] = "its range sensors find nothing standing in the camera's view"

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dbnn_ros.data.images.pictures import encode
 from dbnn_ros.data.recordings.frames import Selection
 from dbnn_ros.data.recordings.opening import open_source, split_spec
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.records import Moment
+from dbnn_ros.images.pictures import encode
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.util.atomic import write_atomically
 from dbnn_ros.util.classes import VOID

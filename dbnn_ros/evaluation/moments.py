@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from dbnn_ros.data.images.pictures import beside_truth, encode, panel
 from dbnn_ros.data.recordings.frames import Frame
 from dbnn_ros.evaluation.records import Moment
 from dbnn_ros.evaluation.safety import ALARM
 from dbnn_ros.evaluation.truth import SAFE, UNSAFE, Truth
+from dbnn_ros.images.pictures import beside_truth, encode, panel
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.util.classes import Classes
 

@@ -7,8 +7,6 @@ import math
 
 import numpy as np
 
-from dbnn_ros.data.images.codec import read_output, read_pixels
-from dbnn_ros.data.images.resize import resize_labels, size_of
 from dbnn_ros.data.recordings.bag_source import BagLabels, camera_topic, other_image_topics
 from dbnn_ros.data.recordings.bags import Bag, ByStamp
 from dbnn_ros.data.recordings.frames import Selection
@@ -18,6 +16,8 @@ from dbnn_ros.evaluation.records import (
 )
 from dbnn_ros.evaluation.tally import Tally
 from dbnn_ros.evaluation.truth import Truth
+from dbnn_ros.images.codec import read_output, read_pixels
+from dbnn_ros.images.resize import resize_labels, size_of
 from dbnn_ros.util.conventions import stamp_ns
 from dbnn_ros.util.errors import SourceError
 

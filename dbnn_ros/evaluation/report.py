@@ -25,7 +25,7 @@ from dbnn_ros.evaluation.tables import (
     confusion_table,
     tables,
 )
-from dbnn_ros.ros.outputs.status import UNFAMILIAR
+from dbnn_ros.outputs.status import UNFAMILIAR
 from dbnn_ros.util.table import Table
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#666666", "#56b4e9")

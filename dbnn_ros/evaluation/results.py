@@ -20,7 +20,7 @@ from dbnn_ros.evaluation.records import (
     SourceSummary,
 )
 from dbnn_ros.evaluation.tally import Tally
-from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.settings import Settings
 from dbnn_ros.util.errors import SourceError
 from dbnn_ros.util.version import versions

@@ -9,8 +9,8 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from dbnn_ros.data.images.resize import size_of
 from dbnn_ros.data.recordings.label_map import Grouping
+from dbnn_ros.images.resize import size_of
 from dbnn_ros.util.classes import VOID
 from dbnn_ros.util.errors import SourceError
 

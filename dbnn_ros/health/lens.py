@@ -8,7 +8,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from dbnn_ros.data.images.resize import resize_mask, size_of
+from dbnn_ros.images.resize import resize_mask, size_of
 
 LENS_FAULTS = {
     "covered": "the picture has no detail; is the lens covered?",

@@ -13,8 +13,8 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from dbnn_ros.data.images.resize import resize_mask, size_of
 from dbnn_ros.health.lens import local_variance
+from dbnn_ros.images.resize import resize_mask, size_of
 
 _DARK_OFFSET = 16.0
 """Grey levels added before the logarithm, so that noise in the dark is no large change."""

@@ -1,1 +1,1 @@
-"""Keeps the import path that release 0.1 documented."""
+"""The stored model: its manifest, its tensor files, and the live objects made from them."""

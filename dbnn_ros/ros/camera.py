@@ -15,22 +15,21 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.node import Node
 from std_msgs.msg import Header
 
-from dbnn_ros.costmap.sensors import SensorBuffer
-from dbnn_ros.data.images.compressed import decode_message
-from dbnn_ros.data.images.resize import Size, size_of
-from dbnn_ros.model.backends.devices import fault_of
-from dbnn_ros.pipeline import Pipeline
-from dbnn_ros.prediction import Prediction
+from dbnn_ros.backends.devices import fault_of
+from dbnn_ros.images.compressed import decode_message
+from dbnn_ros.images.resize import Size, size_of
+from dbnn_ros.outputs.registry import offered
+from dbnn_ros.outputs.status import ERROR, OK, Status
+from dbnn_ros.pipeline import CameraFrame, Pipeline, Result
 from dbnn_ros.ros.costmap import CostmapPublisher
 from dbnn_ros.ros.messages import ROS
-from dbnn_ros.ros.outputs.registry import offered
-from dbnn_ros.ros.outputs.status import ERROR, OK, Status
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.publishers import Publishers
 from dbnn_ros.ros.ranging import RangingInputs
 from dbnn_ros.ros.subscriber import Subscriber
 from dbnn_ros.ros.watchdog import Watchdog
 from dbnn_ros.segmenter import Segmenter
+from dbnn_ros.sensors.buffer import SensorBuffer
 from dbnn_ros.util.conventions import NANOSECONDS, stamp_ns
 from dbnn_ros.util.errors import DbnnError, FrameError
 
@@ -66,7 +65,7 @@ class Camera:
         self._costmap, self._number = costmap, (parameters.node.cameras or ("",)).index(name)
         self._sensors = SensorBuffer(self._subscriber.topic, costmap.tf.transforms)
         self.ranging = RangingInputs(node, self._prefix, self._sensors)
-        self._pipeline = Pipeline(segmenter, self._sensors, self._number)
+        self._pipeline = Pipeline(segmenter, number=self._number)
         self._calibration = Subscriber(
             node,
             f"{self._prefix}camera_info",
@@ -159,9 +158,7 @@ class Camera:
     def _serve(self, message: Any, arrived: float) -> tuple[Status, dict[str, float]]:
         started = time.monotonic()
         rgb = decode_message(message, self._parameters.node.bit_depth)
-        if message.header.frame_id != self._frame_id:
-            self._frame_id = message.header.frame_id
-            self._segmenter.reset()
+        self._frame_id = message.header.frame_id
         size, decoded = self._output_size(size_of(rgb)), time.monotonic()
         age = self._age(message)
         status, outputs = self._segment(message, rgb, size, min(arrived, decoded - (age or 0)), age)
@@ -187,7 +184,7 @@ class Camera:
         return age if abs(age) < _OTHER_CLOCK else None
 
     def _catch_up(self) -> None:
-        """Tell the Segmenter what happened since its last frame."""
+        """Tell the Pipeline what happened since its last frame."""
         settings = self._parameters.for_camera(self._name)
         if settings != self._segmenter.settings:
             self._segmenter.configure(**asdict(settings))
@@ -196,38 +193,40 @@ class Camera:
         if self._reset_wanted:
             self._reset_wanted = False
             self._segmenter.reset()
+        self._pipeline.geometry = self._parameters.geometry_for(self._name)
 
     def _segment(
         self, message: Any, rgb: np.ndarray, size: Size, taken: float, age: float | None
     ) -> tuple[Status, dict[str, Any]]:
         """``taken`` is when the picture was, or at least when it came, on the steady clock."""
         header, limit = message.header, self._parameters.node.max_age or math.inf
-        geometry = self._parameters.geometry_for(self._name)
         warnings = [self._publishers.warning, *self._subscriber.warnings(), *self.ranging.warnings]
         if age and -age > limit:
             warnings.append(f"the stamp is {-age:.1f} s in the future; synchronise the camera's clock")
 
-        def outputs(prediction: Prediction) -> tuple[Status, dict[str, Any]]:
-            mapper = partial(self._costmap.update, taken) if self.wants_geometry and self._active else None
-            view = self._pipeline.view(
-                rgb, prediction, stamp_ns(header), header.frame_id, geometry, mapper, warnings
-            )
-            prediction = prediction.resized(size)
-            status = replace(view.status(prediction), execution=self._segmenter.execution)
-            return status, self._publishers.build(header, prediction, view)
-
+        late = ""
         if age and age > limit:
-            detail = (
+            late = (
                 f"the frame is {age:.1f} s old, and max_age is {limit:g} s; the camera lags, or its clock is "
                 "not the node's. For a replay, set use_sim_time or max_age 0"
             )
-            return outputs(self._segmenter.distrust("late", detail, size_of(rgb)))
+        frame = CameraFrame(rgb, stamp_ns(header), header.frame_id, self._sensors, late)
+        self._pipeline.costmap = self._costmap.caught_up() if self.wants_geometry and self._active else None
+
+        def outputs(result: Result) -> tuple[Status, dict[str, Any]]:
+            update = result.costmap and self._costmap.publish(result.costmap, header, taken)
+            result = replace(result, prediction=result.prediction.resized(size), costmap=update)
+            status = Status.of_result(result).with_warnings(*warnings)
+            return replace(status, execution=self._segmenter.execution), self._publishers.build(
+                header, result
+            )
+
         try:
-            return outputs(self._segmenter.step(rgb, stamp_ns(message) / NANOSECONDS))
+            return outputs(self._pipeline.step(frame))
         except FrameError:  # The mounting does not fit this frame.
             raise
         except Exception as error:  # Outputs are computed on use, and can run out of memory too.
-            return outputs(self._segmenter.failure(error, size_of(rgb)))
+            return outputs(self._pipeline.locate(frame, self._segmenter.failure(error, size_of(rgb))))
 
     def _output_size(self, camera: Size) -> Size:
         settings = self._parameters.node
@@ -266,9 +265,7 @@ class Camera:
         """With no result the costmap hears first, so that the robot brakes before anyone is told why."""
         status = self._watchdog.report()
         if status.state in _NO_RESULT:
-            self._costmap.fault(
-                self._number, status.message, header, self._parameters.geometry_for(self._name)
-            )
+            self._costmap.fault(self._number, status.message, header)
         self._publish_status(header, status)
 
     def _publish_status(self, header: Header, status: Status) -> None:

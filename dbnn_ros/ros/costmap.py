@@ -11,13 +11,9 @@ from rclpy.node import Node
 from std_msgs.msg import Header
 
 from dbnn_ros.costmap.builder import CostmapBuilder
-from dbnn_ros.costmap.costs import CostTable
-from dbnn_ros.costmap.sensors import SensorBuffer
-from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.costmap.update import CostmapUpdate
-from dbnn_ros.prediction import Prediction
+from dbnn_ros.outputs.registry import metrics
 from dbnn_ros.ros.messages import LATCHED, ROS, is_installed, message_class, qos
-from dbnn_ros.ros.outputs.registry import metrics
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.ranging import TfListener
 
@@ -26,13 +22,17 @@ _PAUSE = 0.15
 
 
 class CostmapPublisher:
-    """The worker's thread adds frames, and the executor's reports silence. One lock covers each with its
-    publication, so that an older limit never follows a newer one.
+    """The worker's thread alone touches the builder. The executor's reports silence from the last update,
+    and leaves word for the worker. One lock covers every publication, so an older limit never follows a
+    newer one.
     """
 
     def __init__(self, node: Node, parameters: Parameters, cameras: int) -> None:
         self._node = node
         self._builder, self._lock = CostmapBuilder(parameters.geometry, cameras), threading.RLock()
+        self._blank = self._builder.fault(0, "no frame yet", parameters.geometry)
+        self._faults: dict[int, str] = {}
+        self._reset_wanted = False
         self.tf = TfListener(node)
         self._outputs = {name: output for name, output in metrics().items() if output.shared}
         self._publishers = {}
@@ -52,28 +52,30 @@ class CostmapPublisher:
     def wanted(self) -> bool:
         return any(publisher.get_subscription_count() for publisher in self._publishers.values())
 
-    def update(
-        self,
-        taken: float,
-        camera: int,
-        prediction: Prediction,
-        stamp: int,
-        frame_id: str,
-        sensors: SensorBuffer,
-        table: CostTable,
-        settings: GeometrySettings,
-    ) -> CostmapUpdate:
-        """``taken`` is when the picture was, on the steady clock. The shared outputs are published here."""
+    def caught_up(self) -> CostmapBuilder:
+        """The builder, once it has heard of the faults and resets since the last frame."""
         with self._lock:
-            update = self._builder.update(camera, prediction, stamp, frame_id, sensors, table, settings)
-            update = replace(update, age=update.age + time.monotonic() - taken)
-            self._publish(update, ROS.header(stamp, frame_id))
-        return update
+            if self._reset_wanted:
+                self._builder.reset()
+            for camera, problem in self._faults.items():
+                self._builder.fault(camera, problem, self._blank.settings)
+            self._faults, self._reset_wanted = {}, False
+        return self._builder
 
-    def fault(self, camera: int, problem: str, header: Header, settings: GeometrySettings) -> None:
+    def publish(self, update: CostmapUpdate, header: Header, taken: float) -> CostmapUpdate:
+        """``taken`` is when the picture was, on the steady clock. Returns the update with its age."""
+        with self._lock:
+            update = shared = replace(update, age=update.age + time.monotonic() - taken)
+            for camera, problem in self._faults.items():  # They came while the frame was worked on.
+                shared = shared.without(camera, problem)
+            self._publish(shared, header)
+        return replace(update, limit=shared.limit)
+
+    def fault(self, camera: int, problem: str, header: Header) -> None:
         """A camera has gone silent or wrong, with no frame to say so."""
         with self._lock:
-            self._publish(self._builder.fault(camera, problem, settings), header)
+            self._faults[camera] = problem
+            self._publish((self._last[0] if self._last else self._blank).without(camera, problem), header)
 
     def tick(self, seconds: float) -> None:
         """Between frames the robot drives on, and the last limit would never expire."""
@@ -86,7 +88,7 @@ class CostmapPublisher:
 
     def reset(self) -> None:
         with self._lock:
-            self._builder.reset()
+            self._reset_wanted = True
 
     def _publish(self, update: CostmapUpdate, header: Header) -> None:
         self._last = update, header, 0.0

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
-from dbnn_ros.ros.outputs.messages import Messages
+from dbnn_ros.outputs.messages import Messages
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 

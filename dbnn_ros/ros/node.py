@@ -14,20 +14,20 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from dbnn_ros.costmap.costs import CostTable
-from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.data.self_mask import read_mounting
+from dbnn_ros.io.self_mask import read_mounting
+from dbnn_ros.outputs.model_info import model_info
+from dbnn_ros.outputs.status import ERROR, WARN, Status
 from dbnn_ros.ros import managed, messages
 from dbnn_ros.ros.camera import HEARTBEAT, Camera
 from dbnn_ros.ros.costmap import CostmapPublisher
 from dbnn_ros.ros.managed import Bond, guard_transitions
 from dbnn_ros.ros.messages import ROS
-from dbnn_ros.ros.outputs.model_info import model_info
-from dbnn_ros.ros.outputs.status import ERROR, WARN, Status
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.publishers import diagnostic_name
 from dbnn_ros.ros.worker import Worker
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.conventions import NANOSECONDS
 from dbnn_ros.util.errors import DbnnError
 from dbnn_ros.util.memory import release_memory

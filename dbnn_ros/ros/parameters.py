@@ -11,10 +11,10 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from dbnn_ros.costmap.settings import PLACEMENT_SETTINGS, GeometrySettings
 from dbnn_ros.ros.parameter_files import ignored_files
 from dbnn_ros.settings import MOUNTING_SETTINGS, NodeSettings, Settings
-from dbnn_ros.util.declaration import Checked, Rule
+from dbnn_ros.settings.declaration import Checked, Rule
+from dbnn_ros.settings.geometry import PLACEMENT_SETTINGS, GeometrySettings
 from dbnn_ros.util.errors import DbnnError, SettingError, did_you_mean
 
 Mountings = dict[str, dict[str, Any]]

@@ -9,11 +9,11 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.node import Node
 from std_msgs.msg import Header
 
-from dbnn_ros.prediction import Prediction
+from dbnn_ros.outputs.registry import Output, Picture, metrics
+from dbnn_ros.outputs.status import Status
+from dbnn_ros.pipeline import Result
 from dbnn_ros.ros.congestion import Congestion
 from dbnn_ros.ros.messages import ROS, message_class, qos
-from dbnn_ros.ros.outputs.registry import Output, Picture, View, metrics
-from dbnn_ros.ros.outputs.status import Status
 from dbnn_ros.settings import NodeSettings
 
 
@@ -48,11 +48,11 @@ class Publishers:
         slow = ", ".join(self._congestion.resting)
         return slow and f"a subscriber of {slow} is frozen or gone, so what no planner needs is sent seldom"
 
-    def build(self, header: Header, prediction: Prediction, view: View) -> dict[str, Any]:
+    def build(self, header: Header, result: Result) -> dict[str, Any]:
         """The messages that have a subscriber, and no others."""
         counts = {name: publisher.get_subscription_count() for name, publisher in self._publishers.items()}
         chosen = self._congestion.choose(counts, time.monotonic())
-        return {name: self._outputs[name].message(ROS, header, prediction, view) for name in chosen}
+        return {name: self._outputs[name].message(ROS, header, result) for name in chosen}
 
     def publish(self, built: dict[str, Any]) -> None:
         for name, message in built.items():

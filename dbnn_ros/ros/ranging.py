@@ -8,10 +8,10 @@ from typing import Any
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
-from dbnn_ros.costmap.sensors import SensorBuffer
-from dbnn_ros.costmap.transforms import Transforms
 from dbnn_ros.ros.messages import is_installed, message_class, qos
 from dbnn_ros.ros.subscriber import Subscriber
+from dbnn_ros.sensors.buffer import SensorBuffer
+from dbnn_ros.sensors.transforms import Transforms
 from dbnn_ros.util.conventions import TF_MESSAGE
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from statistics import fmean, median
 
-from dbnn_ros.ros.outputs.status import ERROR, OK, WARN, Status
+from dbnn_ros.outputs.status import ERROR, OK, WARN, Status
 
 _LEAST_STALL = 5.0
 

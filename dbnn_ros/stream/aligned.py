@@ -10,6 +10,7 @@ from typing import Protocol
 
 import torch
 
+from dbnn_ros.posterior.weight_index import WeightIndex
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.context import FrameContext
 from dbnn_ros.stream.flow import Motion, MotionEstimator
@@ -17,7 +18,6 @@ from dbnn_ros.stream.fusion import History, fuse
 from dbnn_ros.stream.histogram import Histogram, OchParameters
 from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.stream.search import Key, make_search
-from dbnn_ros.stream.weights import WeightIndex
 from dbnn_ros.util.threads import in_background
 
 Samples = Sequence[int | None]

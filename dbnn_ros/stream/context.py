@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbnn_ros.data.images.resize import resize_picture
-from dbnn_ros.model.backends.base import Backend
+from dbnn_ros.backends.base import Backend
+from dbnn_ros.images.resize import resize_picture
 from dbnn_ros.model.networks.graph import Maps
 from dbnn_ros.stream.flow import working_picture
 

@@ -17,11 +17,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dbnn_ros.data.images.mounting import Framing
-from dbnn_ros.data.images.resize import Size, resize_labels, resize_mask, size_of
-from dbnn_ros.model.backends.cuda_graph import Recorded
-from dbnn_ros.model.backends.torch_backend import TorchBackend
+from dbnn_ros.backends.cuda_graph import Recorded
+from dbnn_ros.backends.torch_backend import TorchBackend
+from dbnn_ros.images.mounting import Framing
+from dbnn_ros.images.resize import Size, resize_labels, resize_mask, size_of
 from dbnn_ros.settings import Settings
+from dbnn_ros.settings.policy import Policy
 from dbnn_ros.stream.aligned import Samples
 from dbnn_ros.stream.context import FrameContext
 from dbnn_ros.stream.flow import ALIEN, LOST, PATCH, Motion
@@ -29,7 +30,6 @@ from dbnn_ros.stream.fusion import History, fuse
 from dbnn_ros.stream.lucas_kanade import lucas_kanade, trust_in
 from dbnn_ros.stream.mixture import Mixture, Rendered
 from dbnn_ros.stream.pixel_maps import IMAGES, PixelMaps, where_blind
-from dbnn_ros.stream.policy import Policy
 
 _MOST_PASSES = 32
 """The upload starts with a byte for each pass: the index of its weight sample."""

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbnn_ros.data.images.resize import resize_mask, size_of
-from dbnn_ros.model.backends.cuda_graph import upload
+from dbnn_ros.backends.cuda_graph import upload
+from dbnn_ros.images.resize import resize_mask, size_of
 from dbnn_ros.settings import Settings
 
 _WORKING_PIXELS = 120 * 90

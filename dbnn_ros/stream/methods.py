@@ -9,16 +9,16 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from dbnn_ros.model.backends.cuda_graph import upload
+from dbnn_ros.backends.cuda_graph import upload
 from dbnn_ros.model.networks.graph import LOGITS, Maps
+from dbnn_ros.posterior.weight_index import WeightIndex
 from dbnn_ros.settings import Settings
+from dbnn_ros.settings.specs import Fusion
 from dbnn_ros.stream.aligned import AlignedDbnn, Step
 from dbnn_ros.stream.context import FrameContext
 from dbnn_ros.stream.histogram import OchParameters
 from dbnn_ros.stream.mixture import Mixture, Passes
 from dbnn_ros.stream.paper import PaperDbnn
-from dbnn_ros.stream.weights import WeightIndex
-from dbnn_ros.util.specs import Fusion
 
 
 class Method(Protocol):

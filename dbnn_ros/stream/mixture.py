@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from dbnn_ros.model.networks.graph import LOGITS, Maps
+from dbnn_ros.settings.policy import Policy
 from dbnn_ros.stream.kernels.mixer import Mixer
-from dbnn_ros.stream.policy import Policy
 
 
 class Rendered(NamedTuple):

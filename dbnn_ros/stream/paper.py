@@ -9,9 +9,9 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from dbnn_ros.posterior.weight_index import WeightIndex
 from dbnn_ros.stream.histogram import Histogram, OchParameters
 from dbnn_ros.stream.search import Key, make_search
-from dbnn_ros.stream.weights import WeightIndex
 
 Y = TypeVar("Y")
 

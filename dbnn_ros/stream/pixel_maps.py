@@ -9,13 +9,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from dbnn_ros.data.images.planes import upsample
-from dbnn_ros.data.images.resize import Size
+from dbnn_ros.images.planes import upsample
+from dbnn_ros.images.resize import Size
 from dbnn_ros.model.novelty.spec import NOVELTY
+from dbnn_ros.settings.policy import Policy
 from dbnn_ros.stream.kernels.compiled import kernels_for
 from dbnn_ros.stream.kernels.plain import Detail
 from dbnn_ros.stream.mixture import Mixture
-from dbnn_ros.stream.policy import Policy
 from dbnn_ros.stream.unknown import barely_safe, doubtful_patches, doubtful_pixels
 
 IMAGES = {

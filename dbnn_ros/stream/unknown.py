@@ -11,11 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dbnn_ros.data.images.resize import resize_mask
+from dbnn_ros.images.resize import resize_mask
 from dbnn_ros.settings import Settings
+from dbnn_ros.settings.policy import Policy
 from dbnn_ros.stream.kernels.plain import Detail
 from dbnn_ros.stream.mixture import Mixture
-from dbnn_ros.stream.policy import Policy
 
 _SURE = 0.8
 """A pixel at least this confident is seldom wrong, however far apart the samples that agree on it are."""

@@ -11,10 +11,10 @@ from PIL import Image
 
 import dbnn_ros
 from dbnn_ros.cli import make_parser
-from dbnn_ros.costmap.settings import GeometrySettings
 from dbnn_ros.io.model import load_model
 from dbnn_ros.posterior.sources import Ensemble
 from dbnn_ros.settings import PRESETS, NodeSettings, Settings
+from dbnn_ros.settings.geometry import GeometrySettings
 
 STAGES = {
     "imported": ("dnn", "du"),

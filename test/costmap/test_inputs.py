@@ -10,10 +10,10 @@ from scipy.spatial.transform import Rotation, Slerp
 from world import SECOND, SIZE, K, intrinsics
 
 from dbnn_ros import FrameError
-from dbnn_ros.costmap.camera_model import CameraModel
-from dbnn_ros.costmap.ranging import read_cloud, read_depth
-from dbnn_ros.costmap.transforms import Transforms
 from dbnn_ros.data.recordings.bag_writer import BAG
+from dbnn_ros.sensors.camera_model import CameraModel
+from dbnn_ros.sensors.ranging import read_cloud, read_depth
+from dbnn_ros.sensors.transforms import Transforms
 from dbnn_ros.util.errors import GeometryError
 
 LENSES = [

@@ -7,8 +7,8 @@ import pytest
 from simulator import Box, Scene, Vehicle
 from world import HEIGHT, PAVEMENT, ROAD, SECOND, SIZE, TREE, Robot, along, see, sure, transform
 
-from dbnn_ros.data.images.mounting import Mounting
 from dbnn_ros.data.recordings.bag_writer import BAG
+from dbnn_ros.images.mounting import Mounting
 
 CLEAR, STILL = see()[0], (0, 0, 0)
 

@@ -23,9 +23,9 @@ from world import (
 
 from dbnn_ros import Prediction, SettingError
 from dbnn_ros.costmap.corridor import stopping_speed
-from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.data.images.mounting import Mounting
 from dbnn_ros.data.recordings.bag_writer import BAG
+from dbnn_ros.images.mounting import Mounting
+from dbnn_ros.settings.geometry import GeometrySettings
 
 CLEAR = see()[0]
 STILL = (0, 0, 0)

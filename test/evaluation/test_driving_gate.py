@@ -13,8 +13,8 @@ from world import transform
 from dbnn_ros.data.class_list import read_classes
 from dbnn_ros.data.recordings.bag_writer import BAG
 from dbnn_ros.data.recordings.opening import open_source
-from dbnn_ros.data.street.scene import Street
-from dbnn_ros.evaluation.batch import jobs, sinks
+from dbnn_ros.images.street.scene import Street
+from dbnn_ros.jobs import jobs, sinks
 from dbnn_ros.util.classes import CAMVID
 
 DNN = (*QUICK, "--method", "dnn")

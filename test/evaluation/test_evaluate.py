@@ -6,7 +6,7 @@ import pytest
 from support import QUICK, bag_messages, read_bag, write_folder, write_mcap
 
 from dbnn_ros.data.recordings.bag_writer import BAG
-from dbnn_ros.util.specs import METHODS
+from dbnn_ros.settings.specs import METHODS
 
 
 def evaluate(dbnn, out, *arguments):

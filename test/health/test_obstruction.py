@@ -6,9 +6,9 @@ import pytest
 from support import TINY
 
 from dbnn_ros import Segmenter
-from dbnn_ros.data.images.pictures import encode
-from dbnn_ros.data.street.scene import Street
-from dbnn_ros.ros.outputs.status import OK, WARN, Status
+from dbnn_ros.images.pictures import encode
+from dbnn_ros.images.street.scene import Street
+from dbnn_ros.outputs.status import OK, WARN, Status
 
 ROWS, COLUMNS = np.mgrid[:360, :480]
 COVERS = {

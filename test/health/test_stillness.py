@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dbnn_ros.ros.outputs.status import Status
+from dbnn_ros.outputs.status import Status
 
 
 def noisy(pictures, deviation=3):

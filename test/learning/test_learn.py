@@ -7,15 +7,15 @@ import pytest
 from support import SMALL, bag_messages, with_geometry, write_folder, write_mcap
 
 from dbnn_ros import Segmenter
-from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.data.images.mounting import Mounting
 from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
-from dbnn_ros.data.street.scene import Street
+from dbnn_ros.images.mounting import Mounting
+from dbnn_ros.images.street.scene import Street
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.own_ground import learn
 from dbnn_ros.learning.own_ground.gather import Gatherer
 from dbnn_ros.learning.own_ground.hints import DRIVEN, LEVEL, OFF_GROUND, OVERHEAD
-from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.classes import CAMVID
 
 ROAD, PAVEMENT = 3, 4

@@ -7,6 +7,7 @@ from support import SMALL, TINY, contents, write_folder
 from dbnn_ros import Segmenter
 from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.training.augment import cropped, random_view
 from dbnn_ros.learning.training.examples import Example, Examples, _cropped_features
 from dbnn_ros.learning.training.losses import allowed_classes, distillation_loss, segmentation_loss
@@ -14,7 +15,6 @@ from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.learning.training.teacher import Teacher
 from dbnn_ros.learning.training.trainer import Trainer
 from dbnn_ros.learning.training.views import TaughtViews
-from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.util.classes import ANOMALY, CAMVID
 

@@ -10,8 +10,8 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from dbnn_ros import BundleError, import_model
-from dbnn_ros.model.bundle.model import load_model
-from dbnn_ros.model.importers.lowering import CLAIMED, lower
+from dbnn_ros.importers.lowering import CLAIMED, lower
+from dbnn_ros.io.model import load_model
 from dbnn_ros.model.networks.lowered import Lowered
 
 

@@ -8,7 +8,7 @@ import torch
 
 from dbnn_ros import BundleError, Segmenter
 from dbnn_ros.cli import main
-from dbnn_ros.model.bundle.store import DEFAULT_BUNDLE, Bundle
+from dbnn_ros.io.store import DEFAULT_BUNDLE, Bundle
 
 
 def test_a_name_is_the_shipped_model_unless_a_folder_has_it(tmp_path, monkeypatch, capsys):

@@ -4,9 +4,9 @@ import pytest
 import yaml
 
 from dbnn_ros import Segmenter
+from dbnn_ros.outputs.status import WARN, Status
 from dbnn_ros.ros.environment import large_image_profile, transport_advice
 from dbnn_ros.ros.launch_arguments import cameras
-from dbnn_ros.ros.outputs.status import WARN, Status
 from dbnn_ros.ros.parameter_files import ignored_files
 
 

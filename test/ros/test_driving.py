@@ -21,9 +21,9 @@ from support import SMALL, bag_messages, with_geometry, write_mcap
 from tf2_msgs.msg import TFMessage
 from world import FORWARD, transform
 
-from dbnn_ros.costmap.ranging import read_cloud
-from dbnn_ros.data.street.scene import Street
+from dbnn_ros.images.street.scene import Street
 from dbnn_ros.ros.messages import LATCHED, ROS, qos
+from dbnn_ros.sensors.ranging import read_cloud
 
 STEP, TOP_SPEED, BRAKING, FRONT = 0.2, 4.0, 2.0, 0.5
 AWAY, IN_LANE = 110, 49

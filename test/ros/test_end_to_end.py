@@ -16,7 +16,7 @@ from std_msgs.msg import Float32
 from support import QUICK, ROOT, TINY, bag_messages, write_mcap
 
 from dbnn_ros.data.recordings.opening import open_source
-from dbnn_ros.data.street.scene import Street
+from dbnn_ros.images.street.scene import Street
 
 
 def command(*arguments):

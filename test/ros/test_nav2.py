@@ -9,7 +9,7 @@ import yaml
 from simulator import Box, Scene, Vehicle
 from world import CAR, ROAD
 
-from dbnn_ros.costmap.settings import GeometrySettings
+from dbnn_ros.settings.geometry import GeometrySettings
 
 MPPI = "plugin: nav2_mppi_controller::MPPIController\n      vx_max: 0.6\n      ax_min: -1.5"
 PARAMETERS = f"""\

@@ -22,11 +22,11 @@ from std_srvs.srv import Trigger
 from support import ROOT, SMALL
 
 from dbnn_ros import import_model
-from dbnn_ros.data.images.pictures import encode
+from dbnn_ros.images.pictures import encode
+from dbnn_ros.outputs.registry import View, offered, pictures
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.client.process import running_node
 from dbnn_ros.ros.messages import ROS
-from dbnn_ros.ros.outputs.registry import View, offered, pictures
 from dbnn_ros.ros.parameters import RULES
 from dbnn_ros.ros.subscriber import Subscriber
 from dbnn_ros.util.memory import resident_mb

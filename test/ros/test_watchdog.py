@@ -1,5 +1,5 @@
+from dbnn_ros.outputs.status import ERROR, OK, WARN, Status
 from dbnn_ros.ros.environment import large_image_profile
-from dbnn_ros.ros.outputs.status import ERROR, OK, WARN, Status
 from dbnn_ros.ros.watchdog import Watchdog
 
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
+from dbnn_ros.posterior.weight_index import WeightIndex
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.aligned import AlignedDbnn
 from dbnn_ros.stream.context import FrameContext
 from dbnn_ros.stream.mixture import Passes
-from dbnn_ros.stream.weights import WeightIndex
 
 
 def texture(seed, width=400):

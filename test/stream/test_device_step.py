@@ -8,9 +8,9 @@ from support import SMALL
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from dbnn_ros import Segmenter
-from dbnn_ros.data.images.pictures import encode
-from dbnn_ros.data.street.scene import Street
-from dbnn_ros.ros.outputs.status import Status
+from dbnn_ros.images.pictures import encode
+from dbnn_ros.images.street.scene import Street
+from dbnn_ros.outputs.status import Status
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream import device_step
 from dbnn_ros.stream.fusion import History, fuse

@@ -4,10 +4,10 @@ import random
 import pytest
 import torch
 
+from dbnn_ros.posterior.weight_index import WeightIndex
 from dbnn_ros.stream.histogram import Histogram, OchParameters
 from dbnn_ros.stream.paper import PaperDbnn
 from dbnn_ros.stream.search import ExactSearch, HashedSearch, Key
-from dbnn_ros.stream.weights import WeightIndex
 
 
 def literal_update(och, x, count, k, lam, phi, rng):

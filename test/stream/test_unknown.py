@@ -9,10 +9,10 @@ import torch
 from support import PLAIN, write_folder
 
 from dbnn_ros import Prediction, Segmenter
-from dbnn_ros.ros.outputs.model_info import model_info
-from dbnn_ros.ros.outputs.status import OK, WARN, Status
+from dbnn_ros.outputs.model_info import model_info
+from dbnn_ros.outputs.status import OK, WARN, Status
+from dbnn_ros.settings.policy import Policy
 from dbnn_ros.stream.mixture import Mixture
-from dbnn_ros.stream.policy import Policy
 from dbnn_ros.stream.unknown import scene_uncertainty
 
 PATCH, EDGE, SPECK = np.s_[20:30, 20:30], np.s_[:, 60:62], np.s_[70:72, 10:12]

@@ -11,14 +11,14 @@ from itertools import islice, pairwise
 import cv2
 import numpy as np
 
-from dbnn_ros.data.images.codec import read_pixels
-from dbnn_ros.data.images.compressed import decode_message, decode_pixels
 from dbnn_ros.data.recordings.bags import Bag, ByStamp
 from dbnn_ros.data.recordings.companions import accompanied, find_companions, holds_depth
 from dbnn_ros.data.recordings.folders import DEFAULT_RATE
 from dbnn_ros.data.recordings.frames import Frame, Listener, Source
 from dbnn_ros.data.recordings.options import SourceOptions
-from dbnn_ros.ros.outputs.registry import OUTPUTS
+from dbnn_ros.images.codec import read_pixels
+from dbnn_ros.images.compressed import decode_message, decode_pixels
+from dbnn_ros.outputs.registry import OUTPUTS
 from dbnn_ros.util.conventions import NANOSECONDS, stamp_ns
 from dbnn_ros.util.errors import FrameError, SourceError
 

@@ -11,7 +11,7 @@ from mcap.writer import Writer
 from rosbags.typesys import get_types_from_msg
 
 from dbnn_ros.data.recordings.bags import typestore
-from dbnn_ros.ros.outputs.messages import Messages
+from dbnn_ros.outputs.messages import Messages
 
 _OTHER_TYPES = {
     "nav2_msgs/msg/SpeedLimit": "std_msgs/Header header\nbool percentage\nfloat64 speed_limit",

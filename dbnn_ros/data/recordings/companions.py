@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
-from dbnn_ros.data.images.compressed import is_depth
 from dbnn_ros.data.recordings.bags import Bag
 from dbnn_ros.data.recordings.frames import Listener
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.data.recordings.storage import Raw
+from dbnn_ros.images.compressed import is_depth
 from dbnn_ros.util.conventions import IMAGE_TYPES, NANOSECONDS, TF_MESSAGE, info_topic_beside
 from dbnn_ros.util.errors import FrameError, SourceError, did_you_mean
 

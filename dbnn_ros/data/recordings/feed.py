@@ -1,4 +1,4 @@
-"""Feeds a source to a Segmenter the way the node feeds it a camera."""
+"""Feeds a source to a Pipeline the way the node feeds it a camera."""
 
 from __future__ import annotations
 
@@ -6,17 +6,15 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dbnn_ros.data.recordings.frames import Frame, Selection, Source
+from dbnn_ros.data.recordings.frames import Frame, Listener, Selection, Source
+from dbnn_ros.pipeline import CameraFrame, Pipeline, Result
+from dbnn_ros.sensors.buffer import SensorBuffer
 from dbnn_ros.util.errors import FrameError, SourceError
 from dbnn_ros.util.progress import progress
-
-if TYPE_CHECKING:
-    from dbnn_ros.prediction import Prediction
-    from dbnn_ros.segmenter import Segmenter
 
 _MOST_WARNINGS = 3
 _LEAD_IN = 30
@@ -37,19 +35,22 @@ class Feed:
     """A source's good frames, with a progress bar. Bad ones are counted and skipped.
 
     With ``warm``, the 30 frames before each selected stretch come too, unless they are stills
-    (under 2 Hz), which leave no state.
+    (under 2 Hz), which leave no state. The topics beside the camera go to ``sensors``, or to ``listener``.
     """
 
-    def __init__(self, source: Source, job: str, warm: bool = True) -> None:
-        self._source, self._job = source, job
+    def __init__(self, source: Source, job: str, warm: bool = True, listener: Listener | None = None) -> None:
+        self.sensors = SensorBuffer(source.topic)
+        self._source, self._job = replace(source, listener=listener or self.sensors.add), job
         self._lead_in = _LEAD_IN if warm and source.rate >= 2 else 0
         self.refused = self.refused_labels = 0
         self.faults: Counter[str] = Counter()
         self._worked, self._failure = False, ""
 
-    def step(self, segmenter: Segmenter, frame: Frame, rgb: np.ndarray) -> Prediction:
-        """Segment a frame, and report the first fault of each kind."""
-        prediction = segmenter.step(rgb, frame.stamp)
+    def step(self, pipeline: Pipeline, decoded: Decoded) -> Result:
+        """Run a frame, and report the first fault of each kind."""
+        frame = decoded.frame
+        result = pipeline.step(CameraFrame(decoded.rgb, frame.stamp_ns, frame.frame_id, self.sensors))
+        prediction = result.prediction
         if prediction.state != "ok":
             if prediction.state not in self.faults:
                 _log.warning(f"frame {frame.index} is untrusted: {prediction.detail}")
@@ -57,7 +58,7 @@ class Feed:
         self._worked = self._worked or prediction.state == "ok"
         if prediction.state in ("failed", "nan"):
             self._failure = prediction.detail
-        return prediction
+        return result
 
     def check_not_all_failed(self) -> None:
         if self._failure and not self._worked:

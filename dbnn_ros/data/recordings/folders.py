@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dbnn_ros.data.images.codec import notice
-from dbnn_ros.data.images.compressed import decode_file
 from dbnn_ros.data.recordings.frames import Frame, Source
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.data.recordings.schemes import CAMVID_SCHEME, CITYSCAPES_SCHEME, Scheme, read_scheme
+from dbnn_ros.images.codec import notice
+from dbnn_ros.images.compressed import decode_file
 from dbnn_ros.util.classes import CAMVID
 from dbnn_ros.util.conventions import NANOSECONDS
 from dbnn_ros.util.errors import FrameError, SourceError

@@ -20,7 +20,7 @@ from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.data.recordings.schemes import CAMVID_SCHEME
 from dbnn_ros.data.recordings.video import open_video
-from dbnn_ros.data.street.scene import Street
+from dbnn_ros.images.street.scene import Street
 from dbnn_ros.util.conventions import NANOSECONDS
 from dbnn_ros.util.errors import SourceError
 

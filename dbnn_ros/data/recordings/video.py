@@ -15,9 +15,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from dbnn_ros.data.images.resize import resize_picture, size_of
 from dbnn_ros.data.recordings.folders import DEFAULT_RATE
 from dbnn_ros.data.recordings.frames import Frame, Source
+from dbnn_ros.images.resize import resize_picture, size_of
 from dbnn_ros.util.conventions import NANOSECONDS
 from dbnn_ros.util.errors import DbnnError, SourceError
 

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from dbnn_ros.data.images.resize import size_of
 from dbnn_ros.data.synthetic.patterns import log_uniform, polygon, smooth_noise, to_bytes
+from dbnn_ros.images.resize import size_of
 from dbnn_ros.util.classes import VOID
 
 

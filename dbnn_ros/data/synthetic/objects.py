@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from dbnn_ros.data.images.resize import Size, resize_picture, size_of
 from dbnn_ros.data.synthetic.patterns import log_uniform, polygon, random_colour, smooth_noise, to_bytes
+from dbnn_ros.images.resize import Size, resize_picture, size_of
 from dbnn_ros.util.classes import ANOMALY, VOID
 
 _SIDES = (6, 190)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from dbnn_ros.data.images.resize import Size
+from dbnn_ros.images.resize import Size
 
 
 def log_uniform(rng: Generator, low: float, high: float) -> float:

@@ -21,6 +21,7 @@ from dbnn_ros.evaluation.compare import read_truth
 from dbnn_ros.evaluation.metrics import ratio
 from dbnn_ros.evaluation.stretches import SECONDS, STILLS_HINT, Stretches
 from dbnn_ros.evaluation.truth import SAFE, UNSAFE
+from dbnn_ros.pipeline import Pipeline
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.util.errors import SettingError, SourceError
 
@@ -103,10 +104,9 @@ def _passed_by_stretch(segmenter: Segmenter, sources: Sequence[Source]) -> np.nd
     stretches = Stretches(_MOST_STRETCHES)
     for source in sources:
         stretches.cut()
+        pipeline = Pipeline(segmenter.fork())
         for decoded in (feed := Feed(source, "budget")):
-            if decoded.restart:
-                segmenter.reset()
-            p = feed.step(segmenter, decoded.frame, decoded.rgb)
+            p = feed.step(pipeline, decoded).prediction
             if decoded.selected and (truth := read_truth(decoded, p, source, segmenter)):
                 counts = []
                 for role in (SAFE, UNSAFE):

@@ -12,27 +12,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dbnn_ros.backends.shared import SharedFrame
 from dbnn_ros.data.recordings.feed import Feed
 from dbnn_ros.data.recordings.frames import Source
 from dbnn_ros.data.recordings.label_map import Grouping
+from dbnn_ros.engine import Engine
 from dbnn_ros.evaluation.truth import Truth, check_label_size
+from dbnn_ros.io.manifest import Manifest
+from dbnn_ros.io.model import Model
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.fitting.budget import Budget, spend
-from dbnn_ros.model.backends.shared import SharedFrame
-from dbnn_ros.model.bundle.manifest import Manifest
-from dbnn_ros.model.bundle.model import Model
-from dbnn_ros.model.bundle.store import Bundle
-from dbnn_ros.model.engine import Engine
 from dbnn_ros.model.novelty.spec import NOVELTY
 from dbnn_ros.posterior.scale import widened
 from dbnn_ros.posterior.sources import Inf
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
-from dbnn_ros.stream.policy import Calibration
+from dbnn_ros.settings.policy import Calibration
+from dbnn_ros.settings.specs import DEFAULT_METHOD, METHODS, host_method
 from dbnn_ros.stream.unknown import in_distribution_baseline, scene_uncertainty
 from dbnn_ros.util.classes import VOID
 from dbnn_ros.util.errors import SourceError
-from dbnn_ros.util.specs import DEFAULT_METHOD, METHODS, host_method
 
 _LEAST_PIXELS, _PIXELS_A_FRAME = 16, 5000
 _MOST_LOGITS = 5_000_000

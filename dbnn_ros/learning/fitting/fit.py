@@ -13,14 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbnn_ros.data.images.mounting import Mounting
+from dbnn_ros.backends.ranges import measure_ranges
 from dbnn_ros.data.recordings.frames import Source
+from dbnn_ros.images.mounting import Mounting
+from dbnn_ros.io.manifest import PosteriorSpec
+from dbnn_ros.io.model import Model, pack_posterior
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.fitting.frames import FitFrames, spread_frames
 from dbnn_ros.learning.fitting.novelty import NoveltyFit, NoveltyOptions, plan_novelty
-from dbnn_ros.model.backends.ranges import measure_ranges
-from dbnn_ros.model.bundle.manifest import PosteriorSpec
-from dbnn_ros.model.bundle.model import Model, pack_posterior
-from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.model.networks.dinov2 import DinoSegmenter, encoding_once
 from dbnn_ros.model.networks.graph import LOGITS
 from dbnn_ros.model.novelty.spec import NOVELTY, NoveltySpec
@@ -31,8 +31,8 @@ from dbnn_ros.posterior.recentre import STEPS, recentred
 from dbnn_ros.posterior.scale import evidence_tau, layer_priors, match_divergence, narrowed_early
 from dbnn_ros.posterior.sources import Inf, McDropout, WeightSource
 from dbnn_ros.posterior.sparse import sparsify
+from dbnn_ros.settings.policy import Calibration
 from dbnn_ros.stream.mixture import Passes
-from dbnn_ros.stream.policy import Calibration
 from dbnn_ros.stream.unknown import in_distribution_baseline, scene_uncertainty
 from dbnn_ros.util.errors import BundleError
 from dbnn_ros.util.progress import progress

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dbnn_ros.data.images.mounting import Mounting
-from dbnn_ros.data.images.resize import resize_mask, resize_picture, size_of
 from dbnn_ros.data.recordings.feed import spread_over
 from dbnn_ros.data.recordings.frames import Source
 from dbnn_ros.health.lens import lens_fault
-from dbnn_ros.model.bundle.model import Model
+from dbnn_ros.images.mounting import Mounting
+from dbnn_ros.images.resize import resize_mask, resize_picture, size_of
+from dbnn_ros.io.model import Model
 from dbnn_ros.settings import Settings
 from dbnn_ros.util.errors import SourceError
 

@@ -13,12 +13,12 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from dbnn_ros.data.images.resize import resize_labels, size_of
 from dbnn_ros.data.synthetic.augmentation import StrongAugmentation
 from dbnn_ros.data.synthetic.nuisance import ground_class
 from dbnn_ros.data.synthetic.patterns import log_uniform
+from dbnn_ros.images.resize import resize_labels, size_of
+from dbnn_ros.io.model import Model
 from dbnn_ros.learning.fitting.frames import FitFrames
-from dbnn_ros.model.bundle.model import Model
 from dbnn_ros.model.networks.graph import LOGITS, Maps, watching
 from dbnn_ros.model.novelty.head import anomaly_loss
 from dbnn_ros.model.novelty.scorer import NoveltyScorer, entropy_share

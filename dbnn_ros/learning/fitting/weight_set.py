@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dbnn_ros.model.bundle.model import Model, pack_samples
-from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.io.model import Model, pack_samples
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.util.errors import BundleError
 
 

@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from dbnn_ros.costmap.sensors import Observation, SensorBuffer
-from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.data.images.mounting import Mounting
-from dbnn_ros.data.images.resize import Size, resize_labels, resize_mask, resize_picture, size_of
 from dbnn_ros.data.recordings.frames import Frame, Source
 from dbnn_ros.evaluation.truth import check_label_size
 from dbnn_ros.health.lens import lens_fault
+from dbnn_ros.images.mounting import Mounting
+from dbnn_ros.images.resize import Size, resize_labels, resize_mask, resize_picture, size_of
 from dbnn_ros.learning.own_ground.hints import DRIVEN, LEVEL, NOTHING, add_path, sensor_hints
+from dbnn_ros.sensors.buffer import Observation, SensorBuffer
 from dbnn_ros.settings import Settings
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.classes import VOID
 from dbnn_ros.util.errors import FrameError, GeometryError, SourceError
 from dbnn_ros.util.progress import progress

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from dbnn_ros.costmap.camera_model import CameraModel
 from dbnn_ros.costmap.fan import Fan, fan_for
 from dbnn_ros.costmap.range_scan import RangeScan
-from dbnn_ros.costmap.sensors import Observation
-from dbnn_ros.costmap.settings import GeometrySettings
-from dbnn_ros.costmap.transforms import moved
-from dbnn_ros.data.images.resize import Size
+from dbnn_ros.images.resize import Size
+from dbnn_ros.sensors.buffer import Observation
+from dbnn_ros.sensors.camera_model import CameraModel
+from dbnn_ros.sensors.transforms import moved
+from dbnn_ros.settings.geometry import GeometrySettings
 
 NOTHING, LEVEL, OFF_GROUND, DRIVEN, OVERHEAD = range(5)
 """A pixel lies on the robot's ground; stands or drops; was driven over later; or is above the horizon."""

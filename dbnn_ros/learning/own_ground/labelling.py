@@ -11,11 +11,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from dbnn_ros.data.images.resize import size_of
 from dbnn_ros.data.recordings.label_map import LabelSets
+from dbnn_ros.images.resize import size_of
+from dbnn_ros.io.backbone import backbone_weights
 from dbnn_ros.learning.own_ground.gather import Lesson
 from dbnn_ros.learning.own_ground.hints import DRIVEN, LEVEL, NOTHING, OFF_GROUND, OVERHEAD
-from dbnn_ros.model.bundle.backbone import backbone_weights
 from dbnn_ros.model.networks.dinov2 import DinoSegmenter
 from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.util.classes import VOID, Classes

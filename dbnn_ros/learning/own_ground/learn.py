@@ -11,18 +11,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dbnn_ros.data.images.pictures import contact_sheet, encode, overlay
-from dbnn_ros.data.images.resize import resize_labels, resize_picture
 from dbnn_ros.data.recordings.frames import Frame, Source
 from dbnn_ros.data.recordings.label_map import Grouping
+from dbnn_ros.images.pictures import contact_sheet, encode, overlay
+from dbnn_ros.images.resize import resize_labels, resize_picture
+from dbnn_ros.io.model import load_model
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.fitting.calibrate import calibrate
 from dbnn_ros.learning.fitting.fit import FitOptions, fit_inf
 from dbnn_ros.learning.own_ground.gather import Gatherer, Lesson
 from dbnn_ros.learning.own_ground.labelling import Task, label
 from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.learning.training.trainer import Material, train
-from dbnn_ros.model.bundle.model import load_model
-from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
 from dbnn_ros.util.atomic import write_atomically

@@ -10,7 +10,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from dbnn_ros.model.bundle.store import serialise
+from dbnn_ros.io.store import serialise
 from dbnn_ros.util.atomic import write_atomically
 from dbnn_ros.util.errors import BundleError
 

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbnn_ros.data.images.pictures import encode
 from dbnn_ros.data.recordings.frames import Frame, Listener, Source
-from dbnn_ros.model.bundle.model import trained_network
-from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.images.pictures import encode
+from dbnn_ros.io.model import trained_network
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.model.networks.dinov2 import TOKEN_WIDTH, DinoSegmenter
 from dbnn_ros.model.novelty.spec import NOVELTY
 from dbnn_ros.segmenter import Segmenter

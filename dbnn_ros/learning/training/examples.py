@@ -12,10 +12,10 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from dbnn_ros.data.images.resize import resize_labels, resize_picture, size_of
 from dbnn_ros.data.recordings.frames import Frame
 from dbnn_ros.data.synthetic.augmentation import StrongAugmentation
 from dbnn_ros.data.synthetic.nuisance import ground_class
+from dbnn_ros.images.resize import resize_labels, resize_picture, size_of
 from dbnn_ros.learning.training.augment import cropped, degrade, random_view
 from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.model.networks.input import InputSpec

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dbnn_ros.data.recordings.frames import Frame, Selection, Source
-from dbnn_ros.data.street.scene import Street
+from dbnn_ros.images.street.scene import Street
 from dbnn_ros.util.classes import CAMVID, Classes
 from dbnn_ros.util.errors import SourceError
 

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dbnn_ros.io.backbone import backbone_weights
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.training.examples import Batch
 from dbnn_ros.learning.training.imagenet import load_imagenet_encoder
 from dbnn_ros.learning.training.losses import distillation_loss, feature_loss, segmentation_loss
 from dbnn_ros.learning.training.recipe import Recipe
-from dbnn_ros.model.bundle.backbone import backbone_weights
-from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.model.networks.build import ARCHITECTURES, load_weights
 from dbnn_ros.model.networks.dinov2 import DinoSegmenter
 from dbnn_ros.model.novelty.head import anomaly_loss

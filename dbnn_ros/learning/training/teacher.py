@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dbnn_ros.data.images.resize import resize_picture, size_of
 from dbnn_ros.data.recordings.frames import Frame
+from dbnn_ros.images.resize import resize_picture, size_of
 from dbnn_ros.learning.training.examples import Example, Examples
 from dbnn_ros.learning.training.losses import segmentation_loss
 from dbnn_ros.model.networks.build import import_transformers

@@ -18,6 +18,8 @@ from tqdm import tqdm
 from dbnn_ros.data.recordings.frames import Frame
 from dbnn_ros.data.recordings.label_map import LabelSets
 from dbnn_ros.evaluation.metrics import class_iou
+from dbnn_ros.io.manifest import Manifest
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.training.checkpoint import Checkpoint
 from dbnn_ros.learning.training.distil import BundleTeacher
 from dbnn_ros.learning.training.examples import Examples
@@ -26,8 +28,6 @@ from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.learning.training.student import Student
 from dbnn_ros.learning.training.teacher import FEATURES, Teacher
 from dbnn_ros.learning.training.views import TaughtViews, Views
-from dbnn_ros.model.bundle.manifest import Manifest
-from dbnn_ros.model.bundle.store import Bundle
 from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.errors import BundleError, SettingError, SourceError

@@ -9,7 +9,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from dbnn_ros.data.images.resize import resize_labels, resize_picture
+from dbnn_ros.images.resize import resize_labels, resize_picture
 from dbnn_ros.learning.training.examples import Batch, Example, Examples
 from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.util.progress import progress

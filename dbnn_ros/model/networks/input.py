@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dbnn_ros.data.images.resize import Size, resize_picture
+from dbnn_ros.images.resize import Size, resize_picture
 
 _WIDEST = 5.0
 """A picture more oblong than this is squeezed to it."""

@@ -6,7 +6,6 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean, median
@@ -14,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from dbnn_ros.data.images.pictures import encode, panel
 from dbnn_ros.data.recordings.feed import Feed
 from dbnn_ros.data.recordings.frames import Source
 from dbnn_ros.data.recordings.video import VideoFile
+from dbnn_ros.images.pictures import encode, panel
+from dbnn_ros.outputs.top_down import beside
 from dbnn_ros.ros.client.process import go_private, running_node
 from dbnn_ros.ros.client.stand_in import StandIn, open_stand_in
 from dbnn_ros.ros.messages import is_installed
-from dbnn_ros.ros.outputs.top_down import beside
 from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.conventions import TF_MESSAGE
 
@@ -63,7 +62,7 @@ def _film(stand_in: StandIn, source: Source, out: Path) -> str:
     classes = Classes.named(info["classes"], [tuple(colour) for colour in info["colours"]])
     video, feed = (
         VideoFile(out / "demo.mp4", source.rate),
-        Feed(replace(source, listener=partial(stand_in.relay, topic=source.topic)), "demo", warm=False),
+        Feed(source, "demo", False, partial(stand_in.relay, topic=source.topic)),
     )
     statuses: list[dict[str, str]] = []
     pixels = np.zeros(256)

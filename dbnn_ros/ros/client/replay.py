@@ -7,7 +7,6 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 
@@ -46,9 +45,7 @@ def play(sources: Mapping[str, Source], topic: str, node: str, speed: float, loo
 
 
 def _frames(source: Source, stand_in: StandIn) -> Iterator[tuple[float, StandIn, Decoded]]:
-    for decoded in Feed(
-        replace(source, listener=partial(stand_in.relay, topic=source.topic)), "play", warm=False
-    ):
+    for decoded in Feed(source, "play", False, partial(stand_in.relay, topic=source.topic)):
         frame = decoded.frame
         yield (
             (frame.stamp_ns if frame.recorded_ns is None else frame.recorded_ns) / NANOSECONDS,

@@ -20,14 +20,14 @@ from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 from std_msgs.msg import String
 
-from dbnn_ros.data.images.codec import read_output
 from dbnn_ros.data.recordings.bag_writer import BAG
 from dbnn_ros.data.recordings.bags import typestore
 from dbnn_ros.data.recordings.frames import Frame
+from dbnn_ros.images.codec import read_output
+from dbnn_ros.outputs.registry import OUTPUTS
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.environment import large_image_profile
 from dbnn_ros.ros.messages import ROS, is_installed, message_class
-from dbnn_ros.ros.outputs.registry import OUTPUTS
 from dbnn_ros.util.conventions import TF_MESSAGE, is_rectified
 from dbnn_ros.util.errors import DbnnError
 

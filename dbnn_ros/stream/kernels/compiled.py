@@ -16,7 +16,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from dbnn_ros.data.images.resize import Size
+from dbnn_ros.images.resize import Size
 from dbnn_ros.stream.kernels import plain
 from dbnn_ros.stream.kernels.mixer import LEAST_LOGIT
 from dbnn_ros.stream.kernels.plain import Detail

@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dbnn_ros.data.images.planes import upsample
-from dbnn_ros.data.images.resize import Size
+from dbnn_ros.images.planes import upsample
+from dbnn_ros.images.resize import Size
 from dbnn_ros.stream.kernels.mixer import LEAST_LOGIT, Mixer
 
 

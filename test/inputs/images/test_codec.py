@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from dbnn_ros import FrameError
-from dbnn_ros.data.images import codec
-from dbnn_ros.data.images.compressed import decode_message
+from dbnn_ros.images import codec
+from dbnn_ros.images.compressed import decode_message
 
 RGB = np.full((6, 8, 3), (200, 90, 30), np.uint8)
 Y, U, V = 116, 85, 181  # That colour in BT.601.

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from dbnn_ros import FrameError
-from dbnn_ros.data.images.compressed import decode_message
 from dbnn_ros.data.recordings.bag_writer import BAG
+from dbnn_ros.images.compressed import decode_message
 
 END = b"\xff\xd9"
 

@@ -5,8 +5,8 @@ import pytest
 from support import PLAIN, contents
 
 from dbnn_ros import SourceError
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.fitting.budget import Budget
-from dbnn_ros.model.bundle.store import Bundle
 
 
 def test_the_budget_holds_on_new_stretches_where_the_plain_mean_would_not():

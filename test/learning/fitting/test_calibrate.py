@@ -4,10 +4,10 @@ import pytest
 import torch
 from support import PLAIN
 
+from dbnn_ros.backends.torch_backend import TorchBackend
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.fitting.calibrate import Sample, fit_temperature
-from dbnn_ros.model.backends.torch_backend import TorchBackend
-from dbnn_ros.model.bundle.store import Bundle
-from dbnn_ros.stream.policy import Calibration
+from dbnn_ros.settings.policy import Calibration
 
 
 def test_the_temperature_of_known_logits_is_recovered():

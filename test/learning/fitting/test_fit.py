@@ -7,12 +7,12 @@ from support import contents, write_folder
 
 from dbnn_ros import Segmenter
 from dbnn_ros.data.recordings.opening import open_source
+from dbnn_ros.io.model import load_model
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.fitting.frames import spread_frames
-from dbnn_ros.model.bundle.model import load_model
-from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.outputs.model_info import model_info
 from dbnn_ros.posterior.recentre import shared_divergence
 from dbnn_ros.posterior.scale import widened
-from dbnn_ros.ros.outputs.model_info import model_info
 
 NO_NOVELTY = ("--novelty-steps", 0)
 

@@ -13,11 +13,11 @@ from sklearn.metrics import roc_auc_score
 from support import PLAIN, QUICK, SMALL, TINY, contents, read_bag, write_folder
 
 from dbnn_ros import Segmenter, import_model
-from dbnn_ros.data.images.codec import read_output
-from dbnn_ros.data.street.scene import Street
-from dbnn_ros.model.bundle.store import Bundle
+from dbnn_ros.images.codec import read_output
+from dbnn_ros.images.street.scene import Street
+from dbnn_ros.io.store import Bundle
+from dbnn_ros.settings.specs import METHODS
 from dbnn_ros.util.classes import CAMVID
-from dbnn_ros.util.specs import METHODS
 
 BOX = np.s_[270:320, 130:190]
 

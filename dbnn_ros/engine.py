@@ -1,0 +1,90 @@
+"""The costly part of a Segmenter, which several of them can share: weight set and backend."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from dbnn_ros.backends.base import Backend, Workload
+from dbnn_ros.backends.choose import choose_backend, resolve
+from dbnn_ros.images.resize import Size
+from dbnn_ros.io.model import Model
+from dbnn_ros.io.store import Bundle
+from dbnn_ros.model.networks.input import InputSpec
+from dbnn_ros.posterior.sources import WeightSource, coordinates
+from dbnn_ros.posterior.weight_index import WeightIndex
+from dbnn_ros.settings import Settings
+from dbnn_ros.settings.specs import BACKENDS
+from dbnn_ros.util.errors import SettingError
+from dbnn_ros.util.memory import available_bytes, release_memory
+from dbnn_ros.util.threads import limit_threads
+
+_MAPS_AT_ONCE = 4
+"""A pass holds about this many times its largest map."""
+_BYTES_A_SAMPLE = 3
+"""For each weight: a pair is drawn as one float32, and a backend copies that at 16 bits or more."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """``maps`` names what each pass gives, the logits first."""
+
+    bundle: Bundle
+    backend: Backend
+    weight_index: WeightIndex
+    input: InputSpec
+    maps: tuple[str, ...]
+    follows_shape: bool = False
+
+    @property
+    def size(self) -> Size:
+        return self.input.size
+
+    def size_for(self, view: Size) -> Size:
+        """The size at which the network takes a picture of the size ``view``."""
+        return self.input.shaped_like(view).size if self.follows_shape else self.size
+
+    @classmethod
+    def start(cls, model: Model, settings: Settings, source: WeightSource | None = None) -> Engine:
+        """Draw the weight set, if the method needs one, and make the backend ready."""
+        limit_threads(settings.threads)
+        spec = model.bundle.manifest.input
+        if settings.network_width:
+            spec = spec.at((settings.network_width, settings.network_height))
+        asked, device = resolve(settings)
+        ranges = model.ranges() if asked in BACKENDS and BACKENDS[asked].precision == "int8" else None
+        scale = spec.width * spec.height / math.prod(model.bundle.manifest.input.size)
+        _check_memory(model, settings, scale * model.largest_map(), device)
+        samples = []
+        if source is not None:
+            samples = source.draw(model.network, settings.samples, settings.seed)
+        elif settings.method_spec.bayesian:
+            samples = model.weight_set(settings.samples, settings.seed)
+        graph = model.graph
+        work = Workload(graph, spec, samples, ranges, settings.follow_shape)
+        backend, index = choose_backend(work, settings), WeightIndex(len(samples), coordinates(samples))
+        del samples, work
+        release_memory()
+        return cls(model.bundle, backend, index, spec, tuple(graph.names), settings.follow_shape)
+
+
+def _check_memory(model: Model, settings: Settings, largest_map: float, device: torch.device) -> None:
+    """Refuse at once what would fail in an allocator, or on every frame. These are the least that is
+    needed."""
+    posterior, free, where = model.bundle.manifest.posterior, available_bytes(), ""
+    if device.type == "cuda" and (on_gpu := torch.cuda.mem_get_info(device.index)[0]) < free:
+        free, where = on_gpu, " on the GPU"
+    needs = {"network_width and network_height": 4 * _MAPS_AT_ONCE * largest_map}
+    if settings.method_spec.bayesian and posterior and posterior.kind == "inf":
+        varied = sum(
+            v.numel() for key, v in model.bundle.view("posterior").items() if key.endswith("/correction")
+        )
+        needs["samples"] = _BYTES_A_SAMPLE * varied * settings.samples
+    for name, need in needs.items():
+        if need > free:
+            raise SettingError(
+                f"this model needs about {need / 1e9:.1f} GB, and {free / 1e9:.1f} are free{where}; lower "
+                f"{name}"
+            )

@@ -1,0 +1,128 @@
+"""``dbnn evaluate`` over all its sources: the checks before, the run, and the files after."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dbnn_ros.data.recordings.label_map import Grouping
+from dbnn_ros.data.recordings.opening import split_spec
+from dbnn_ros.evaluation.evidence import gaps
+from dbnn_ros.evaluation.records import FailedSource, Metrics
+from dbnn_ros.evaluation.report import render_report
+from dbnn_ros.evaluation.requirements import Requirement
+from dbnn_ros.evaluation.results import compare, merge
+from dbnn_ros.io.store import Bundle
+from dbnn_ros.jobs.jobs import EvaluateJob
+from dbnn_ros.jobs.runs import STORE, Run
+from dbnn_ros.settings.specs import METHODS
+from dbnn_ros.util.atomic import write_atomically
+from dbnn_ros.util.errors import DbnnError, SourceError
+
+METRICS, REPORT = "metrics.json", "report.html"
+
+_log = logging.getLogger(__name__)
+
+
+def evaluate_all(
+    run: Run,
+    methods: Sequence[str] | None,
+    requirements: Sequence[Requirement] = (),
+    other: Bundle | None = None,
+    geometry: Mapping[str, Any] | None = None,
+) -> tuple[Metrics | None, list[FailedSource]]:
+    """Write the report and the metrics, unless every source failed. ``other`` is a bundle to compare with."""
+    _check_places(run)
+    strict = bool(requirements or other)
+    methods = tuple(methods or _usual_methods([run.bundle, other or run.bundle], only_first=strict))
+    jobs = [
+        EvaluateJob(spec, run.options, run.bundle, run.settings, methods, strict, dict(geometry or {}))
+        for spec in run.sources
+    ]
+    rivals = [_rival(job, other) for job in jobs] if other else []
+    if strict:
+        _check_measurable(run, jobs, rivals, requirements)
+
+    done, failed = run.execute(jobs, run.out / STORE)
+    if not done:
+        return None, failed
+    metrics = merge(list(done.values()), failed, run.bundle, run.settings, methods)
+    if other:
+        wanted = [job for job in rivals if job.source in done]
+        theirs, also_failed = replace(run, overwrite=False).execute(wanted, run.out / STORE)
+        failed += also_failed
+        metrics["against"] = compare([done[s] for s in theirs], list(theirs.values()), other, methods[0])
+    metrics["requirements"] = [requirement.judge(metrics) for requirement in requirements]
+    metrics["requirements"] += gaps(list(done.values()), requirements, methods[0])
+
+    run.out.mkdir(parents=True, exist_ok=True)
+    write_atomically(run.out / REPORT, render_report(metrics).encode(errors="replace"))
+    for moments in (
+        metrics["moments"],
+        *metrics["worst"].values(),
+        metrics["driving"]["stops"] if metrics["driving"] else [],
+    ):
+        for moment in moments:
+            moment.pop("picture", None)
+    write_atomically(run.out / METRICS, json.dumps(metrics, indent=1).encode())
+    return metrics, failed
+
+
+def _check_places(run: Run) -> None:
+    out = run.out
+    if run.options.labels and len({split_spec(spec)[0] for spec in run.sources}) > 1:
+        raise DbnnError("--labels goes with one folder; give each source images/ and labels/ folders instead")
+    if out.is_file():
+        raise DbnnError(f"--out must be a folder, and {out} is a file")
+    foreign = not (out / STORE).is_dir() and any((out / name).exists() for name in (METRICS, REPORT))
+    if foreign and not run.overwrite:
+        raise DbnnError(
+            f"{out} holds a report that is not from dbnn evaluate; pass --overwrite to replace it"
+        )
+
+
+def _usual_methods(bundles: Sequence[Bundle], only_first: bool) -> list[str]:
+    methods = list(METHODS)
+    for bundle in bundles:
+        if not bundle.manifest.posterior:
+            _log.warning(
+                f"{bundle.path} has no posterior yet, so only du and dnn can run; 'dbnn fit' adds it"
+            )
+            methods = [name for name, spec in METHODS.items() if not spec.bayesian]
+            break
+    return methods[:1] if only_first else methods
+
+
+def _rival(job: EvaluateJob, other: Bundle) -> EvaluateJob:
+    """The same frames for another bundle. Labels that were in the first one's ids stay in them."""
+    other.manifest.policy(job.settings)  # Refuses a safe class that it lacks.
+    ours, theirs = job.bundle.manifest.classes, other.manifest.classes
+    options = replace(job.options, classes=theirs, own_scheme=None if theirs == ours else ours)
+    return replace(job, options=options, bundle=other, methods=job.methods[:1])
+
+
+def _labels_of(jobs: Sequence[EvaluateJob]) -> list[Grouping]:
+    """A source that cannot be opened is left for the run to report, unless no other has labels."""
+    found: list[Grouping] = []
+    problem = None
+    for job in jobs:
+        try:
+            found += filter(None, [job.grouping()])
+        except SourceError as error:
+            problem = problem or error
+    if problem and not found:
+        raise problem
+    return found
+
+
+def _check_measurable(
+    run: Run, jobs: Sequence[EvaluateJob], rivals: Sequence[EvaluateJob], requirements: Sequence[Requirement]
+) -> None:
+    manifest, labels = run.bundle.manifest, _labels_of(jobs)
+    for requirement in requirements:
+        requirement.check(manifest.classes, manifest.policy(run.settings).safe, manifest.scorers, labels)
+    if rivals and not (labels and _labels_of(rivals)):
+        raise DbnnError("--against needs labels, and no source has any; see --labels and --label-topic")

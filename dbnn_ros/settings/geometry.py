@@ -1,0 +1,166 @@
+"""The geometry's settings, once. Lengths are in metres."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dbnn_ros.settings.declaration import Checked, setting
+from dbnn_ros.util.errors import SettingError
+
+MAX_CELLS = 1000
+"""The most cells along a side of the grid."""
+PLACEMENT_SETTINGS = ("camera_height", "camera_pitch", "camera_yaw", "camera_x", "camera_y", "image_model")
+"""Settings that each of a node's cameras may have its own of."""
+
+
+@dataclass(frozen=True)
+class GeometrySettings(Checked):
+    base_frame: str = setting("base_link", "The robot's frame: x ahead, y to the left, z up.")
+    odom_frame: str = setting(
+        "odom",
+        "The frame in which the grid remembers. If TF has none, only what passes under the view is kept.",
+    )
+    base_height: float = setting(0.0, "Metres from the ground up to base_frame.", (-5.0, 5.0), live=True)
+    max_range: float = setting(20.0, "Metres. The grid is twice this a side.", (0.5, 200.0))
+    resolution: float = setting(0.2, f"Metres a cell. A side has at most {MAX_CELLS} cells.", (0.01, 5.0))
+    grid_memory: float = setting(
+        10.0,
+        "Seconds. Free ground out of sight is kept for a fifth of this. Obstacles never expire.",
+        (0.1, 3600.0),
+        live=True,
+    )
+    class_costs: tuple[str, ...] = setting(
+        (),
+        "Classes between free and lethal, each as NAME=COST from 1 to 98, such as grass=40. The name unknown "
+        "sets the cost of doubtful ground, which is otherwise 50. 100 is lethal, and hides nothing.",
+        pattern=r".+=\s*([1-9]|[1-8]\d|9[0-8]|100)",
+        live=True,
+    )
+    flat_classes: tuple[str, ...] = setting(
+        (),
+        "Unsafe classes that lie flat, and hide nothing. Empty means pavement, sidewalk, terrain, "
+        "grass and verge.",
+        live=True,
+    )
+    overhanging_classes: tuple[str, ...] = setting(
+        (),
+        "Classes that the camera can see beneath. Empty means car, truck, bus, van, trailer and vehicle.",
+        live=True,
+    )
+    ground_clearance: float = setting(
+        0.25,
+        "Metres under the overhanging classes. Ground that may be seen beneath one is not freed.",
+        (0.0, 2.0),
+        live=True,
+    )
+    speck_size: float = setting(
+        0.1,
+        "Metres. A smaller unknown patch that is labelled safe costs 90 and is not lethal. 0 spares none.",
+        (0.0, 1.0),
+        live=True,
+    )
+    obstacle_height: float = setting(
+        0.2,
+        "Metres. With depth or lidar, whatever stands higher above the ground is an obstacle.",
+        (0.01, 5.0),
+        live=True,
+    )
+    robot_height: float = setting(
+        2.0, "Metres. Whatever is higher still passes overhead.", (0.05, 20.0), live=True
+    )
+    robot_width: float = setting(
+        1.0, "Metres: the width of the corridor that must be free.", (0.05, 20.0), live=True
+    )
+    robot_front: float = setting(
+        0.5, "Metres from base_frame to the front of the robot.", (-20.0, 20.0), live=True
+    )
+    robot_rear: float = setting(
+        0.5,
+        "Metres from base_frame to the back of the robot. Readings between its ends are its own body.",
+        (-20.0, 20.0),
+        live=True,
+    )
+    max_blind_distance: float = setting(
+        6.0,
+        "Metres. At most this much of the ground between the bumper and the view is assumed to be free.",
+        (0.0, 50.0),
+        live=True,
+    )
+    max_speed: float = setting(
+        0.0,
+        "Metres a second: the robot's top speed, which the limit never exceeds. 0 means unknown.",
+        (0.0, 200.0),
+        live=True,
+    )
+    stop_margin: float = setting(1.0, "Metres that the robot should stop short by.", (0.0, 50.0), live=True)
+    deceleration: float = setting(
+        2.0, "Metres a second squared that the robot can count on.", (0.01, 20.0), live=True
+    )
+    reaction_time: float = setting(
+        0.3,
+        "Seconds from a speed limit's publication to braking, the wait for the next one included.",
+        (0.0, 10.0),
+        live=True,
+    )
+    crawl_speed: float = setting(
+        0.01, "Metres a second: the lowest limit, since Nav2 reads 0 as none.", (0.0001, 5.0), live=True
+    )
+    escape_speed: float = setting(
+        0.0,
+        "Metres a second: the lowest limit before a marked obstacle, so that MPPI and DWB can "
+        "still turn away. "
+        "Above 0, Nav2's collision monitor must stop the robot; 'dbnn nav2' sets both.",
+        (0.0, 5.0),
+        live=True,
+    )
+    max_skew: float = setting(
+        0.25,
+        "Seconds by which depth, a cloud or the last TF may differ from a frame's stamp.",
+        (0.0, 5.0),
+        live=True,
+    )
+    depth_scale: float = setting(
+        0.0,
+        "Metres in one unit of the depth image. 0 means millimetres for 16UC1, and metres for 32FC1.",
+        (0.0, 10.0),
+        live=True,
+    )
+    image_model: str = setting(
+        "auto",
+        "raw uses CameraInfo's K and D, and rectified its P. auto is rectified if rect or "
+        "rectified is a word of the topic's name.",
+        choices=("auto", "raw", "rectified"),
+        live=True,
+    )
+    camera_height: float = setting(
+        0.0,
+        "Metres above the ground. Above 0, this and the next four place the camera, in place of TF.",
+        (0.0, 100.0),
+        live=True,
+    )
+    camera_pitch: float = setting(0.0, "Degrees that the camera looks down.", (-30.0, 90.0), live=True)
+    camera_yaw: float = setting(0.0, "Degrees that it looks to the left.", (-180.0, 180.0), live=True)
+    camera_x: float = setting(0.0, "Metres that it is ahead of base_frame.", (-50.0, 50.0), live=True)
+    camera_y: float = setting(0.0, "Metres that it is to the left.", (-50.0, 50.0), live=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 4 <= self.cells <= MAX_CELLS:
+            raise SettingError(
+                f"a max_range of {self.max_range} m at a resolution of {self.resolution} m makes a grid of "
+                f"{self.cells} cells a side, and it must have 4 to {MAX_CELLS}"
+            )
+        if self.obstacle_height >= self.robot_height:
+            raise SettingError(
+                "obstacle_height must be less than robot_height, or nothing would be an obstacle"
+            )
+        if not self.base_frame.strip("/"):
+            raise SettingError("base_frame must name a frame")
+
+    @property
+    def cells(self) -> int:
+        return 2 * round(self.max_range / self.resolution)
+
+    def changed(self, **values: Any) -> GeometrySettings:
+        return replace(self, **values) if values else self
