@@ -37,8 +37,3 @@ def of_result(row: MethodSummary) -> Iterator[str]:
             f"Only {present[0]} is labelled, so false {present[0]} is never counted, and accuracy, IoU and "
             "calibration are meaningless."
         )
-    if (missing := row["labelled_frames"] - row.get("safety_frames", 0)) > 0 and row["passes"] is not None:
-        yield (
-            f"{missing} frames were scored by an earlier release, without safety. --overwrite scores them "
-            "again."
-        )

@@ -139,7 +139,6 @@ class SourceResult(TypedDict, total=False):
     warnings: list[str]
     driving: DrivingResult
     unscored_labels: int
-    version: str
 
 
 class SourceSummary(TypedDict):

@@ -41,10 +41,10 @@ class Tally:
         for name, value in values.items():
             self.sums.update({name: float(value), f"{name}/count": 1})  # type: ignore[dict-item]
 
-    def score(self, truth: Truth, p: Prediction, raw: bool = True) -> tuple[int, int]:
+    def score(self, truth: Truth, p: Prediction) -> tuple[int, int]:
         """An untrusted frame is scored as it is published. Returns its missed pixels and its false alarms."""
         if truth.has_classes:
-            for form, result in zip(FORMS[: 1 + raw], (p, p.with_temperature(1.0)), strict=False):
+            for form, result in zip(FORMS, (p, p.with_temperature(1.0)), strict=True):
                 ours = truth.regrouped(result.labels, result.confidence, result.probabilities)
                 self.scores[form].add(truth.of_classes, *ours)
         if truth.grouping.has_obstacles(truth.classes):
@@ -59,8 +59,7 @@ class Tally:
 
     def merge(self, state: TallyState) -> None:
         self.sums.update(state["sums"])
-        if "safety" in state:  # Release 0.1 stored none.
-            self.safety.merge(state["safety"])
+        self.safety.merge(state["safety"])
         for form, scores in self.scores.items():
             scores.merge(state[form])
 

@@ -36,14 +36,14 @@ def evaluate_all(
 ) -> tuple[Metrics | None, list[FailedSource]]:
     """Write the report and the metrics, unless every source failed. ``other`` is a bundle to compare with."""
     _check_places(run)
-    strict = bool(requirements or other)
-    methods = tuple(methods or _usual_methods([run.bundle, other or run.bundle], only_first=strict))
+    judged = bool(requirements or other)
+    methods = tuple(methods or _usual_methods([run.bundle, other or run.bundle], only_first=judged))
     jobs = [
-        EvaluateJob(spec, run.options, run.bundle, run.settings, methods, strict, dict(geometry or {}))
+        EvaluateJob(spec, run.options, run.bundle, run.settings, methods, dict(geometry or {}))
         for spec in run.sources
     ]
     rivals = [_rival(job, other) for job in jobs] if other else []
-    if strict:
+    if judged:
         _check_measurable(run, jobs, rivals, requirements)
 
     done, failed = run.execute(jobs, run.out / STORE)

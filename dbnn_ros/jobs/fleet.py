@@ -50,8 +50,8 @@ def run_jobs(
     results: dict[int, R | Failure] = {}
     for index, file in enumerate(files):
         try:
-            if jobs[index].is_intact() and jobs[index].accepts(stored := json.loads(file.read_text())):
-                results[index] = stored
+            if jobs[index].is_intact():
+                results[index] = json.loads(file.read_text())
         except (OSError, ValueError):
             continue
     if results:

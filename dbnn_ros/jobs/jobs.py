@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import threading
 from abc import ABC, abstractmethod
@@ -26,7 +27,6 @@ from dbnn_ros.evaluation.records import (
 )
 from dbnn_ros.io.model import load_model
 from dbnn_ros.io.store import Bundle
-from dbnn_ros.jobs.keys import key_of
 from dbnn_ros.jobs.segment import Counts, segment
 from dbnn_ros.jobs.sinks import OWN_ENTRIES
 from dbnn_ros.segmenter import Segmenter
@@ -77,21 +77,16 @@ class Job(ABC, Generic[R]):
         return Path(split_spec(self.source)[0]).expanduser()
 
     def key(self) -> str:
-        """Changes with anything that the result depends on, the files included."""
+        """Changes with anything that the result depends on, the files and the release included."""
         related: list[Path] = related_folders(self.path, self.options) if self.path.exists() else []
         files = [_fingerprint(path) for path in (self.path, *related, self.options.label_classes)]
-        # These count only where there are any, so that the keys of earlier releases still hold.
         files += _linked_fingerprints(self.path, self.settings.self_mask)
         task = replace(self, settings=replace(self.settings, threads=0, prefer_gpu=False))
-        return key_of(task, files)
+        return hashlib.sha256(repr((__version__, task, files)).encode()).hexdigest()[:16]
 
     def is_intact(self) -> bool:
         """Whether an earlier run's result still stands. A camera's never does."""
         return not self.path.is_char_device()
-
-    def accepts(self, stored: R) -> bool:
-        """Whether a stored result holds all that is asked for now."""
-        return True
 
     def _segmenter(self, method: str) -> Segmenter:
         settings = replace(self.settings, method=method)
@@ -108,16 +103,10 @@ class Job(ABC, Generic[R]):
 
 @dataclass(frozen=True)
 class EvaluateJob(Job[SourceResult]):
-    """With ``strict``, as for a gate, only this release's own results stand. ``geometry`` has the settings
-    under which a bag with TF is driven.
-    """
+    """``geometry`` has the settings under which a bag with TF is driven."""
 
     methods: tuple[str, ...]
-    strict: bool = field(default=False, compare=False)
     geometry: dict[str, Any] = field(default_factory=dict)
-
-    def accepts(self, stored: SourceResult) -> bool:
-        return stored.get("version") == __version__ or not (self.strict or "version" in stored)
 
     def grouping(self) -> Grouping | None:
         """How the source's labels match the model's classes, if it has labels. A bag is not read for this."""
@@ -155,7 +144,6 @@ class EvaluateJob(Job[SourceResult]):
         else:
             _log.warning(f"{self.source} holds results and no camera, so only those are scored")
         result["tallies"] |= recorded
-        result["version"] = __version__
         if grouping := self.grouping():
             result["titles"] = {str(index): title for index, title in grouping.titles.items()}
             result["warnings"] = list(of_mapping(grouping, self.bundle.manifest.classes, safe))

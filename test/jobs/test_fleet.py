@@ -96,6 +96,13 @@ def test_a_rerun_resumes_and_novel_frames_are_ranked_and_exported(tmp_path, dbnn
     assert evaluate(dbnn, bags, tmp_path / "e")[1]["methods"]["dnn"]["frames"] == 2 + 4 + 7
 
 
+def test_the_results_of_another_release_are_computed_again(tmp_path, dbnn, bags, monkeypatch):
+    evaluate(dbnn, bags[:1], tmp_path / "e")
+    monkeypatch.setattr("dbnn_ros.jobs.jobs.__version__", "99")
+    evaluate(dbnn, bags[:1], tmp_path / "e")
+    assert len(contents(tmp_path / "e/.finished")) == 2
+
+
 def test_moments_are_the_best_spaced_frames_and_the_first_have_pictures(frames):
     moments = Highest("epistemic", 100)
     levels = np.random.default_rng(0).random(300) / 1000

@@ -40,7 +40,7 @@ def test_training_on_your_own_classes_resumes_exactly(
 
     monkeypatch.setattr(Trainer, "learn", interrupted)
     dbnn(*command, tmp_path / "resumed", fails=True)
-    assert "other settings" in dbnn(*command, tmp_path / "resumed", "--seed", 1, fails=True)
+    assert "other settings (seed 0)" in dbnn(*command, tmp_path / "resumed", "--seed", 1, fails=True)
     dbnn(*command, tmp_path / "resumed")
     assert len(steps) == 4 + 4
     assert contents(tmp_path / "resumed") == contents(tmp_path / "whole")

@@ -14,8 +14,8 @@ from dbnn_ros.io.store import serialise
 from dbnn_ros.util.atomic import write_atomically
 from dbnn_ros.util.errors import BundleError
 
-_WHEN_ABSENT = {"augment": "light", "precision": "fp32"}
-"""A checkpoint of release 0.1 names neither of these choices; it was made with these values."""
+_ADDED_CHOICES = {"augment": "light", "precision": "fp32", "views": 0, "patch": 0}
+"""What a run did before its recipe had these choices."""
 
 
 @dataclass(frozen=True)
@@ -45,16 +45,13 @@ class Checkpoint:
                 for name in file.keys():  # noqa: SIM118 (it is no dict)
                     part, key = name.split("/")
                     parts.setdefault(part, {})[key] = file.get_tensor(name)
-            return cls(json.loads(metadata["run"]), tuple(json.loads(metadata["progress"])), parts)
+            recipe, *inputs = json.loads(metadata["run"])
+            return cls([_ADDED_CHOICES | recipe, *inputs], tuple(json.loads(metadata["progress"])), parts)
         except (OSError, ValueError, KeyError, SafetensorError) as error:
             raise BundleError(f"{path} is damaged ({error}); delete it to start again") from error
 
-    @property
-    def implied(self) -> dict[str, Any]:
-        """The choices that the stored recipe leaves unsaid, which a resumed run must keep."""
-        return {name: value for name, value in _WHEN_ABSENT.items() if name not in self.run[0]}
-
-    def is_of(self, run: list[Any]) -> bool:
-        return [{"views": 0, "patch": 0} | self.run[0] | self.implied, *self.run[1:]] == json.loads(
-            json.dumps(run)
-        )
+    def differences(self, run: list[Any]) -> list[str]:
+        """What the stored run had, where ``run`` has something else."""
+        (stored, *stored_inputs), (given, *inputs) = self.run, json.loads(json.dumps(run))
+        found = [f"{key} {stored.get(key)}" for key in stored | given if stored.get(key) != given.get(key)]
+        return found if stored_inputs == inputs else [*found, "other classes or frames"]

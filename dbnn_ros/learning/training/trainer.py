@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,6 @@ def train(classes: Classes, recipe: Recipe, material: Material, out: Path, devic
     """Train, or resume, and store the weights that scored best on the held-out frames."""
     path = out.with_name(f"{out.name}.checkpoint")
     checkpoint = Checkpoint.load(path) if path.exists() else None
-    recipe = replace(recipe, **checkpoint.implied) if checkpoint else recipe
     if material.cutouts and recipe.augment == "light":
         raise SourceError("--cutouts are pasted only under --augment strong or street")
     distilled = None
@@ -92,10 +91,10 @@ def train(classes: Classes, recipe: Recipe, material: Material, out: Path, devic
         distilled = BundleTeacher(material.teacher, classes, device)
     extras = material.extras()
     run = [asdict(recipe) | extras, classes.names, [frame.name for frame in material.frames]]
-    if checkpoint and not checkpoint.is_of(run):
+    if checkpoint and (differences := checkpoint.differences(run)):
         raise BundleError(
-            f"{path} is from a run with other settings or frames; repeat that run's "
-            "command to resume it, or delete the file to start again"
+            f"{path} is from a run with other settings ({', '.join(differences)}); give those to resume it, "
+            "or delete the file to start again"
         )
     spec = InputSpec(*recipe.size)
     ground = material.safe[0] if material.safe else None
