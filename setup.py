@@ -15,7 +15,7 @@ setup(
     license="Apache-2.0",
     maintainer="dbnn_ros maintainers",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
-    package_data={NAME: ["py.typed", "model/shipped/*/*"], f"{NAME}.ros": ["*.xml"]},
+    package_data={NAME: ["py.typed", "model/shipped/*/*", "evaluation/*.html"], f"{NAME}.ros": ["*.xml"]},
     # A plain C library, loaded with ctypes. Where it cannot be built, PyTorch does its work.
     ext_modules=[
         Extension(
@@ -36,7 +36,10 @@ setup(
     python_requires=">=3.10",
     install_requires=[
         "huggingface_hub",
+        "jinja2>=3.0",
+        "matplotlib>=3.5",
         "mcap>=1.1",
+        "msgspec>=0.18",
         "numpy>=1.21",
         "opencv-python-headless>=4.5",
         "pillow>=9.0",
@@ -45,15 +48,14 @@ setup(
         "ruamel.yaml>=0.17",
         "safetensors>=0.4",
         "simplejpeg>=1.7",
-        "torch>=2.0,<3",
+        "tabulate>=0.8.9",
+        "torch>=2.0",
         "tqdm",
         "zstandard",
     ],
     extras_require={
-        # The export to ONNX uses torch's tracing exporter, which is deprecated. 2.13 is the last one tried.
-        "onnx": ["onnx", "onnxruntime>=1.17", "torch<2.14"],
+        "onnx": ["onnx", "onnxruntime>=1.17"],
         "huggingface": ["transformers"],
-        "train": [],
         "cluster": ["dask[distributed]"],
         "test": ["pytest", "scikit-learn"],
     },
