@@ -101,9 +101,6 @@
     # Passes on a frame with little history, as after a reset or a cut. (1 to 32)
     burst: 4
 
-    # It has no effect: every pass of a burst is a whole weight sample. (1 to 32)
-    burst_trunks: 2
-
     # sigma(phi) of OCH_Z. Below 1, frames are skipped and flow carries the result. (0.01 to 1.0)
     # pass_probability: 1.0
 
@@ -131,9 +128,6 @@
 
     # The share of the local contrast that is added to trust_scale. (0.0 to 2.0)
     trust_contrast: 0.25
-
-    # Start each frame's flow from the last one's.
-    predict_flow: true
 
     # A burst runs when this share of the picture, beyond the usual, loses its history. (0.0 to 1.0)
     burst_share: 0.15

@@ -34,19 +34,12 @@ from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.errors import FrameError, SettingError
 
 _SCENE_RATE = 0.25
-"""The weight of the newest frame in the scene's doubt, so that one odd weight sample raises no warning."""
+"""The weight of the newest frame in the scene's uncertainty, so that one odd sample raises no warning."""
 
 _GPU_CHECK_EVERY = 3
 """Frames. The search for mud on the lens takes the host longer than a GPU takes for a whole step."""
 
 _log = logging.getLogger(__name__)
-
-
-class _Unnamed(str):
-    """A default that reads as its value, and can be told from the same value given by a caller."""
-
-
-_UNNAMED = _Unnamed("auto")
 
 
 class Segmenter:
@@ -74,7 +67,7 @@ class Segmenter:
         *,
         method: str = DEFAULT_METHOD,
         preset: str | None = None,
-        backend: str = _UNNAMED,
+        backend: str | None = None,
         device: str = "auto",
         seed: int = 0,
         weight_source: WeightSource | None = None,
@@ -85,7 +78,7 @@ class Segmenter:
         ``settings`` are the fields of ``Settings``. A ``weight_source`` replaces the bundle's. With no
         ``backend``, it is the preset's, or else auto.
         """
-        if backend is not _UNNAMED:
+        if backend is not None:
             settings["backend"] = backend
         chosen = Settings.create(preset, method=method, device=device, seed=seed, **settings)
         model = load_model(bundle)
@@ -236,8 +229,8 @@ class Segmenter:
     def _unfamiliarity(self, mixture: Mixture, now: FrameContext) -> float | None:
         if self.policy.familiar is None:
             return None
-        doubt, before = scene_uncertainty(mixture.epistemic, now.body), self._scene_uncertainty
-        self._scene_uncertainty = doubt if before is None else before + _SCENE_RATE * (doubt - before)
+        latest, before = scene_uncertainty(mixture.epistemic, now.body), self._scene_uncertainty
+        self._scene_uncertainty = latest if before is None else before + _SCENE_RATE * (latest - before)
         return self._scene_uncertainty / self.policy.familiar
 
     def failure(self, error: Exception, size: Size, passes: int = 0) -> Prediction:

@@ -65,7 +65,8 @@ def session(model: bytes, optimise: bool = True, save_to: str = "") -> ort.Infer
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     left_out = _CHANGE_WEIGHTS if save_to else []
     made = ort.InferenceSession(model, options, ["CPUExecutionProvider"], disabled_optimizers=left_out)
-    # The Python wrapper keeps the serialised model only to retry with another provider.
+    # The wrapper keeps the serialised model only to retry with another provider. In int8 there is a session
+    # for each sample, and those copies would nearly double the backend's memory.
     made.disable_fallback()
     made._model_bytes = None
     return made

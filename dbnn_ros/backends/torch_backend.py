@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from dbnn_ros.backends.bank import Bank
 from dbnn_ros.backends.base import Workload
@@ -22,6 +22,7 @@ from dbnn_ros.settings.specs import BACKENDS
 
 _ALIGNMENT = 64
 """Numbers. Each tensor of a bank starts on a multiple, as fast convolutions want."""
+_OWN: dict[str, Any] = {"recurse": False, "remove_duplicate": False}
 
 
 class TorchBackend:
@@ -34,9 +35,8 @@ class TorchBackend:
         self._dropouts = [WeightSample(dropout_seed=s.dropout_seed) for s in work.samples if work.has_dropout]
         self._graph = copy.deepcopy(work.graph)
         for module in self._graph.modules():
-            stores: tuple[dict[str, Any], ...] = (module._parameters, module._buffers)
-            for store in stores:
-                store |= {key: self._place(v.detach()) for key, v in store.items() if v is not None}
+            for key, tensor in [*module.named_parameters(**_OWN), *module.named_buffers(**_OWN)]:
+                _assign(module, key, self._place(tensor.detach()))
         self.bank = self._bank(work, work.varied)
         self._recorded: dict[torch.Size, tuple[Tensor, Recorded[Maps]]] = {}
 
@@ -74,8 +74,7 @@ class TorchBackend:
             like, (owner, _, key) = work.trained[name], name.rpartition(".")
             order, module = self._order(like), self._graph.get_submodule(owner)
             view = bank.live[start : start + like.numel()].view([like.size(axis) for axis in order])
-            store = module._parameters if key in module._parameters else module._buffers
-            store[key] = view.permute(np.argsort(order).tolist())  # type: ignore[assignment]
+            _assign(module, key, view.permute(np.argsort(order).tolist()))
             start += like.numel() + -like.numel() % _ALIGNMENT
         return bank
 
@@ -106,6 +105,12 @@ class TorchBackend:
         """A pass as a part of a larger graph. The sample's index is on the device."""
         self.bank.select_on_device(sample)
         return _own_copy(self._graph(prepared))
+
+
+def _assign(module: nn.Module, key: str, tensor: Tensor) -> None:
+    """Replace a parameter or a buffer by one that shares the memory of ``tensor``."""
+    is_parameter = isinstance(getattr(module, key), nn.Parameter)
+    setattr(module, key, nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor)
 
 
 def _own_copy(maps: Maps) -> Maps:

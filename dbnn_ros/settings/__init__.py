@@ -89,9 +89,6 @@ class Settings(Checked):
     burst: int = setting(
         4, "Passes on a frame with little history, as after a reset or a cut.", (1, 32), live=True
     )
-    burst_trunks: int = setting(
-        2, "It has no effect: every pass of a burst is a whole weight sample.", (1, 32), live=True
-    )
     pass_probability: float = setting(
         1.0,
         "sigma(phi) of OCH_Z. Below 1, frames are skipped and flow carries the result.",
@@ -113,7 +110,6 @@ class Settings(Checked):
     trust_contrast: float = setting(
         0.25, "The share of the local contrast that is added to trust_scale.", (0.0, 2.0), live=True
     )
-    predict_flow: bool = setting(True, "Start each frame's flow from the last one's.", live=True)
     burst_share: float = setting(
         0.15,
         "A burst runs when this share of the picture, beyond the usual, loses its history.",

@@ -170,7 +170,7 @@ class DeviceStep:
                 ],
                 1,
             )
-            carried = flow * (_CARRIED * settings.predict_flow * (trust.mean() > 0.5))
+            carried = flow * (_CARRIED * (trust.mean() > 0.5))
         image, fresh = self._backend.as_input(rgb.view(self._shapes[0])), []
         for index in range(passes):
             sample = samples[index : index + 1].long() if settings.method_spec.bayesian else None

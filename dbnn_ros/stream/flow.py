@@ -123,7 +123,7 @@ class MotionEstimator:
         """DIS matches patches that only shift, and at speed the near road also grows. So the last frame is
         first moved on by its own flow, and DIS finds what that leaves.
         """
-        if self._last_flow is None or not self._settings.predict_flow:
+        if self._last_flow is None:
             return self._dense_flow(grey, last)
         predicted = cv2.GaussianBlur(self._last_flow, (0, 0), _PREDICTION_BLUR)
         rest = self._dense_flow(grey, _sampled(last, predicted + self._grid))

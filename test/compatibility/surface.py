@@ -3,7 +3,6 @@
 import argparse
 import inspect
 import json
-import os
 from dataclasses import asdict
 
 import numpy as np
@@ -24,14 +23,9 @@ STAGES = {
 }
 MAPS = ("confidence", "epistemic", "support", "hazard", "labels", "mask")
 PLAIN = ["--backend", "torch", "--device", "cpu", "--set", "samples=4"]
-FLEET = {
-    "segment": ["segment", "a", "b", "--bundle", "calibrated", "--out", "segmented", *PLAIN],
-    "evaluate": ["evaluate", "a", "b", "--bundle", "calibrated", "--out", "evaluated", *PLAIN],
-}
-FLEET["segment"] += ["--outputs", "labels,hazard"]
-FLEET["evaluate"] += ["--methods", "dbnn"]
+EVALUATE = ["evaluate", "a", "b", "--methods", "dbnn", "--out", "scored", *PLAIN]
 TRAIN = ["train", "a", "b", "--from-scratch", "--width", "4", "--size", "128x96", "--crop", "64"]
-TRAIN += ["--device", "cpu", "--steps", "4", "--check-every", "2", "--out", "trained"]
+TRAIN += ["--device", "cpu", "--steps", "4", "--check-every", "2", "--augment", "light", "--out", "trained"]
 
 
 STAGES_0_2 = {
@@ -39,14 +33,6 @@ STAGES_0_2 = {
     "0.2/graph": ("dbnn", "dnn"),
     "0.2/budget": ("dbnn",),
 }
-EVALUATE_0_2 = ["evaluate", "a", "b", "--bundle", "0.2/novelty", "--out", "0.2/evaluated", *PLAIN]
-EVALUATE_0_2 += ["--methods", "dbnn", "--require", "missed_hazard<=100"]
-
-
-def set_times(folder):
-    """A fleet run knows its sources by their files' times, which git does not keep."""
-    for path in folder.rglob("*.png"):
-        os.utime(path, ns=(10**18, 10**18))
 
 
 def results(folder, stage, method, maps=MAPS, **settings):

@@ -117,8 +117,9 @@ def foliage(zoom):
 
 
 def test_foliage_at_speed_keeps_its_history_and_takes_one_pass():
-    streams = Stream(), Stream(trust_contrast=0, predict_flow=False)
+    streams = Stream(), Stream(trust_contrast=0)
     for index in range(8):
+        streams[1].dbnn._step._estimator.forget_flow()
         ours, fixed_scale = (stream.step(foliage(1.06**index)).support.mean() for stream in streams)
     assert streams[0].passes[2:] == [1] * 6
     assert ours > fixed_scale + 0.5

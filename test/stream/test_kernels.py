@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -94,9 +93,10 @@ def test_a_stream_is_the_same_with_its_flow_on_another_thread(novel, frames, mon
     np.testing.assert_array_equal(run(1), run(2))
 
 
-def test_the_library_of_an_earlier_release_is_not_used(monkeypatch):
-    monkeypatch.setattr(compiled.ctypes, "CDLL", lambda _: SimpleNamespace(mix=None, expand=None))
-    assert compiled.library.__wrapped__() is None
+def test_without_the_library_the_plain_kernels_run(monkeypatch):
+    monkeypatch.setattr(compiled, "find_spec", lambda _: None)
+    monkeypatch.setattr(compiled, "library", compiled.library.__wrapped__)
+    assert compiled.kernels_for(torch.zeros(1)) is plain
 
 
 def test_work_is_still_shared_out_once_the_main_thread_has_ended():

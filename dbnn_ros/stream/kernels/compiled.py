@@ -31,11 +31,10 @@ _log = logging.getLogger(__name__)
 @cache
 def library() -> ctypes.CDLL | None:
     spec = find_spec(f"{__package__}._kernels")
-    built = ctypes.CDLL(spec.origin) if spec else None
-    if not hasattr(built, "mix_rows"):  # A checkout may still hold the library of an earlier release.
+    if spec is None:
         _log.info("the kernels are not compiled, so fusion is slower; install again with a C compiler")
         return None
-    return built
+    return ctypes.CDLL(spec.origin)
 
 
 def kernels_for(values: Tensor) -> ModuleType:
