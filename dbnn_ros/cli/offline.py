@@ -11,7 +11,6 @@ from dbnn_ros.cli.common import Arguments, Parser
 from dbnn_ros.outputs.registry import OUTPUTS
 from dbnn_ros.settings.specs import METHODS
 from dbnn_ros.util.errors import DbnnError
-from dbnn_ros.util.table import as_text
 
 if TYPE_CHECKING:
     from dbnn_ros.evaluation.records import Metrics
@@ -100,7 +99,7 @@ def add_evaluate(parser: Parser) -> None:
         "--export-by",
         type=str.lower,
         choices=("uncertainty", "braking"),
-        help="choose those frames by doubt or by needless braking, and add draft masks to correct",
+        help="choose those frames by uncertainty or by needless braking, and add draft masks to correct",
     )
     parser.add_argument(
         "--require",
@@ -157,6 +156,7 @@ def evaluate(arguments: Arguments) -> int:
 def _print_results(metrics: Metrics) -> None:
     from dbnn_ros.evaluation.requirements import verdict_line
     from dbnn_ros.evaluation.tables import comparison_note, comparison_table, tables
+    from dbnn_ros.util.table import as_text
 
     for title, table in tables(metrics).items():
         print(f"\n{title}\n{as_text(table)}")

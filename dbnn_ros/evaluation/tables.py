@@ -92,11 +92,9 @@ def tables(metrics: Metrics) -> dict[str, Table]:
     return found
 
 
-def class_table(methods: Mapping[str, MethodSummary]) -> Table | None:
+def class_table(methods: Mapping[str, MethodSummary]) -> Table:
     """The IoU of each class that is in the truth."""
     scored = {name: row["class_iou"] for name, row in methods.items() if "class_iou" in row}
-    if not scored:
-        return None
     present = [name for name, iou in next(iter(scored.values())).items() if iou is not None]
     rows = {name: {method: ious[name] for method, ious in scored.items()} for name in present}
     return tabulate("Class", rows, {method: (method, 1) for method in scored})

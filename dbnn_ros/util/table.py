@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import tabulate as text_tables
+
 Table = list[list[str]]
 
 
@@ -22,7 +24,5 @@ def tabulate(
 
 
 def as_text(table: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table
-    )
+    alignment = ["left", *["right"] * (len(table[0]) - 1)]
+    return text_tables.tabulate(table, tablefmt="plain", colalign=alignment, disable_numparse=True)

@@ -58,7 +58,7 @@ def test_needless_braking_and_missed_obstacles_pull_against_each_other(dbnn, bag
     )
     assert trusting["missed_obstacles"] > 50 and fearful["stops"][0]["speed"] == pytest.approx(4, abs=0.01)
     report = (tmp_path / "fearful/report.html").read_text()
-    assert "speed driven" in report and "the class &#x27;road&#x27;" in report
+    assert "speed driven" in report and "the class &#39;road&#39;" in report
     assert "pink dots" in (tmp_path / "trusting/report.html").read_text() and not fearful["misses"]
     assert trusting["misses"][0]["pixels"] > 0
     frame = next((tmp_path / "fearful/to_label").glob("*.png"))

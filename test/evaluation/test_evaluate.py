@@ -54,7 +54,7 @@ def test_without_labels_the_report_is_self_contained_and_names_stay_text(tmp_pat
     row = evaluate(dbnn, tmp_path / "e", folder, "--methods", "dbnn,dnn")["methods"]["dbnn"]
     assert "acc" not in row and row["mean_epistemic"] > 0 and row["throughput"] > 0
     page = (tmp_path / "e/report.html").read_text()
-    assert "<script" not in page and "&lt;script&gt;x&amp;&quot;y" in page
+    assert "<script" not in page and "&lt;script&gt;x&amp;&#34;y" in page
     assert set(re.findall(r'(?:src|href)="(.{10})', page)) == {"data:image"}
 
 
