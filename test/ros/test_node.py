@@ -23,7 +23,8 @@ from support import ROOT, SMALL
 
 from dbnn_ros import import_model
 from dbnn_ros.images.pictures import encode
-from dbnn_ros.outputs.registry import View, offered, pictures
+from dbnn_ros.outputs.registry import offered, pictures
+from dbnn_ros.pipeline import Result
 from dbnn_ros.ros import messages
 from dbnn_ros.ros.client.process import running_node
 from dbnn_ros.ros.messages import ROS
@@ -46,7 +47,7 @@ def test_every_output_equals_the_offline_one_and_keeps_the_header(frames, tiny):
                 got = outputs[name][-1]
                 assert (got.header, got.encoding) == (message.header, output.encoding)
                 assert len(got.data) == got.height * got.step == pixels(got).nbytes
-                assert np.array_equal(pixels(got), output.pixels(expected, View(rgb, tiny.classes)))
+                assert np.array_equal(pixels(got), output.pixels(Result(rgb, tiny.classes, expected)))
         assert {"effective_samples", "latency_ms", "dropped", "unknown_share"} <= set(status)
         assert r.model_info()["novelty"] is False and not r.node.count_publishers(
             f"{r.namespace}/dbnn/novelty"
