@@ -71,10 +71,11 @@ class Engine:
 
 
 def _check_memory(model: Model, settings: Settings, largest_map: float, device: torch.device) -> None:
-    """Refuse at once what would fail in an allocator, or on every frame. These are the least that is
-    needed."""
+    """Refuse at once what would fail in an allocator, or on every frame. The needs are lower bounds."""
     posterior, free, where = model.bundle.manifest.posterior, available_bytes(), ""
-    if device.type == "cuda" and (on_gpu := torch.cuda.mem_get_info(device.index)[0]) < free:
+    # An integrated GPU, as on a Jetson, shares the host's memory, and CUDA counts the page cache as used.
+    discrete = device.type == "cuda" and not torch.cuda.get_device_properties(device).is_integrated
+    if discrete and (on_gpu := torch.cuda.mem_get_info(device.index)[0]) < free:
         free, where = on_gpu, " on the GPU"
     needs = {"network_width and network_height": 4 * _MAPS_AT_ONCE * largest_map}
     if settings.method_spec.bayesian and posterior and posterior.kind == "inf":

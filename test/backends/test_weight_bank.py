@@ -67,10 +67,18 @@ def test_layers_that_all_samples_share_run_once_and_are_stored_once(dbnn, bundle
     assert len(backend._bank._deviations) == 3
 
 
-def test_the_gpus_memory_counts_too(monkeypatch):
+def test_a_discrete_gpus_memory_counts_but_a_jetson_goes_by_the_hosts(monkeypatch):
+    properties, model = Mock(is_integrated=1), load_model(TINY)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: properties)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda index: (1e5, 1e9))
+    engine._check_memory(model, Settings(), 0, torch.device("cuda"))
+    properties.is_integrated = 0
     with pytest.raises(SettingError, match="free on the GPU; lower samples"):
-        engine._check_memory(load_model(TINY), Settings(), 0, torch.device("cuda"))
+        engine._check_memory(model, Settings(), 0, torch.device("cuda"))
+    properties.is_integrated = 1
+    monkeypatch.setattr(engine, "available_bytes", lambda: 1e5)
+    with pytest.raises(SettingError, match="are free; lower samples"):
+        engine._check_memory(model, Settings(), 0, torch.device("cuda"))
 
 
 @pytest.mark.parametrize(
