@@ -51,7 +51,7 @@ class Prediction:
     obstructed: np.ndarray | None = None
     """Where something on the lens hides the scene, as a small map like the mixture."""
     unfamiliarity: float | None = None
-    """The scene's doubt over the last few frames, as a multiple of the bundle's familiar level."""
+    """The scene's uncertainty over the last few frames, as a multiple of the in-distribution baseline."""
     frozen: bool = False
     """Whether the picture has stopped changing, but for noise."""
     _shared: list[PixelMaps] = field(default_factory=list)
@@ -163,8 +163,8 @@ class Prediction:
 
     def image(self, name: str) -> np.ndarray:
         """One of those maps as the node publishes it: a probability as a byte, and the others as they are."""
-        if self._rendered:
-            return self._rendered.images[name]
+        if (made := self._downloaded(name)) is not None:
+            return made
         values = getattr(self, name)
         return cv2.convertScaleAbs(values, alpha=255) if IMAGES[name] else values
 
@@ -191,7 +191,7 @@ class Prediction:
     @cached_property
     def summary(self) -> dict[str, float]:
         """Means over the frame less ``outside``. They are taken on the mixture, where they cost little."""
-        if self._rendered:
+        if self._rendered and self.obstructed is None:
             means = dict(self._rendered.summary)
         else:
             scene = ~self._coarse(self.framing.body if self.framing else None)
@@ -212,12 +212,19 @@ class Prediction:
     def _rendered(self) -> Rendered | None:
         """What a GPU made with the mixture, if that holds for this result."""
         made = self.mixture.rendered
-        as_made = self.framing and self.size == self.framing.camera and self.obstructed is None
-        return made if made and as_made and made.policy == self.policy else None
+        return made if made and made.policy == self.policy else None
+
+    def _downloaded(self, name: str) -> np.ndarray | None:
+        """An image as it is published, if the GPU sent it. If not, it will with the next frame."""
+        if not self._rendered or self._shrinks:
+            return None
+        self._rendered.wanted.add(name)
+        values, blind = self._rendered.images.get(name), where_blind(name, self.unknown_id)
+        return None if values is None else self.export(values, 255 * blind if IMAGES[name] else blind)
 
     def _map(self, name: str) -> np.ndarray:
-        if self._rendered and IMAGES.get(name) is False:
-            return self._rendered.images[name].copy()
+        if IMAGES.get(name) is False and (made := self._downloaded(name)) is not None:
+            return made
         values, blind = getattr(self.maps, name), where_blind(name, self.unknown_id)
         return self.export(values if self.state == "ok" else torch.full_like(values, blind), blind)
 

@@ -49,8 +49,6 @@ class Segmenter:
     >>> prediction = segmenter.step(rgb, stamp=0.0)
     """
 
-    _device_step: DeviceStep | None
-
     def __init__(self, engine: Engine, settings: Settings) -> None:
         if settings.method_spec.bayesian and not engine.weight_index.size:
             raise SettingError(f"{settings.method} needs a weight set; load the Segmenter with that method")
@@ -58,6 +56,7 @@ class Segmenter:
         self.policy = engine.bundle.manifest.policy(settings)
         self._mounting = read_mounting(settings)
         self._reported: set[object] = set()
+        self._device_step: DeviceStep | None = None
         self.reset()
 
     @classmethod
@@ -104,11 +103,11 @@ class Segmenter:
         policy = self.engine.bundle.manifest.policy(settings)
         mounting = read_mounting(settings) if changed & set(MOUNTING_SETTINGS) else self._mounting
         self.settings, self.policy, self._mounting = settings, policy, mounting
-        if changed & set(MOUNTING_SETTINGS):
-            self.reset()
-        elif changed - POLICY_SETTINGS:
+        if changed - POLICY_SETTINGS:
             self._device_step = None
             self._restart_stream()
+        if changed & set(MOUNTING_SETTINGS):
+            self.reset()
 
     def _changed(self, changes: dict[str, Any], also: str = "") -> Settings:
         settings = self.settings.changed(**changes)
@@ -122,7 +121,6 @@ class Segmenter:
         """Forget the stream and the camera's health. What follows is what a new Segmenter would give."""
         self._framing: Framing | None = None
         self._health = CameraHealth(1 if self.engine.backend.device.type == "cpu" else _GPU_CHECK_EVERY)
-        self._device_step = None
         self._restart_stream()
 
     def _restart_stream(self) -> None:
@@ -185,6 +183,8 @@ class Segmenter:
         if framing is None or framing.camera != size_of(rgb):
             framing = self._mounting.framing(size_of(rgb))
             self.reset()
+        if self._device_step and self._device_step.camera != framing.camera:
+            self._device_step = None
         self._advance(stamp)
         frame = resize_picture(framing.view(rgb), self.engine.size_for(framing.view_size()))
         if np.may_share_memory(frame, rgb):  # The caller may fill its buffer again.
@@ -199,7 +199,7 @@ class Segmenter:
         aligned = settings.method_spec.fusion is Fusion.ALIGNED
         if aligned and isinstance(backend, TorchBackend) and backend.can_record:
             step = self._device_step = self._device_step or DeviceStep(
-                backend, now, framing, _working_size(now, framing), self.policy, settings
+                backend, now, framing.camera, _working_size(now, framing), self.policy, settings
             )
             step.judge_by(self.policy)
             if self._method is None:

@@ -1,14 +1,20 @@
-"""A second device for machines with no GPU. Its tensors say that they are on ``meta``, and compute on the
-CPU.
+"""A second device for machines with no GPU. Its tensors say that they are on ``meta``, and run on the CPU.
 
-Like CUDA, it refuses to mix with the CPU, and it counts what would make the CPU wait for it.
+Like CUDA, it refuses to mix with the CPU, and it counts what would make the CPU wait for it. Its graphs
+replay the recorded operations on the same memory, and run none of the Python that issued them.
 """
 
-from contextlib import contextmanager
+import weakref
+from contextlib import contextmanager, nullcontext
+from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    return_and_correct_aliasing,
+)
 from torch.utils._pytree import tree_leaves, tree_map
 
 DEVICE = torch.device("meta")
@@ -38,7 +44,7 @@ class Remote(torch.Tensor):
 class Dispatch(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.waits = []
+        self.waits, self.tape = [], None
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -62,6 +68,9 @@ class Dispatch(TorchDispatchMode):
         if named.get("device") == DEVICE:
             named["device"] = torch.device("cpu")
         result = op(*plain, **named)
+        if self.tape is not None:
+            assert stays and not local and op not in WAITING, f"{op} is not permitted during a capture"
+            self.tape.append((op, plain, named, result))
         if stays:
             result = tree_map(lambda v: Remote(v) if isinstance(v, torch.Tensor) else v, result)
         if op._schema.is_mutable and stays:
@@ -81,8 +90,59 @@ class Literals(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
+class Graph:
+    """``alive`` has every graph that has not been destroyed, and ``made`` counts them all."""
+
+    alive, made = weakref.WeakSet(), 0
+
+    def __init__(self):
+        self.tape = []
+        Graph.alive.add(self)
+        Graph.made += 1
+
+    def replay(self):
+        with _disable_current_modes():
+            for op, args, kwargs, recorded in self.tape:
+                if not op.is_view:
+                    for kept, new in zip(
+                        tree_leaves(recorded), tree_leaves(op(*args, **kwargs)), strict=True
+                    ):
+                        kept.copy_(new)
+
+
 @contextmanager
 def simulated_device():
     """Gives the list of uploads, downloads and operations that waited."""
-    with Literals(), Dispatch() as mode:
+    mode = Dispatch()
+
+    class Stream:
+        def __init__(self, device=None):
+            pass
+
+        def wait_stream(self, other):
+            pass  # Operations run in the order in which they are issued.
+
+        def synchronize(self):
+            mode.waits.append("wait")
+
+    @contextmanager
+    def capture(graph, stream):
+        mode.tape = graph.tape
+        try:
+            yield
+        finally:
+            mode.tape = None
+
+    cuda = patch.multiple(
+        torch.cuda,
+        CUDAGraph=Graph,
+        graph=capture,
+        Stream=Stream,
+        current_stream=Stream,
+        stream=nullcontext,
+        device=nullcontext,
+        get_sync_debug_mode=lambda: 0,
+        set_sync_debug_mode=lambda mode: None,
+    )
+    with cuda, Literals(), mode:
         yield mode.waits

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from dbnn_ros.backends.bank import Bank
 from dbnn_ros.backends.base import Workload
-from dbnn_ros.backends.cuda_graph import Recorded, upload
+from dbnn_ros.backends.cuda_graph import record, upload
 from dbnn_ros.model.networks.graph import Maps
 from dbnn_ros.posterior.forward import run_sample
 from dbnn_ros.posterior.sources import WeightSample
@@ -38,7 +38,7 @@ class TorchBackend:
             for key, tensor in [*module.named_parameters(**_OWN), *module.named_buffers(**_OWN)]:
                 _assign(module, key, self._place(tensor.detach()))
         self.bank = self._bank(work, work.varied)
-        self._recorded: dict[torch.Size, tuple[Tensor, Recorded[Maps]]] = {}
+        self._recorded: dict[torch.Size, tuple[Tensor, Callable[[], Maps] | None]] = {}
 
     @property
     def can_record(self) -> bool:
@@ -47,7 +47,7 @@ class TorchBackend:
 
     @property
     def is_graph(self) -> bool:
-        return self.can_record and all(recorded.is_graph for _, recorded in self._recorded.values())
+        return self.can_record and all(replay for _, replay in self._recorded.values())
 
     def _order(self, tensor: Tensor) -> Sequence[int]:
         """Of the axes in memory."""
@@ -96,10 +96,10 @@ class TorchBackend:
         # The recorded pass reads its weights from the bank, so one recording serves every sample.
         if prepared.shape not in self._recorded:
             fixed = torch.zeros_like(prepared)
-            self._recorded[prepared.shape] = fixed, Recorded(partial(self._graph, fixed), self.device)
-        fixed, recorded = self._recorded[prepared.shape]
+            self._recorded[prepared.shape] = fixed, record(partial(self._graph, fixed), self.device)
+        fixed, replay = self._recorded[prepared.shape]
         fixed.copy_(prepared)
-        return _own_copy(recorded())
+        return _own_copy(replay() if replay else self._graph(fixed))
 
     def forward_on_device(self, prepared: Tensor, sample: Tensor | None) -> Maps:
         """A pass as a part of a larger graph. The sample's index is on the device."""

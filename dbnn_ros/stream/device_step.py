@@ -3,11 +3,14 @@
 The host cannot know what passes a frame needs until it has the flow. So the graph runs with the likely
 ones, and the flow's statistics come down with the outputs. If they call for a burst or show a cut, another
 graph runs from the same history. The history moves on only once a result is accepted.
+
+The download holds the mixture, and those images that were read from the frame before, at the working size.
+A Prediction computes any other image from the mixture, as it does on a CPU.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,10 +20,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dbnn_ros.backends.cuda_graph import Recorded
+from dbnn_ros.backends.cuda_graph import record
 from dbnn_ros.backends.torch_backend import TorchBackend
-from dbnn_ros.images.mounting import Framing
-from dbnn_ros.images.resize import Size, resize_labels, resize_mask, size_of
+from dbnn_ros.images.resize import Size, resize_mask, size_of
 from dbnn_ros.settings import Settings
 from dbnn_ros.settings.policy import Policy
 from dbnn_ros.stream.aligned import Samples
@@ -29,12 +31,10 @@ from dbnn_ros.stream.flow import ALIEN, LOST, PATCH, Motion
 from dbnn_ros.stream.fusion import History, fuse
 from dbnn_ros.stream.lucas_kanade import lucas_kanade, trust_in
 from dbnn_ros.stream.mixture import Mixture, Rendered
-from dbnn_ros.stream.pixel_maps import IMAGES, PixelMaps, where_blind
+from dbnn_ros.stream.pixel_maps import IMAGES, PixelMaps
 
 _MOST_PASSES = 32
 """The upload starts with a byte for each pass: the index of its weight sample."""
-_CARRIED = 0.7
-"""The share of a frame's flow from which the next frame's starts."""
 
 
 class _State(NamedTuple):
@@ -53,19 +53,19 @@ class DeviceStep:
         self,
         backend: TorchBackend,
         now: FrameContext,
-        framing: Framing,
+        camera: Size,
         working_size: Size,
         policy: Policy,
         settings: Settings,
     ) -> None:
         self._backend, self._policy, self._settings, self._working = backend, policy, settings, working_size
-        self._device = device = backend.device
+        self.camera, self._device = camera, (device := backend.device)
         self._shapes = now.rgb.shape, now.small.shape
         self._staged = self._host_buffer(_MOST_PASSES + now.rgb.size + now.small.size)
         self._input = torch.zeros(len(self._staged), dtype=torch.uint8, device=device)
-        self._graphs: dict[int, Recorded[tuple[_State, Tensor]]] = {}
-        self._layout: dict[str, tuple[torch.dtype, torch.Size]] = {}
-        self._side = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._graphs: dict[int, Callable[[], tuple[_State, dict[str, Tensor]]] | None] = {}
+        self._wanted: set[str] = set()
+        self._side = torch.cuda.Stream(device)
 
         maps = backend.forward_on_device(backend.prepare(now.rgb), None)
         (_, *self._scored), self._classes = maps, len(next(iter(maps.values())))
@@ -78,12 +78,11 @@ class DeviceStep:
             return torch.from_numpy(~body).to(device)
 
         self._small_scene, self._scene = scene(size_of(now.small)), scene((member.size(2), member.size(1)))
-        self._sources = torch.from_numpy(_sources(framing, working_size)).to(device)
         self.reset()
 
     @property
     def is_graph(self) -> bool:
-        return all(graph.is_graph for graph in self._graphs.values())
+        return all(self._graphs.values())
 
     def judge_by(self, policy: Policy) -> None:
         """The policy is a part of the graphs, so they are recorded again. The history stays."""
@@ -91,7 +90,8 @@ class DeviceStep:
             self._policy, self._graphs = policy, {}
 
     def reset(self) -> None:
-        """The next frame is a first one."""
+        """The next frame is a first one. The recorded graphs stay."""
+        self._state.picture.zero_()
         self._is_first = True
         self.forget()
 
@@ -118,8 +118,9 @@ class DeviceStep:
             kept.copy_(new)  # Oldest first, so a member moves down before its slot is overwritten.
         self._is_first, now.passes = False, len(samples)
         names = PixelMaps.statistics(bool(self._scored))
-        images = {name: found[name].numpy() for name in IMAGES if name in found}
-        rendered = Rendered(self._policy, images, dict(zip(names, found["summary"].tolist(), strict=True)))
+        images, self._wanted = {name: found[name] for name in IMAGES if name in found}, set()
+        summary = dict(zip(names, found["summary"].tolist(), strict=True))
+        rendered = Rendered(self._policy, images, summary, self._wanted)
         return replace(Mixture.of_planes(found["planes"], self._scored), rendered=rendered)
 
     def _host_buffer(self, size: int) -> Tensor:
@@ -128,84 +129,63 @@ class DeviceStep:
     def _launch(self, samples: Samples) -> None:
         self._staged.numpy()[: len(samples)] = [sample or 0 for sample in samples]
         self._input.copy_(self._staged, non_blocking=True)
+        tick = partial(self._tick, len(samples))
         if len(samples) not in self._graphs:
-            self._graphs[len(samples)] = Recorded(partial(self._tick, len(samples)), self._device)
-        self._next, packed = self._graphs[len(samples)]()
+            self._graphs[len(samples)] = record(tick, self._device)
+        self._next, results = (self._graphs[len(samples)] or tick)()
         self._backend.bank.forget_selection()
+        names = [name for name in results if name not in IMAGES or name in self._wanted]
+        names.sort(key=lambda name: -results[name].element_size())  # This keeps each part aligned.
+        parts = [results[name].flatten().view(torch.uint8) for name in names]
         # A new buffer each time, since a Prediction keeps its own.
-        self._result = self._host_buffer(len(packed)).copy_(packed, non_blocking=True)
-        self._launched, self._found = samples, None
+        host = self._host_buffer(sum(map(len, parts))).copy_(torch.cat(parts), non_blocking=True)
+        self._found = {
+            name: part.view(results[name].dtype).view(results[name].shape)
+            for name, part in zip(names, host.split([len(part) for part in parts]), strict=True)
+        }
+        self._launched, self._arrived = samples, False
 
     def _wait(self) -> dict[str, Tensor]:
-        if self._found is None:
-            wait_for(self._device)
-            sizes = [
-                shape.numel() * torch.empty(0, dtype=kind).element_size()
-                for kind, shape in self._layout.values()
-            ]
-            parts = zip(self._layout.items(), self._result.split(sizes), strict=True)
-            self._found = {name: part.view(kind).view(shape) for (name, (kind, shape)), part in parts}
+        if not self._arrived:
+            torch.cuda.current_stream(self._device).synchronize()
+            self._arrived = True
         return self._found
 
-    _found: dict[str, Tensor] | None
-
     @torch.no_grad()
-    def _tick(self, passes: int) -> tuple[_State, Tensor]:
-        """From the input and the state to the next state and the packed results. It changes neither."""
-        state, settings = self._state, self._settings
+    def _tick(self, passes: int) -> tuple[_State, dict[str, Tensor]]:
+        """From the input and the state to the next state and the results. It changes neither."""
         samples, rgb, small = self._input.split([_MOST_PASSES, *(int(np.prod(s)) for s in self._shapes)])
-        if self._side:  # The flow runs beside the pass.
-            self._side.wait_stream(torch.cuda.current_stream(self._device))
-        with torch.cuda.stream(self._side):
-            picture = small.view(1, *self._shapes[1]).permute(0, 3, 1, 2).float().contiguous()
-            flow = lucas_kanade(picture, state.picture, state.flow)
-            trust, inside = trust_in(flow, picture, state.picture, settings)
-            lost = ((trust[0, 0] < LOST) & self._small_scene).sum() / self._small_scene.sum()
-            appeared = (-F.max_pool2d(-((trust < ALIEN) & inside).float(), PATCH, 1)).amax()
-            size = state.history.flows.shape[2:]
-            step = torch.cat(
-                [
-                    F.interpolate(flow, size, mode="bilinear"),
-                    F.adaptive_avg_pool2d(trust, (size[0], size[1])),
-                ],
-                1,
-            )
-            carried = flow * (_CARRIED * (trust.mean() > 0.5))
-        image, fresh = self._backend.as_input(rgb.view(self._shapes[0])), []
-        for index in range(passes):
-            sample = samples[index : index + 1].long() if settings.method_spec.bayesian else None
-            fresh.append(torch.cat(list(self._backend.forward_on_device(image, sample).values())))
-        if self._side:
-            torch.cuda.current_stream(self._device).wait_stream(self._side)
-        history, planes = fuse(state.history, fresh, step[0], self._classes, settings)
-
+        main = torch.cuda.current_stream(self._device)
+        self._side.wait_stream(main)
+        try:
+            with torch.cuda.stream(self._side):  # The flow runs beside the passes.
+                picture = small.view(1, *self._shapes[1]).permute(0, 3, 1, 2).float().contiguous()
+                step, motion, carried = self._flow(picture)
+            fresh = self._passes(rgb.view(self._shapes[0]), samples[:passes])
+        finally:  # A capture can end cleanly after an error only if the streams have joined.
+            main.wait_stream(self._side)
+        history, planes = fuse(self._state.history, fresh, step, self._classes, self._settings)
         maps = PixelMaps(Mixture.of_planes(planes, self._scored), self._policy, self._working)
-        results = {"motion": torch.stack([lost, appeared]), "planes": planes}
-        results |= {"summary": maps.summary(self._scene), **self._render(maps)}
-        results = dict(sorted(results.items(), key=lambda item: -item[1].element_size()))  # For alignment.
-        self._layout = {name: (values.dtype, values.shape) for name, values in results.items()}
-        packed = torch.cat([values.flatten().view(torch.uint8) for values in results.values()])
-        return _State(history, picture, carried), packed
-
-    def _render(self, maps: PixelMaps) -> Mapping[str, Tensor]:
-        """Each image output as it is published, in the camera's own pixels."""
-        images = {}
+        results = {"motion": motion, "planes": planes, "summary": maps.summary(self._scene)}
         for name, as_bytes in IMAGES.items():
             if (values := getattr(maps, name)) is not None:
-                values = F.pad(values.flatten(), (1, 0), value=where_blind(name, self._classes))
-                values = (255 * values).round().to(torch.uint8) if as_bytes else values
-                images[name] = values.index_select(0, self._sources.flatten()).view(self._sources.shape)
-        return images
+                results[name] = (255 * values).round().to(torch.uint8) if as_bytes else values
+        return _State(history, picture, carried), results
 
+    def _flow(self, picture: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The flow and its trust as fusion takes them, the fields of ``Motion``, and the next guess."""
+        state = self._state
+        flow = lucas_kanade(picture, state.picture, state.flow)
+        trust, inside = trust_in(flow, picture, state.picture, self._settings)
+        lost = ((trust[0, 0] < LOST) & self._small_scene).sum() / self._small_scene.sum()
+        appeared = (-F.max_pool2d(-((trust < ALIEN) & inside).float(), PATCH, 1)).amax()
+        size = state.history.flows.size(2), state.history.flows.size(3)
+        step = torch.cat([F.interpolate(flow, size, mode="bilinear"), F.adaptive_avg_pool2d(trust, size)], 1)
+        return step[0], torch.stack([lost, appeared]), flow * (trust.mean() > 0.5)
 
-def wait_for(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.current_stream(device).synchronize()
-
-
-def _sources(framing: Framing, working_size: Size) -> np.ndarray:
-    """For each camera pixel, the number of the working pixel that it shows, from 1; 0 where it is outside."""
-    numbers = np.arange(1, working_size[0] * working_size[1] + 1, dtype=np.int32).reshape(working_size[::-1])
-    sources = framing.place(resize_labels(numbers, framing.view_size()), framing.camera)
-    outside = framing.outside(framing.camera)
-    return sources if outside is None else sources * ~outside
+    def _passes(self, rgb: Tensor, samples: Tensor) -> list[Tensor]:
+        image, fresh = self._backend.as_input(rgb), []
+        for index in range(len(samples)):
+            sample = samples[index : index + 1].long() if self._settings.method_spec.bayesian else None
+            fresh.append(torch.cat(list(self._backend.forward_on_device(image, sample).values())))
+        return fresh

@@ -16,11 +16,15 @@ from dbnn_ros.stream.kernels.mixer import Mixer
 
 
 class Rendered(NamedTuple):
-    """The published images and the summary of a mixture, where a GPU made them in the same step."""
+    """The summary of a mixture and some of its images, at the working size, as a GPU made them.
+
+    A reader adds the name of each image that it asks for to ``wanted``, and the next frame brings those.
+    """
 
     policy: Policy
-    images: Mapping[str, np.ndarray]
+    images: Mapping[str, Tensor]
     summary: Mapping[str, float]
+    wanted: set[str]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ def release_memory() -> None:
     """Allocators keep what is freed, which after a weight set is hundreds of megabytes."""
     gc.collect()
     if "torch" in sys.modules:
-        sys.modules["torch"].cuda.empty_cache()  # Nothing, unless CUDA is in use.
+        with suppress(RuntimeError):  # Some releases of torch raise here after a failed graph capture.
+            sys.modules["torch"].cuda.empty_cache()
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
 

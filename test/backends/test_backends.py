@@ -7,7 +7,7 @@ import torch
 from support import TINY
 
 from dbnn_ros import BundleError, Segmenter, SettingError
-from dbnn_ros.backends import choose, cuda_graph
+from dbnn_ros.backends import choose
 from dbnn_ros.backends.base import Workload
 from dbnn_ros.backends.reference import Reference
 from dbnn_ros.backends.torch_backend import TorchBackend
@@ -134,12 +134,3 @@ def test_the_int8_bound_fails_an_output_that_is_upside_down_or_constant(spoil):
 def test_a_closing_softmax_in_half_precision_gives_finite_logits():
     scores = torch.tensor([0.0, 40.0]).view(1, 2, 1, 1).softmax(dim=1).half()
     assert Wiring(undo="softmax").run(lambda _: scores, torch.zeros(1, 3, 1, 1)).isfinite().all()
-
-
-def test_a_capture_that_fails_runs_eagerly_and_says_so(monkeypatch, caplog):
-    def refuse(*_):
-        raise RuntimeError("operation not permitted when stream is capturing")
-
-    monkeypatch.setattr(cuda_graph, "_record", refuse)
-    recorded = cuda_graph.Recorded(lambda: 7, torch.device("cuda"))
-    assert recorded() == 7 and not recorded.is_graph and "not permitted" in caplog.text
