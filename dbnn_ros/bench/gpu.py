@@ -1,6 +1,7 @@
-"""Checks the GPU path against the CPU, and times it: python -m dbnn_ros.bench.gpu
+"""Checks the GPU path and times it: python -m dbnn_ros.bench.gpu
 
-It runs from a checkout, and needs no ROS. With --bundle, it needs only torch, NumPy, OpenCV and safetensors.
+The status is 1 if anything falls back to a slower path, gives a wrong result, or leaks memory. It runs from
+a checkout, and needs no ROS.
 """
 
 from __future__ import annotations
@@ -12,44 +13,138 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
 from dbnn_ros.backends.choose import is_installed
 from dbnn_ros.backends.devices import choose_device
-from dbnn_ros.bench.benchmark import WARM_UP, as_tables, benchmark, rendered_drive
+from dbnn_ros.bench.benchmark import WARM_UP, as_tables, benchmark, rendered_drive, there_and_back
 from dbnn_ros.images.resize import resize_picture
 from dbnn_ros.io.backbone import fetch_backbone
 from dbnn_ros.io.model import load_model, trained_network
+from dbnn_ros.pipeline import CameraFrame, Pipeline
+from dbnn_ros.prediction import Prediction
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
-from dbnn_ros.settings.specs import BACKENDS, METHODS
+from dbnn_ros.settings.specs import BACKENDS, METHODS, Fusion
 from dbnn_ros.stream.pixel_maps import IMAGES
 from dbnn_ros.util.classes import CAMVID
 from dbnn_ros.util.errors import DbnnError
+from dbnn_ros.util.memory import resident_mb
 
 _CHECKED_FRAMES, _CHECKED_SAMPLES = 5, 6
+_SAME = 1e-3
+"""The most total variation between two runs of the same frames on the same device."""
+_TARGET_MS, _TIMED_SIZE = 2.5, (960, 720)
+"""For the default model on a data-centre GPU. A slower GPU misses it, so that is reported and no failure."""
+_RESETS, _HOST_SLACK_MB = 100, 20
+
+Clip = Sequence[np.ndarray]
 
 
-def agrees(bundle: str | None, device: str, frames: Sequence[np.ndarray]) -> bool:
-    """Prints how far each method's probabilities are from those of float32 on the CPU."""
-    ours, plain = (
-        Segmenter.load(bundle, device=name, backend="torch", samples=_CHECKED_SAMPLES)
-        for name in (device, "cpu")
+def _load(bundle: str, device: str, **settings: Any) -> Segmenter:
+    """With the backend that a user gets on a GPU. Only the device cpu may run on the CPU."""
+    segmenter = Segmenter.load(
+        bundle, device=device, backend="torch" if device == "cpu" else "auto", **settings
     )
-    backend, good = ours.engine.backend, True
+    if segmenter.engine.backend.device.type == "cpu" and device != "cpu":
+        raise DbnnError("there is no GPU that torch can use")
+    return segmenter
+
+
+def _step(pipeline: Pipeline, rgb: np.ndarray) -> Prediction:
+    """Raises DbnnError unless the frame is served, and by the fastest path that the device has."""
+    p, segmenter = pipeline.step(CameraFrame(rgb)).prediction, pipeline.segmenter
+    if p.state != "ok":
+        raise DbnnError(f"a frame's state is {p.state}: {p.detail}")
+    device = segmenter.engine.backend.device.type
+    expected = "torch-fp16" if device == "cuda" else "torch"
+    if device != "cpu":
+        expected += (
+            ", step graph" if segmenter.settings.method_spec.fusion is Fusion.ALIGNED else ", pass graph"
+        )
+    if segmenter.execution != expected:
+        raise DbnnError(f"{segmenter.settings.method} fell back from '{expected}' to '{segmenter.execution}'")
+    return p
+
+
+def _run(pipeline: Pipeline, clip: Clip) -> list[Prediction]:
+    return [_step(pipeline, rgb) for rgb in clip]
+
+
+def _compare(what: str, found: Sequence[Prediction], expected: Sequence[Prediction], limit: float) -> None:
+    gap = max(
+        np.abs(ours.probabilities - theirs.probabilities).sum(axis=0).mean() / 2
+        for ours, theirs in zip(found, expected, strict=True)
+    )
+    if not gap <= limit:
+        raise DbnnError(f"{what} is wrong: the total variation is {gap:.2g}, and may be {limit:g}")
+    print(f"{what:20} agrees: total variation {gap:.2g}")
+
+
+def check_methods(bundle: str, device: str, clip: Clip) -> None:
+    """Holds each method to float32 on the CPU."""
+    ours, plain = (_load(bundle, name, samples=_CHECKED_SAMPLES) for name in (device, "cpu"))
+    backend = ours.engine.backend
     print(f"{bundle}: {backend.name} on {backend.device}")
     for method in METHODS:
-        pair, gaps = [segmenter.fork(method=method) for segmenter in (ours, plain)], []
-        for rgb in frames[:_CHECKED_FRAMES]:
-            first, second = (segmenter.step(rgb) for segmenter in pair)
-            gaps.append(np.abs(first.probabilities - second.probabilities).sum(axis=0).mean() / 2)
-        passed = first.state == "ok" and max(gaps) <= BACKENDS[backend.name].tolerance
+        found, expected = (_run(Pipeline(each.fork(method=method)), clip) for each in (ours, plain))
+        _compare(method, found, expected, BACKENDS[backend.name].tolerance)
+
+
+def check_changes(segmenter: Segmenter, clip: Clip) -> None:
+    """After a reset, a new size or a new setting, and beside another camera, results are a new pipeline's."""
+    pipeline, large = Pipeline(segmenter.fork()), [resize_picture(rgb, _TIMED_SIZE) for rgb in clip]
+
+    def afresh(frames: Clip) -> list[Prediction]:
+        return _run(Pipeline(pipeline.segmenter.fork()), frames)
+
+    first = _run(pipeline, clip)
+    pipeline.segmenter.reset()
+    _compare("a reset", _run(pipeline, clip), first, _SAME)
+    _compare("a new size", _run(pipeline, large), afresh(large), _SAME)
+    for name, value in {"temperature": 2.0, "pass_probability": 0.02, "y_size": 2, "rotation": 180}.items():
+        pipeline.segmenter.configure(**{name: value})
+        pipeline.segmenter.reset()
+        _compare(f"a new {name}", _run(pipeline, large), afresh(large), _SAME)
+    other = Pipeline(segmenter.fork())
+    pipeline.segmenter.reset()
+    turns = [(_step(other, one), _step(pipeline, two)) for one, two in zip(clip, large[::-1], strict=True)]
+    found = [p for camera in zip(*turns, strict=True) for p in camera]
+    _compare("two cameras", found, first + afresh(large[::-1]), _SAME)
+
+
+def check_memory(segmenter: Segmenter, clip: Clip) -> None:
+    pipeline, device, used = Pipeline(segmenter.fork()), segmenter.engine.backend.device, []
+    for _ in range(WARM_UP + _RESETS):
+        pipeline.segmenter.reset()
+        _run(pipeline, clip[:2])
+        used.append((torch.cuda.memory_reserved(device) / 1e6 if device.type == "cuda" else 0, resident_mb()))
+    on_gpu, on_host = np.subtract(used[-1], used[WARM_UP - 1])
+    growth = f"{_RESETS} resets added {on_gpu:.1f} MB on the GPU and {on_host:.1f} MB on the host"
+    if on_gpu > 0 or on_host > _HOST_SLACK_MB:
+        raise DbnnError(growth)
+    print(growth)
+
+
+def report_speed(segmenter: Segmenter, frames: Clip, count: int) -> None:
+    every = [name for name in IMAGES if name != "novelty" or name in segmenter.engine.maps]
+    for names in (["labels", "confidence", "epistemic"], every):
+        pipeline, seconds = Pipeline(segmenter.fork()), []
+        for index in there_and_back(WARM_UP + count, len(frames)):
+            rgb, start = resize_picture(frames[index], _TIMED_SIZE), time.perf_counter()
+            p = _step(pipeline, rgb)
+            for name in names:
+                p.image(name)
+            seconds.append(time.perf_counter() - start)
+        median, tail = 1000 * np.quantile(seconds[WARM_UP:], [0.5, 0.99])
+        verdict = "within" if median <= _TARGET_MS else "OVER"
         print(
-            f"{method:11} {'agrees' if passed else 'FAILS'}: total variation {max(gaps):.2g} {first.detail}"
+            f"{median:.2f} ms a frame (99%: {tail:.2f}) at {_TIMED_SIZE[0]}x{_TIMED_SIZE[1]} with "
+            f"{len(names)} images, which is {verdict} the target of {_TARGET_MS} ms"
         )
-        good &= passed
-    return good
 
 
 def trained_and_imported(device: str, folder: Path) -> list[Path]:
@@ -83,20 +178,6 @@ def trained_and_imported(device: str, folder: Path) -> list[Path]:
     return [bundle.path for bundle in bundles]
 
 
-def time_with_images(bundle: str, device: str, frames: Sequence[np.ndarray]) -> None:
-    """The aim on a data-centre GPU is under 2.5 ms for the default model."""
-    segmenter, seconds = Segmenter.load(bundle, device=device), []
-    for rgb in (resize_picture(frame, (960, 720)) for frame in frames):
-        start = time.perf_counter()
-        p = segmenter.step(rgb)
-        _ = [p.image(name) for name in IMAGES if name != "novelty" or p.mixture.scores]
-        seconds.append(time.perf_counter() - start)
-    print(
-        f"{bundle}: {1000 * np.median(seconds[WARM_UP:]):.2f} ms a frame at 960x720 with every image, "
-        f"by {segmenter.execution}"
-    )
-
-
 def _with_backbone() -> list[str]:
     try:
         fetch_backbone()
@@ -111,7 +192,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--bundle", help="check only this one; by default the shipped ones, a trained and an imported one"
     )
-    parser.add_argument("--device", default="cuda")
+    parser.add_argument(
+        "--device", default="cuda", help="cuda or cuda:N; cpu only rehearses the checks (cuda)"
+    )
     parser.add_argument(
         "--frames", type=int, default=100, help="timed frames at 480x360 and at 960x720 (100)"
     )
@@ -119,23 +202,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     count = max(arguments.frames, 1)
     try:
-        settings, frames = Settings(device=arguments.device), rendered_drive(WARM_UP + count)
+        settings = Settings(device=arguments.device)
+        device = choose_device(settings.device)
+        frames = rendered_drive(WARM_UP + count)
+        clip = frames[:_CHECKED_FRAMES]
         named = [arguments.bundle] if arguments.bundle else ["default", *_with_backbone()]
         with tempfile.TemporaryDirectory() as folder:
             made = [] if arguments.bundle else trained_and_imported(settings.device, Path(folder))
-            if not all([agrees(str(bundle), settings.device, frames) for bundle in (*named, *made)]):  # noqa: C419
-                return 1
+            for bundle in (*named, *made):
+                check_methods(str(bundle), settings.device, clip)
         for bundle in named:
-            time_with_images(bundle, settings.device, frames)
+            segmenter = _load(bundle, settings.device)
+            print(f"{bundle}: changes, memory and speed")
+            check_changes(segmenter, clip)
+            check_memory(segmenter, clip)
+            report_speed(segmenter, frames, count)
         clips = frames, rendered_drive(len(frames), 4)
-        print(
-            as_tables(
-                benchmark(load_model(arguments.bundle), settings, *clips, [(480, 360), (960, 720)], count)
-            )
-        )
+        results = benchmark(load_model(arguments.bundle), settings, *clips, [(480, 360), _TIMED_SIZE], count)
+        print(as_tables(results))
     except DbnnError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
+    print("no GPU was checked, since the device is cpu" if device.type == "cpu" else f"{device} passed")
     return 0
 
 

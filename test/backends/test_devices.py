@@ -42,6 +42,7 @@ def test_the_methods_with_no_flow_agree_with_the_cpu_and_wait_once_a_frame(novel
                 assert np.isclose(getattr(ours, name), getattr(theirs, name), atol=1e-3).mean() > 0.99, name
             assert ours.resized((32, 24)).hazard.shape == (24, 32)
             assert len(waits) - waits.count("upload") == 1 or changes == {"method": "dbnn-paper"}, waits
+        assert segmenter.execution == "torch, pass graph"
 
 
 def test_fast_stays_on_a_gpu_unless_its_backend_is_named(gpu):
@@ -91,4 +92,4 @@ def test_the_gpu_command_needs_only_four_libraries():
     ]
     done = subprocess.run([sys.executable, "-c", code, TINY, *absent], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("agrees") == len(METHODS) and "960x720" in done.stdout
+    assert done.stdout.count("agrees") == len(METHODS) + 7 and "no GPU was checked" in done.stdout
