@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -184,16 +185,8 @@ def source_options(arguments: Arguments, classes: Classes | None = None) -> Sour
     from dbnn_ros.data.recordings.options import SourceOptions
 
     a = arguments
+    options = SourceOptions(a.topic, a.rate, a.bit_depth, ranging_topic=getattr(a, "ranging_topic", None))
     if classes is None:
-        return SourceOptions(a.topic, a.rate, a.bit_depth, ranging_topic=getattr(a, "ranging_topic", None))
-    return SourceOptions(
-        a.topic,
-        a.rate,
-        a.bit_depth,
-        classes,
-        a.labels,
-        a.label_topic,
-        a.label_classes,
-        dict(a.map),
-        ranging_topic=getattr(a, "ranging_topic", None),
-    )
+        return options
+    labels = {name: getattr(a, name) for name in ("labels", "label_topic", "label_classes")}
+    return replace(options, classes=classes, renames=dict(a.map), **labels)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import ast
 from fractions import Fraction
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,6 @@ from dbnn_ros.cli import common
 from dbnn_ros.cli.common import Arguments, Parser
 
 _PREVIEW_FRAMES = 4
-_PASSED_ON = (
-    "weights",
-    "weights_key",
-    "size",
-    "mean",
-    "std",
-    "scale",
-    "channels",
-    "layout",
-    "output",
-    "as_graph",
-    "overwrite",
-)
 
 
 def _fraction(text: str) -> float:
@@ -105,11 +93,13 @@ def import_(arguments: Arguments) -> None:
     from dbnn_ros.io.model import load_model
     from dbnn_ros.util.atomic import write_atomically
 
-    a, options = arguments, {name: getattr(arguments, name) for name in _PASSED_ON}
+    a = arguments
+    options = {name: value for name, value in vars(a).items() if name in signature(import_model).parameters}
     classes = read_classes(a.classes) if a.classes else None
     sources = [open_source(a.frames, common.source_options(a))] if a.frames else []
     frames = list(spread_over(sources, _PREVIEW_FRAMES)) if sources else []
-    bundle = import_model(a.model, a.out, classes=classes, arguments=dict(a.arg), frames=frames, **options)
+    options.update(classes=classes, arguments=dict(a.arg), frames=frames)
+    bundle = import_model(**options)
     print(describe(bundle))
     if frames:
         write_atomically(a.out / "preview.png", encode(preview(load_model(bundle), frames), ".png"))

@@ -107,37 +107,23 @@ class Requirement:
     def judge(self, metrics: Metrics) -> Verdict:
         """On the first method."""
         method, row = next(iter(metrics["methods"].items()))
-        if self.name in OF_DRIVING:
-            return self._judge_driving(metrics, method)
-        value = self._value({**row, "refused_frames": sum(s["refused_frames"] for s in metrics["sources"])})
+        verdict: Verdict = {"requirement": self.text, "method": method, "value": None, "met": False}
+        if self.name in OF_DRIVING and (lacks := self._driving_lacks(metrics)):
+            return {**verdict, "why": "; ".join(lacks)}
+        refused = sum(source["refused_frames"] for source in metrics["sources"])
+        value = self._value({**row, **(metrics["driving"] or {}), "refused_frames": refused})
         met = value is not None and _COMPARISONS[self.comparison](value, self.limit)
-        return {"requirement": self.text, "method": method, "value": value, "met": met}
+        return {**verdict, "value": value, "met": met}
 
-    def _judge_driving(self, metrics: Metrics, method: str) -> Verdict:
+    def _driving_lacks(self, metrics: Metrics) -> list[str]:
         """Every recording must give the figure. A folder with labels is there for other requirements."""
-        driving: Any = metrics["driving"] or {"sources": {}}
-        lacks = [
-            f"{name}: {s['lacks'][self.name]}"
-            for name, s in driving["sources"].items()
-            if self.name in s["lacks"]
-        ]
-        lacks += [
+        drives = metrics["driving"]["sources"] if metrics["driving"] else {}
+        lacks = [f"{name}: {s['lacks'][self.name]}" for name, s in drives.items() if self.name in s["lacks"]]
+        return lacks + [
             f"{source['source']}: it has no TF with CameraInfo"
             for source in metrics["sources"]
-            if source["source"] not in driving["sources"]
-            and (source["iou"] is None or not driving["sources"])
+            if source["source"] not in drives and (source["iou"] is None or not drives)
         ]
-        if lacks:
-            return {
-                "requirement": self.text,
-                "method": method,
-                "value": None,
-                "met": False,
-                "why": "; ".join(lacks),
-            }
-        value = driving[self.name]
-        met = _COMPARISONS[self.comparison](value, self.limit)
-        return {"requirement": self.text, "method": method, "value": value, "met": met}
 
     def _value(self, row: dict[str, Any]) -> float | None:
         if self.name in _OF_CLASSES and sum(iou is not None for iou in row.get("class_iou", {}).values()) < 2:

@@ -129,5 +129,5 @@ def _rows(message: Any, rows: int, row_bytes: int) -> np.ndarray:
 
 @cache
 def notice(text: str) -> None:
-    """Said once, though every frame would give cause."""
+    """Log a warning only the first time that it comes up."""
     _log.warning(text)

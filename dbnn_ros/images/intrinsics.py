@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dbnn_ros.images.resize import Size
-
-_SHAPE_TOLERANCE = 0.02
-"""A calibration serves for a picture of any size whose shape is its own to within this share."""
+from dbnn_ros.images.resize import Size, same_shape
 
 
 @dataclass(frozen=True)
@@ -57,9 +54,8 @@ class Intrinsics:
 
     def mismatch(self, size: Size, frame_id: str = "") -> str:
         """Why this is not the calibration of such a frame, or nothing if it may be."""
-        width, height = self.size
-        if abs(width * size[1] / (height * size[0]) - 1) > _SHAPE_TOLERANCE:
-            return "CameraInfo is for a {}x{} picture, and the frame is {}x{}".format(width, height, *size)
+        if not same_shape(self.size, size):
+            return "CameraInfo is for a {}x{} picture, and the frame is {}x{}".format(*self.size, *size)
         if frame_id and self.frame_id.lstrip("/") not in ("", frame_id.lstrip("/")):
             return f"CameraInfo is for '{self.frame_id}', and the frame is from '{frame_id}'"
         return ""

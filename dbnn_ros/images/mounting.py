@@ -7,11 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from dbnn_ros.images.resize import Size, resize_mask, size_of
+from dbnn_ros.images.resize import Size, resize_mask, same_shape, size_of
 from dbnn_ros.util.errors import FrameError
-
-_SHAPE_TOLERANCE = 0.02
-"""A self mask may have any size, if its shape is the camera's to within this share."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +30,11 @@ class Mounting:
                     *self.crop, *camera
                 )
             )
-        if self.body is not None:
-            width, height = size_of(self.body)
-            if abs(width * camera[1] / (height * camera[0]) - 1) > _SHAPE_TOLERANCE:
-                raise FrameError(
-                    "the self_mask is {}x{} and the frame {}x{}; paint the mask over a whole frame as the "
-                    "camera gives it, before any crop or rotation".format(width, height, *camera)
-                )
+        if self.body is not None and not same_shape(size_of(self.body), camera):
+            raise FrameError(
+                "the self_mask is {}x{} and the frame {}x{}; paint the mask over a whole frame as the "
+                "camera gives it, before any crop or rotation".format(*size_of(self.body), *camera)
+            )
         framing = Framing(self, camera)
         if framing.body is not None and framing.body.all():
             raise FrameError("the self_mask covers all that the crop leaves")

@@ -12,6 +12,11 @@ def size_of(picture: np.ndarray) -> Size:
     return picture.shape[1], picture.shape[0]
 
 
+def same_shape(first: Size, second: Size) -> bool:
+    """Whether two sizes have the same aspect ratio, to within 2%."""
+    return abs(first[0] * second[1] / (first[1] * second[0]) - 1) <= 0.02
+
+
 def resize_picture(picture: np.ndarray, size: Size) -> np.ndarray:
     """Without aliasing: exact halvings, which OpenCV does quickly, then one bilinear step."""
     while True:

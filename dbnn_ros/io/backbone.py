@@ -54,13 +54,7 @@ def fetch_backbone() -> Path:
 
 
 def _from_hub() -> Path:
-    try:
-        import huggingface_hub as hub
-    except ImportError as error:
-        raise BundleError(
-            f"this model needs the backbone {REPOSITORY}: pip install huggingface_hub to download it, or set "
-            f"{FOLDER_VARIABLE} to a folder with its {FILE}"
-        ) from error
+    import huggingface_hub as hub  # It is slow to import, and most models need no backbone.
 
     if isinstance(cached := hub.try_to_load_from_cache(REPOSITORY, FILE, revision=_REVISION), str):
         return Path(cached)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from dbnn_ros.model.networks.input import InputSpec
@@ -73,7 +73,9 @@ def _parse_calibration(data: dict[str, Any]) -> Calibration:
         _number(data["max_epistemic"], "max_epistemic", 0),
         bool(data["labelled"]),
         _number(data.get("max_novelty", Calibration.max_novelty), "max_novelty", 0),
-        None if data.get("familiar") is None else _number(data["familiar"], "the familiar level", 0),
+        None
+        if data.get("familiar") is None
+        else _number(data["familiar"], "the in-distribution baseline", 0),
         _number(data.get("min_safety", 0.0), "min_safety"),
     )
 
@@ -119,6 +121,11 @@ class Manifest:
 
     def policy(self, settings: Settings) -> Policy:
         return make_policy(self.calibration, self.classes, self.safe_classes, settings)
+
+    def recording(self, **records: Any) -> Manifest:
+        """With these entries in its provenance. None removes one."""
+        kept = {name: record for name, record in (self.provenance | records).items() if record is not None}
+        return replace(self, provenance=kept)
 
     def to_json(self) -> str:
         data: dict[str, Any] = {"format": FORMAT, "version": VERSION, **asdict(self)}

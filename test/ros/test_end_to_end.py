@@ -70,7 +70,7 @@ def test_the_example_keeps_speed_on_a_clear_road_and_slows_for_trouble():
                 )
 
             clear = [street.render(index)[0] for index in range(4)]
-            crossing = [street.render(index)[0] for index in Street.pedestrian_in_lane[:7]]
+            crossing = [street.render(index)[0] for index in range(44, 51)]  # The pedestrian is ahead.
             show(clear, lambda limit: limit == 4)
             show(crossing, lambda limit: limit < 2)
             show(clear, lambda limit: limit == 4)

@@ -31,8 +31,6 @@ class Street:
     rate = 15.0
     frames = 120
     camera_height = RENDERED_CAMERA_HEIGHT
-    pedestrian_in_lane = range(44, 56)
-    """Frames in which the pedestrian is straight ahead and under 9 m away."""
 
     def __init__(self, seed: int = 0, crate: bool = True, size: tuple[int, int] = (480, 360)) -> None:
         rng = np.random.default_rng(seed)

@@ -51,14 +51,14 @@ class Sample:
     """One method's uncalibrated results at random pixels; the same ones for every method.
 
     With labels, only labelled pixels are taken, and ``truths`` is true for each class that would be right.
-    ``doubts`` has each frame's scene doubt.
+    ``scenes`` has each frame's scene uncertainty.
     """
 
     logits: list[Tensor] = field(default_factory=list)
     epistemic: list[Tensor] = field(default_factory=list)
     novelty: list[Tensor] = field(default_factory=list)
     truths: list[Tensor] = field(default_factory=list)
-    doubts: list[float] = field(default_factory=list)
+    scenes: list[float] = field(default_factory=list)
 
     def add(self, p: Prediction, truth: Truth | None, seed: int, count: int) -> None:
         if p.state != "ok":
@@ -80,7 +80,7 @@ class Sample:
 
         self.logits.append(there(p.mixture.logits))
         self.epistemic.append(there(p.mixture.epistemic[None]))
-        self.doubts.append(scene_uncertainty(p.mixture.epistemic, p.framing.body))
+        self.scenes.append(scene_uncertainty(p.mixture.epistemic, p.framing.body))
         if NOVELTY in p.mixture.scores:
             self.novelty.append(there(p.mixture.scores[NOVELTY][None]).sigmoid())
         if truth is not None:
@@ -99,7 +99,7 @@ class Sample:
         share: float,
         least_novelty: float = Calibration.max_novelty,
     ) -> Calibration:
-        """With thresholds that ``share`` of these pixels pass, and with these scenes as the familiar ones."""
+        """With thresholds that ``share`` of these pixels pass, and with these scenes as the baseline."""
         confidence = (
             (torch.cat(self.logits) / calibration.temperatures.get(method, 1.0)).softmax(dim=1).amax(dim=1)
         )
@@ -107,7 +107,7 @@ class Sample:
         if (spread := float(np.quantile(torch.cat(self.epistemic), 1 - share))) > _NO_SPREAD:
             calibration = replace(calibration, max_epistemic=round(spread, 4))
         if METHODS[method].bayesian:
-            calibration = replace(calibration, familiar=in_distribution_baseline(self.doubts))
+            calibration = replace(calibration, familiar=in_distribution_baseline(self.scenes))
         if self.novelty:
             level = float(np.quantile(torch.cat(self.novelty), 1 - share))
             if level > _MOST_NOVELTY:
@@ -192,8 +192,7 @@ def calibrate(
         budget.check_sources(sources, model.bundle.manifest.policy(settings).safe)
     elif "budget" in model.bundle.manifest.provenance:
         _log.warning("min_safety stays, but its budget no longer holds; pass --missed-hazard to set it again")
-    manifest = model.bundle.manifest
-    manifest = replace(manifest, provenance={k: v for k, v in manifest.provenance.items() if k != "budget"})
+    manifest = model.bundle.manifest.recording(budget=None)
     if settings.min_safety >= 0 and not budget:
         manifest = replace(
             manifest, calibration=replace(manifest.calibration, min_safety=settings.min_safety)
@@ -233,9 +232,8 @@ def calibrate(
 
     record = {"frames": len(samples[lead].logits), "widened": width, "unknown_share": unknown_share}
     losses = {method: round(loss, 4) for method, (_, loss) in fits.items()}
-    provenance = manifest.provenance | {"calibrate": record | {"nll": losses}}
     outdated = {"samples": None} if width != 1 else {}
-    manifest = replace(manifest, calibration=calibration, provenance=provenance)
+    manifest = replace(manifest, calibration=calibration).recording(calibrate=record | {"nll": losses})
     manifest = _with_budget(manifest, base.engine, settings.changed(method=lead), sources, budget)
     return Bundle.write(model.bundle.path, manifest, **outdated)
 
@@ -259,18 +257,15 @@ def _least_novelty(manifest: Manifest, settings: Settings) -> float:
 def _with_levels(
     manifest: Manifest, segmenter: Segmenter, sources: Sequence[Source], share: float
 ) -> Manifest:
-    """What needs no labels: the thresholds and the familiar level. Temperatures stay as they are."""
+    """What needs no labels: the thresholds and the baseline. Temperatures stay as they are."""
     _log.info("the frames have no labels of several classes, so the temperatures stay as they are")
     method = segmenter.settings.method
     sample = _gather({method: segmenter}, sources, labelled=False)[method]
-    provenance = manifest.provenance | {"levels": {"frames": len(sample.doubts), "unknown_share": share}}
-    return replace(
-        manifest,
-        calibration=sample.levels(
-            manifest.calibration, method, share, _least_novelty(manifest, segmenter.settings)
-        ),
-        provenance=provenance,
+    least_novelty = _least_novelty(manifest, segmenter.settings)
+    manifest = replace(
+        manifest, calibration=sample.levels(manifest.calibration, method, share, least_novelty)
     )
+    return manifest.recording(levels={"frames": len(sample.logits), "unknown_share": share})
 
 
 def _with_budget(
@@ -282,4 +277,4 @@ def _with_budget(
     calibrated = replace(engine, bundle=replace(engine.bundle, manifest=manifest))
     min_safety, record = spend(budget, Segmenter(calibrated, settings), sources)
     calibration = replace(manifest.calibration, min_safety=min_safety)
-    return replace(manifest, calibration=calibration, provenance=manifest.provenance | {"budget": record})
+    return replace(manifest, calibration=calibration).recording(budget=record)

@@ -37,8 +37,8 @@ from dbnn_ros.stream.unknown import in_distribution_baseline, scene_uncertainty
 from dbnn_ros.util.errors import BundleError
 from dbnn_ros.util.progress import progress
 
-_LEAST_MAX_EPISTEMIC, _DOUBT_OF_FLOW = 0.08, 0.004
-"""Nats. A stream adds the flow's errors to what the stills of a fit show."""
+_LEAST_MAX_EPISTEMIC, _EPISTEMIC_OF_FLOW = 0.08, 0.004
+"""Nats. A fit sees only stills, and errors of optical flow add this much uncertainty in a stream."""
 _NOVELTY_SAMPLES = 8
 
 _log = logging.getLogger(__name__)
@@ -189,17 +189,11 @@ def _with_posterior(
     calibration = Calibration(
         max_epistemic=max(round(float(np.quantile(torch.stack(levels), 0.98)), 4), _LEAST_MAX_EPISTEMIC),
         familiar=in_distribution_baseline(
-            [scene_uncertainty(epistemic, frames.body) + _DOUBT_OF_FLOW for epistemic in levels]
+            [scene_uncertainty(epistemic, frames.body) + _EPISTEMIC_OF_FLOW for epistemic in levels]
         ),
     )
-    provenance = {
-        key: value
-        for key, value in manifest.provenance.items()
-        if key not in ("calibrate", "levels", "samples", "budget")
-    }
-    manifest = replace(
-        manifest, posterior=spec, calibration=calibration, provenance=provenance | {"fit": record}
-    )
+    manifest = manifest.recording(calibrate=None, levels=None, samples=None, budget=None, fit=record)
+    manifest = replace(manifest, posterior=spec, calibration=calibration)
     return replace(model, bundle=replace(model.bundle, manifest=manifest))
 
 
@@ -213,15 +207,16 @@ def _store(
 ) -> Bundle:
     """Fit the novelty model and the int8 ranges, and write them with ``tensors`` in one step."""
     manifest, scorers, seen = model.bundle.manifest, {}, frames.every[:: max(1, len(frames.every) // 30)]
-    provenance = {key: value for key, value in manifest.provenance.items() if key not in (NOVELTY, "budget")}
+    manifest = manifest.recording(novelty=None, budget=None)
     if plan and not plan.compared:
         scorers[NOVELTY] = model.scorers[NOVELTY]
     elif plan:
         samples = source.draw(model.network, _NOVELTY_SAMPLES, options.seed + 1)
         scorers[NOVELTY] = NoveltyFit(model, plan, samples, frames, options.seed).run(options.novelty)
-        provenance[NOVELTY] = {"steps": options.novelty.steps, "cutouts": len(options.novelty.cutouts)}
+        record = {"steps": options.novelty.steps, "cutouts": len(options.novelty.cutouts)}
+        manifest = manifest.recording(novelty=record)
     calibration = replace(manifest.calibration, max_novelty=Calibration.max_novelty)
-    manifest = replace(manifest, novelty=plan, calibration=calibration, provenance=provenance)
+    manifest = replace(manifest, novelty=plan, calibration=calibration)
     transformer = isinstance(model.network.model, DinoSegmenter)  # It has no int8 form.
     ranges = {} if transformer else measure_ranges(model.network, _inputs(model, seen, "ranges"))
     novelty = scorers[NOVELTY].state_dict() if plan else None

@@ -31,7 +31,8 @@ from dbnn_ros.util.progress import progress
 
 _HEAD, _DISTANCE, _ENTROPY = 0.4, 0.4, 5.0
 """Weights of the signals, chosen on 30 photographs of real obstacles. The entropy's is multiplied by the
-share of pasted pixels that it finds alone: most networks are sure of a strange thing and unsure at edges."""
+share of pasted pixels that it finds alone: most networks are confident on an anomaly, and uncertain only at
+edges."""
 _FALSE_ALARMS = 0.01
 """The share of pixels over a novelty of one half, in held-out frames with no objects."""
 _TRIALS = 32
@@ -91,16 +92,16 @@ class NoveltyFit:
         scorer.distance.fit(familiar())
         scorer.distance.fit_scale(scorer.compared(self._pass(rgb)[0]) for rgb in held_out)
         scenes = list(zip(frames, labels, strict=True))
-        disguise = StrongAugmentation(
+        augment = StrongAugmentation(
             ground_class(labels),
             lambda rng: scenes[rng.integers(len(scenes))],
             options.cutouts,
             with_objects=0.85,
             most_objects=7,
         )
-        self._train_head(disguise, options.steps)
+        self._train_head(augment, options.steps)
         scorer.eval().requires_grad_(False)
-        self._set_blend(disguise)
+        self._set_blend(augment)
         return scorer
 
     def _input(self, rgb: np.ndarray) -> Tensor:
@@ -120,12 +121,12 @@ class NoveltyFit:
             labels[self._frames.body] = VOID
         return labels
 
-    def _train_head(self, disguise: StrongAugmentation, steps: int) -> None:
+    def _train_head(self, augment: StrongAugmentation, steps: int) -> None:
         head, rng = self._scorer.head, self._rng
 
         def example() -> tuple[list[Tensor], Tensor]:
-            rgb, labels = _zoomed(rng, *disguise.donor(rng))
-            return self._pass(disguise(rng, rgb, labels))[0], torch.from_numpy(labels)[None].to(
+            rgb, labels = _zoomed(rng, *augment.donor(rng))
+            return self._pass(augment(rng, rgb, labels))[0], torch.from_numpy(labels)[None].to(
                 self._model.device
             )
 
@@ -153,7 +154,7 @@ class NoveltyFit:
             optimiser.step()
         head.absorb(means, deviations)
 
-    def _set_blend(self, disguise: StrongAugmentation) -> None:
+    def _set_blend(self, augment: StrongAugmentation) -> None:
         scorer = self._scorer
         graph = replace(self._model, scorers={NOVELTY: scorer}).graph
         held_out = [(rgb, self._labels(self._pass(rgb)[1], rgb)) for rgb in self._frames.held_out]
@@ -168,10 +169,10 @@ class NoveltyFit:
             found, truth = np.array(values), np.array(truths)
             return found[truth == ANOMALY], float(np.quantile(found[truth < ANOMALY], 1 - _FALSE_ALARMS))
 
-        on_objects, level = trials(disguise, lambda maps: entropy_share(maps[LOGITS]))
+        on_objects, level = trials(augment, lambda maps: entropy_share(maps[LOGITS]))
         recall = np.count_nonzero(on_objects > level) / max(len(on_objects), 1)
         scorer.blend.copy_(torch.tensor([_HEAD, _DISTANCE, _ENTROPY * recall, 0]))
-        scorer.blend[-1] = -trials(replace(disguise, with_objects=0), lambda maps: maps[NOVELTY])[1]
+        scorer.blend[-1] = -trials(replace(augment, with_objects=0), lambda maps: maps[NOVELTY])[1]
 
 
 @torch.no_grad()

@@ -21,18 +21,19 @@ from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.util.classes import VOID, Classes
 from dbnn_ros.util.errors import SettingError
 
-_SURE = 0.7
+LEAST_CONFIDENCE = 0.7
+"""A teacher's labels under this confidence become void."""
 
 
 def model_labelled(source: Source, teacher: Segmenter) -> Source:
-    """Frames with no labels get the teacher's, which are void where it is in doubt."""
+    """Frames with no labels get the teacher's, which are void where it is uncertain."""
     stored: dict[int, bytes] = {}
 
     def labels(frame: Frame) -> np.ndarray:
         if frame.index not in stored:
             teacher.reset()
             p = teacher.step(frame.rgb())
-            unsure = (p.mask == p.unknown_id) | (p.confidence < _SURE)
+            unsure = (p.mask == p.unknown_id) | (p.confidence < LEAST_CONFIDENCE)
             stored[frame.index] = encode(np.where(unsure, np.uint8(VOID), p.labels), ".png")
         return np.asarray(cv2.imdecode(np.frombuffer(stored[frame.index], np.uint8), cv2.IMREAD_UNCHANGED))
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from dbnn_ros.data.recordings.frames import Frame
 from dbnn_ros.data.synthetic.augmentation import StrongAugmentation
 from dbnn_ros.data.synthetic.nuisance import ground_class
+from dbnn_ros.evaluation.truth import check_label_size
 from dbnn_ros.images.resize import resize_labels, resize_picture, size_of
 from dbnn_ros.learning.training.augment import cropped, degrade, random_view
 from dbnn_ros.learning.training.recipe import Recipe
@@ -91,12 +92,11 @@ class Examples:
         frame = self._frames[index]
         assert frame.labels is not None
         rgb, labels = frame.rgb(), frame.labels()
-        if size_of(rgb) != size_of(labels):
-            raise SourceError(f"{frame.name} is {size_of(rgb)}, but its labels are {size_of(labels)}")
+        check_label_size(frame.name, labels, rgb)
         features = self._features[index] if self._features else None
         return Example(resize_picture(rgb, self._spec.size), resize_labels(labels, self._spec.size), features)
 
-    def add_lessons(self, features: Sequence[np.ndarray], unlabelled: Sequence[Example]) -> None:
+    def add_teacher_outputs(self, features: Sequence[np.ndarray], unlabelled: Sequence[Example]) -> None:
         """Take a teacher's features for each of these frames, and more frames that it has labelled."""
         self._features, self._unlabelled = features, unlabelled
 

@@ -19,7 +19,7 @@ def load_imagenet_encoder(network: Any) -> None:
     except Exception as error:  # The hub client raises many types.
         raise BundleError(
             f"cannot get the ImageNet weights {network.imagenet_weights} ({error}); they need "
-            "'pip install huggingface_hub' and a connection, or pass --from-scratch"
+            "a connection, or pass --from-scratch"
         ) from error
     own = network.encoder.state_dict()
     if any(state[key].shape != own[key].shape for key in own):

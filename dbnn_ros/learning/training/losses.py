@@ -83,5 +83,5 @@ def distillation_loss(logits: Tensor, novelty: Tensor, answers: Tensor, taught: 
     answers = F.interpolate(answers, logits.shape[2:], mode="bilinear")
     soft, target = (values.div(_SOFTENING).log_softmax(dim=1) for values in (logits, answers[:, :-1]))
     classes = F.kl_div(soft, target, reduction="none", log_target=True).sum(dim=1)
-    strange = F.binary_cross_entropy_with_logits(novelty[:, 0], answers[:, -1].sigmoid(), reduction="none")
-    return _mean_where(_SOFTENING * classes + strange, taught)
+    anomaly = F.binary_cross_entropy_with_logits(novelty[:, 0], answers[:, -1].sigmoid(), reduction="none")
+    return _mean_where(_SOFTENING * classes + anomaly, taught)

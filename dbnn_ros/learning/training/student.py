@@ -27,6 +27,8 @@ _ANOMALY = 1.5
 
 class Student:
     """The anomaly head tells pasted objects from the classifier's input, and becomes the bundle's novelty.
+    Checkpoints store it as ``strange``.
+
     With a teacher, another head predicts its ``features`` from the encoder's deepest map, and is thrown away.
     """
 

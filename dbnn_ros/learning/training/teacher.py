@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from dbnn_ros.data.recordings.frames import Frame
 from dbnn_ros.images.resize import resize_picture, size_of
+from dbnn_ros.learning.training.distil import LEAST_CONFIDENCE
 from dbnn_ros.learning.training.examples import Example, Examples
 from dbnn_ros.learning.training.losses import segmentation_loss
 from dbnn_ros.model.networks.build import import_transformers
@@ -28,8 +29,6 @@ FEATURES = 128
 """Principal components of the teacher's features that are kept."""
 
 _HEAD_STEPS, _HEAD_BATCH = 500, 6
-_SURE = 0.7
-"""The teacher's labels under this confidence become void."""
 _BASIS_FRAMES = 40
 
 
@@ -62,13 +61,13 @@ class Teacher:
         features = [
             describe(examples[i].rgb) for i in progress(range(len(examples)), "teacher", len(examples))
         ]
-        lessons = []
+        labelled = []
         if pictures:
             head = _learn_head(examples, features, classes)
             for rgb in progress(pictures, "teacher's labels", len(pictures)):
                 described = describe(rgb)
-                lessons.append(Example(rgb, _label(head, described, rgb), described))
-        examples.add_lessons(features, lessons)
+                labelled.append(Example(rgb, _label(head, described, rgb), described))
+        examples.add_teacher_outputs(features, labelled)
 
     @torch.no_grad()
     def _encode(self, rgb: np.ndarray) -> Tensor:
@@ -116,4 +115,4 @@ def _learn_head(examples: Examples, features: Sequence[np.ndarray], classes: int
 def _label(head: nn.Module, features: np.ndarray, rgb: np.ndarray) -> np.ndarray:
     logits = F.interpolate(head(_planes([features])), rgb.shape[:2], mode="bilinear")
     confidence, labels = logits[0].softmax(dim=0).max(dim=0)
-    return labels.masked_fill_(confidence < _SURE, VOID).to(torch.uint8).numpy()
+    return labels.masked_fill_(confidence < LEAST_CONFIDENCE, VOID).to(torch.uint8).numpy()

@@ -28,7 +28,7 @@ def test_calibration_lowers_nll_and_sets_thresholds(tmp_path, dbnn, imported, fo
 
 @pytest.mark.parametrize("level, threshold, warns", [(0.2, 0.5, False), (0.7, 0.7, False), (0.99, 0.9, True)])
 def test_a_recording_raises_max_novelty_but_never_turns_it_off(caplog, level, threshold, warns):
-    sample = Sample([torch.randn(9, 3)], [torch.zeros(9)], [torch.full((9,), level)], doubts=[0.01])
+    sample = Sample([torch.randn(9, 3)], [torch.zeros(9)], [torch.full((9,), level)], scenes=[0.01])
     assert sample.levels(Calibration(), "dbnn", 0.02).max_novelty == threshold
     assert ("clearly novel" in caplog.text) == warns
     assert sample.levels(Calibration(), "dbnn", 0.02, least_novelty=0.1).max_novelty == min(level, 0.9)
