@@ -1,1 +1,1 @@
-"""Pictures and recordings: reading real ones, and making synthetic ones."""
+"""Recordings with their labels, and augmentation for training."""

@@ -14,7 +14,7 @@ from dbnn_ros.data.recordings.frames import Frame, Source
 from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.evaluation.bootstrap import MOST_STRETCHES, essentials
 from dbnn_ros.evaluation.driving import DrivingJudge
-from dbnn_ros.evaluation.moments import MOMENTS, SPACING, WORST, Highest, doubt_picture, error_picture
+from dbnn_ros.evaluation.moments import MOMENTS, SPACING, WORST, Highest, error_picture, uncertainty_picture
 from dbnn_ros.evaluation.records import SourceResult
 from dbnn_ros.evaluation.stretches import Stretches
 from dbnn_ros.evaluation.tally import Tally
@@ -50,11 +50,8 @@ class Contender:
         start = time.perf_counter()
         result = feed.step(self._pipeline, decoded)
         p = result.prediction
-        _maps = (
-            p.labels,
-            p.confidence,
-            p.epistemic if settings.method_spec.has_spread else None,
-        )  # To be timed.
+        # The maps are computed on first use, which the timing must include.
+        _ = p.labels, p.confidence, p.epistemic if settings.method_spec.has_spread else None
         tally.add(seconds=time.perf_counter() - start)
         if restart or last is None or not 0 <= frame.stamp - last <= settings.max_gap:
             tally.follow(None)
@@ -88,7 +85,7 @@ class Highlights:
     def add_frame(self, frame: Frame, rgb: np.ndarray, p: Prediction) -> None:
         self.frames.append(frame.index)
         if p.state == "ok":
-            draw = partial(doubt_picture, rgb, p, self._lead.segmenter.classes)
+            draw = partial(uncertainty_picture, rgb, p, self._lead.segmenter.classes)
             self.moments.offer(frame, p.mean(p.epistemic), draw)
 
     def add_errors(self, decoded: Decoded, p: Prediction, truth: Truth, counts: tuple[int, int]) -> None:

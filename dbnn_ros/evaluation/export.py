@@ -40,7 +40,7 @@ def export_moments(
 
 
 def _draft(segmenter: Segmenter, rgb: np.ndarray) -> bytes:
-    """A PNG whose palette indices are class ids, and void where the model is in doubt."""
+    """A PNG whose palette indices are class ids, and void where the model is uncertain."""
     segmenter.reset()
     p = segmenter.step(rgb)
     picture = Image.fromarray(np.where(p.mask == p.unknown_id, np.uint8(VOID), p.mask))

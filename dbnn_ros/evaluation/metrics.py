@@ -16,7 +16,7 @@ from dbnn_ros.util.classes import VOID
 BINS = 100
 ECE_BINS = 10
 _FINE_BINS = 2048
-_SMALLEST_DOUBT = 2.0**-24
+_LEAST_GAP_TO_ONE = 2.0**-24
 _SMALLEST_PROBABILITY = 1e-12
 
 
@@ -72,8 +72,8 @@ class Scores:
         right = (truth == labels).astype(np.intp)
         bins = np.minimum((confidence * BINS).astype(np.intp), BINS - 1)
         # Most pixels lie close to 1, so ranking them needs bins that narrow towards it.
-        doubt = np.log(np.maximum(1 - confidence, _SMALLEST_DOUBT)) / np.log(_SMALLEST_DOUBT)
-        fine = np.minimum((np.sqrt(np.abs(doubt)) * _FINE_BINS).astype(np.intp), _FINE_BINS - 1)
+        nearness = np.log(np.maximum(1 - confidence, _LEAST_GAP_TO_ONE)) / np.log(_LEAST_GAP_TO_ONE)
+        fine = np.minimum((np.sqrt(np.abs(nearness)) * _FINE_BINS).astype(np.intp), _FINE_BINS - 1)
         self._count("confusion", ((bins >= 0.9 * BINS) * classes + truth) * (classes + 1) + labels)
         self._count("histogram", right * BINS + bins)
         self._count("confidence", bins, confidence)
@@ -114,19 +114,19 @@ class Scores:
 
     def summary(self, names: Sequence[str]) -> ScoreSummary:
         confusion, (wrong, right) = self._sums["confusion"], self._sums["histogram"]
-        sure = slice(round(0.9 * BINS), None)
-        pixels, sure_pixels = confusion.sum(), confusion[1].sum()
+        confident = slice(round(0.9 * BINS), None)
+        pixels, confident_pixels = confusion.sum(), confusion[1].sum()
         scored, nll, brier = self._sums["proper"]
         ious = class_iou(confusion.sum(axis=0))
         return {
             "pixels": int(pixels),
             "acc": ratio(right.sum(), pixels, 100),
-            "acc_90": ratio(right[sure].sum(), sure_pixels, 100),
-            "unc_90": ratio(wrong.sum() - wrong[sure].sum(), wrong.sum(), 100),
+            "acc_90": ratio(right[confident].sum(), confident_pixels, 100),
+            "unc_90": ratio(wrong.sum() - wrong[confident].sum(), wrong.sum(), 100),
             "iou": _mean_iou(confusion.sum(axis=0)),
             "iou_90": _mean_iou(confusion[1]),
             "nll": ratio(nll, scored),
-            "cov_90": ratio(sure_pixels, pixels, 100),
+            "cov_90": ratio(confident_pixels, pixels, 100),
             "ece": ratio(np.abs(self.gaps()).sum(), pixels, 100),
             "brier": ratio(brier, scored),
             "auroc": self._auroc(),

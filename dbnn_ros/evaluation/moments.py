@@ -50,7 +50,7 @@ class Highest:
         return moment
 
 
-def doubt_picture(rgb: np.ndarray, p: Prediction, classes: Classes) -> np.ndarray:
+def uncertainty_picture(rgb: np.ndarray, p: Prediction, classes: Classes) -> np.ndarray:
     return panel(rgb, p.labels, p.confidence, p.epistemic, classes, novelty=p.novelty, hazard=p.hazard)
 
 

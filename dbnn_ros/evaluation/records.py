@@ -112,7 +112,7 @@ class DrivingSummary(TypedDict):
 class Timeline(TypedDict, total=False):
     """For each method, the mean epistemic uncertainty of each frame; None where it was untrusted.
 
-    ``scene_doubt`` has the methods whose doubt can be held against the bundle's familiar level.
+    ``scene_doubt`` has the scene's uncertainty, for the methods that the bundle has a baseline for.
     """
 
     frames: list[int]

@@ -24,7 +24,7 @@ _WRAPPERS = ("module", "_orig_mod")
 """What DataParallel and torch.compile put into a name."""
 _MOST_STAND_INS = 64
 _NAMES_GLOBALS = torch.__version__ >= "2.6"
-"""Whether a stand-in can be allowed under another's name. Torch compares its version as one."""
+"""Whether ``safe_globals`` takes (object, name) pairs. Torch's version string compares as a version."""
 
 _log = logging.getLogger(__name__)
 

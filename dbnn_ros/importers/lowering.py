@@ -41,12 +41,14 @@ def lower(model: onnx.ModelProto, output: str, example: Tensor) -> Lowering:
     model = folded(model, output)
     output, cut = _cut_closing(model.graph, output)
     model = folded(model, output) if cut else model
-    if strange := {
+    if unsupported := {
         n.op_type for n in model.graph.node if n.op_type not in CLAIMED or n.domain not in ("", "ai.onnx")
     }:
-        cure = "; export it before quantising" if re.search("uantize|QLinear|Integer", str(strange)) else ""
+        cure = (
+            "; export it before quantising" if re.search("uantize|QLinear|Integer", str(unsupported)) else ""
+        )
         raise BundleError(
-            f"the model uses operators that cannot be handled: {', '.join(sorted(strange))}{cure}"
+            f"the model uses operators that cannot be handled: {', '.join(sorted(unsupported))}{cure}"
         )
     writer = _Writer(model)
     for node in model.graph.node:

@@ -17,7 +17,7 @@ from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.util.errors import BundleError
 
 _NO_SIGNAL = 1e-12
-"""Outputs that are all below this are logits of zero: no sigmoid of a trained model is as sure."""
+"""Outputs that are all below this are taken for logits of zero, since no trained sigmoid gets so low."""
 
 _log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def _normalisation(usual: InputSpec, given: Preparation, channels: str) -> list[
 
 
 def choose_output(output: Any, asked: str | None, is_graph: bool) -> str | None:
-    """The name to store, or None where the first or the usual one is taken. A choice is never silent."""
+    """The name to store, or None where the first or the usual one is taken. A choice is logged."""
     found = outputs_of(output)
     if asked is not None:
         if asked not in found:

@@ -133,7 +133,7 @@ def _on_cluster(jobs: dict[int, Job[R]], scheduler: str) -> Iterator[tuple[int, 
                 yield futures[future], future.result()
             except KilledWorker:
                 suspects.append(futures[future])
-        # Dask blames every task that a dying worker had in hand. Alone, only the guilty one fails.
+        # Dask blames every task that a dying worker had in hand. So each is tried again alone.
         for index in suspects:
             try:
                 yield index, client.submit(attempt, jobs[index], pure=False).result()

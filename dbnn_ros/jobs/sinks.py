@@ -111,9 +111,8 @@ class FolderSink:
             if pixels.dtype == np.uint8:
                 (self._path / name / f"{stem}.png").write_bytes(encode(pixels, ".png"))
             else:
-                np.save(
-                    buffer := io.BytesIO(), pixels
-                )  # Writing to a file itself, NumPy hides why that fails.
+                # When NumPy writes to a file itself, it hides the cause of a failure.
+                np.save(buffer := io.BytesIO(), pixels)
                 (self._path / name / f"{stem}.npy").write_bytes(buffer.getbuffer())
         row = {"name": _as_text(stem), "stamp_ns": frame.stamp_ns, "frame_id": _as_text(frame.frame_id)}
         row |= Status.of_result(result).pairs()

@@ -1,1 +1,1 @@
-"""The network and what goes with it: bundles, novelty, importers, and the backends that run a pass."""
+"""The networks, their novelty models, and the shipped bundles."""

@@ -44,9 +44,8 @@ def dbnn_node(
     if files and not files[0].is_file():  # Launch would only warn, and run with the defaults.
         raise FileNotFoundError(f"the params_file {files[0]} does not exist")
     texts = {name: given[name] for name in PARAMETERS if given[name]}
-    if texts.get("device", "").startswith(
-        "/dev/"
-    ):  # A camera driver's argument, in the file that includes this.
+    # A file that includes this one may have a camera driver's argument of the same name.
+    if texts.get("device", "").startswith("/dev/"):
         del texts["device"]
     for name, value in given.items():
         camera, _, setting = name.partition(".")

@@ -70,7 +70,7 @@ def _run() -> int:
 
     from dbnn_ros.ros.node import DbnnNode
 
-    # rclpy's own handlers benchmark with spinning, so a flag ends the loop instead.
+    # rclpy's own handlers race with spinning, so a flag ends the loop instead.
     stop = threading.Event()
     _on_signals(stop.set)
     try:

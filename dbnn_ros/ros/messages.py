@@ -40,9 +40,8 @@ class RosMessages(Messages):
     def sequence(self, values: np.ndarray) -> Any:
         if values.itemsize > 1:
             return values.tolist()
-        data = array.array(
-            values.dtype.char
-        )  # Any other container is checked byte by byte, 500 times slower.
+        # Any other container is checked byte by byte, which is 500 times slower.
+        data = array.array(values.dtype.char)
         data.frombytes(values.data)
         return data
 

@@ -127,9 +127,8 @@ class DbnnNode(LifecycleNode):
         else:
             self._latched["labels"] = self.create_publisher(LabelInfo, "~/label_info", messages.LATCHED)
         self._announce(segmenter)
-        CostTable.of(
-            segmenter.classes, segmenter.policy.safe, self.parameters.geometry
-        )  # Refuses a wrong class.
+        # This refuses a class that the model lacks.
+        CostTable.of(segmenter.classes, segmenter.policy.safe, self.parameters.geometry)
         names = settings.cameras or ("",)
         self._costmap = CostmapPublisher(self, self.parameters, len(names))
         for name in names:

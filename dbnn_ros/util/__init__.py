@@ -1,1 +1,1 @@
-"""Errors, class lists, the declaration of settings, and small helpers that every part uses."""
+"""Errors, class lists, and small helpers that every part uses."""

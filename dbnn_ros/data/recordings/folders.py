@@ -220,7 +220,7 @@ def _find_labels(
         if camvid_layout:
             scheme = CAMVID_SCHEME
     files = {image: by_stem[image.stem] for image in images if image.stem in by_stem}
-    # Another case, or the " (1)" of a second download, is plain where only one spare label fits.
+    # A name may differ in letter case, or end in the " (1)" of a second download, if only one label fits.
     spare: dict[str, set[Path]] = {}
     taken, stems = set(files.values()), Counter(image.stem.casefold() for image in images)
     for stem, file in by_stem.items():

@@ -52,7 +52,7 @@ class LabelReader:
         }
 
     def survey(self, paths: Sequence[Path]) -> None:
-        """Settle, from a few of a source's files, what a single one leaves open."""
+        """Decide from a few of a source's files whether black and 255 are classes or void."""
         self._black_is_id = True
         examples = []
         for path in paths[:: max(1, len(paths) // 12)]:
@@ -64,7 +64,7 @@ class LabelReader:
         self.settle(examples, str(paths[0].parent))
 
     def settle(self, examples: Sequence[np.ndarray], place: str) -> None:
-        """In masks of two classes that hold only 0 and 255, 255 is no void."""
+        """Where masks of two classes hold only 0 and 255, the value 255 is the second class."""
         seen = {index for ids in examples for index in np.flatnonzero(np.bincount(ids.ravel())).tolist()}
         if self._count == 2 and seen == {int(self._by_id[0]), VOID} and self._by_id[1] != VOID:
             if _WHITE not in self._by_colour:
@@ -93,13 +93,13 @@ class LabelReader:
         if picture.ndim == 2:
             return self._from_ids(picture, name)
         colours, where = np.unique(_pack(picture), return_inverse=True)
-        strange = [colour for colour in colours.tolist() if colour not in self._by_colour]
+        unlisted = [colour for colour in colours.tolist() if colour not in self._by_colour]
         grey = bool((picture == picture[..., :1]).all())
-        if grey and (strange or (self._black_is_id and not colours.any())):
+        if grey and (unlisted or (self._black_is_id and not colours.any())):
             return self._from_ids(picture[..., 0], name)
-        if strange:
+        if unlisted:
             raise SourceError(
-                f"{name} has the colour {tuple(strange[0].to_bytes(3, 'big'))}, which is no class's; "
+                f"{name} has the colour {tuple(unlisted[0].to_bytes(3, 'big'))}, which is no class's; "
                 "list the labels' names and colours in a file for --label-classes"
             )
         ids = np.array([self._by_colour[colour] for colour in colours.tolist()], np.uint8)

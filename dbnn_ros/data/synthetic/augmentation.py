@@ -23,7 +23,7 @@ from dbnn_ros.data.synthetic.objects import paste_anomalies, paste_debris, paste
 class StrongAugmentation:
     """``ground`` is the class that the robot moves on, and ``donor`` gives another frame with its labels.
 
-    A share ``with_objects`` of the frames gets 1 to ``most_objects`` strange objects. ``street`` adds
+    A share ``with_objects`` of the frames gets 1 to ``most_objects`` anomalies. ``street`` adds
     distant ones, and lets the ground's wear spill onto pavements.
     """
 

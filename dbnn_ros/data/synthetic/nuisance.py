@@ -90,12 +90,12 @@ def _paint_dashes(rng: Generator, surface: np.ndarray, far_end: int) -> None:
     """
     width, height = size_of(surface)
     horizon = np.array([rng.normal(0.5, 0.1) * width, far_end - 0.03 * height])
-    foot = np.array([rng.uniform(0.1, 0.9) * width, height]) - horizon
-    half = np.array([rng.uniform(0.03, 0.09) * foot[1], 0])
+    near = np.array([rng.uniform(0.1, 0.9) * width, height]) - horizon
+    half = np.array([rng.uniform(0.03, 0.09) * near[1], 0])
     length, colour = rng.uniform(0.3, 1.0), _paint_colour(rng)
     for end in 1 + log_uniform(rng, 0.01, 0.6) + length * rng.uniform(2, 3.5) * np.arange(4):
         start = max(end - length, 0.9)
-        corners = [(foot - half) / start, (foot + half) / start, (foot + half) / end, (foot - half) / end]
+        corners = [(near - half) / start, (near + half) / start, (near + half) / end, (near - half) / end]
         cv2.fillPoly(surface, [(horizon + corners).astype(np.int32)], colour.tolist())
 
 

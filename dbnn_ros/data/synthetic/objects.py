@@ -73,7 +73,7 @@ def _varied(rng: Generator, cutout: np.ndarray, side: float) -> np.ndarray:
 def _paste(
     rng: Generator, rgb: np.ndarray, labels: np.ndarray, rgba: np.ndarray, corner: np.ndarray, label: int
 ) -> None:
-    """Blend an object in, in place, with its top left at ``corner`` and perhaps a shadow at its foot."""
+    """Blend an object in, in place, with its top left at ``corner`` and perhaps a shadow beneath it."""
     margin = 3 + len(rgba) // 8
     rgba = cv2.copyMakeBorder(rgba, margin, margin, margin, margin, cv2.BORDER_CONSTANT)
     corner = corner.astype(int) - margin
@@ -97,9 +97,11 @@ def _paste(
     labels[window][solid] = label
 
 
-def _stand(rng: Generator, rgb: np.ndarray, labels: np.ndarray, rgba: np.ndarray, foot: np.ndarray) -> None:
-    """Paste a strange object so that it stands on the pixel ``foot``."""
-    _paste(rng, rgb, labels, rgba, foot - np.array(size_of(rgba)) * (0.5, 0.9), ANOMALY)
+def _stand(
+    rng: Generator, rgb: np.ndarray, labels: np.ndarray, rgba: np.ndarray, contact: np.ndarray
+) -> None:
+    """Paste an anomaly so that it stands on the pixel ``contact``."""
+    _paste(rng, rgb, labels, rgba, contact - np.array(size_of(rgba)) * (0.5, 0.9), ANOMALY)
 
 
 def _light(rgb: np.ndarray) -> float:
@@ -131,12 +133,12 @@ def paste_anomalies(
     light = _light(rgb)
     for _ in range(count):
         rgba = _object(rng, min(log_uniform(rng, *_SIDES), 0.7 * min(size_of(rgb))), rgb, cutouts, light)
-        foot = rng.uniform((0, 0.3), 1) * size_of(rgb)
+        contact = rng.uniform((0, 0.3), 1) * size_of(rgb)
         if len(floor) and rng.uniform() < _ON_GROUND:
             # Rows are drawn evenly, or the wide near ground would get them all and the far ground none.
             row = rng.choice(np.unique(floor[:, 1]))
-            foot = rng.choice(floor[floor[:, 1] == row])
-        _stand(rng, rgb, labels, rgba, foot)
+            contact = rng.choice(floor[floor[:, 1] == row])
+        _stand(rng, rgb, labels, rgba, contact)
 
 
 def paste_distant(
@@ -150,8 +152,8 @@ def paste_distant(
         if rng.uniform() < 0.3:  # A plank or a pallet.
             rgba = resize_picture(rgba, (round(rgba.shape[1] * rng.uniform(1.5, 3)), max(3, len(rgba) // 2)))
         row = rows[int(len(rows) * 0.6 * rng.uniform() ** 1.5)]
-        foot = rng.choice(floor[floor[:, 1] == row])
-        _stand(rng, rgb, labels, rgba, foot)
+        contact = rng.choice(floor[floor[:, 1] == row])
+        _stand(rng, rgb, labels, rgba, contact)
 
 
 def paste_debris(
@@ -161,20 +163,22 @@ def paste_debris(
     floor = np.argwhere(labels == ground)[:, ::-1]
     rows = np.unique(floor[:, 1])
     for _ in range(rng.integers(1, 6) if len(rows) else 0):
-        foot = rng.choice(floor[floor[:, 1] == rng.choice(rows)])
+        contact = rng.choice(floor[floor[:, 1] == rng.choice(rows)])
         rgba = _object(rng, log_uniform(rng, *_DEBRIS_SIDES), rgb, cutouts, _light(rgb))
         if rng.uniform() < 0.5:
             grey = rgba[..., :3].mean(axis=2, keepdims=True) + 20
             from_above = np.linspace(rng.uniform(1, 1.5), rng.uniform(0.35, 0.9), len(rgba))[:, None, None]
             tint = np.exp(rng.normal(0, 0.3) + rng.normal(0.03, 0.08) * np.array([1, 0.2, -1]))
-            rgba[..., :3] = to_bytes(rgb[foot[1], foot[0]] * tint * from_above * np.sqrt(grey / grey.mean()))
-        _stand(rng, rgb, labels, rgba, foot)
+            rgba[..., :3] = to_bytes(
+                rgb[contact[1], contact[0]] * tint * from_above * np.sqrt(grey / grey.mean())
+            )
+        _stand(rng, rgb, labels, rgba, contact)
 
 
 def paste_familiar(
     rng: Generator, rgb: np.ndarray, labels: np.ndarray, donor_rgb: np.ndarray, donor_labels: np.ndarray
 ) -> None:
-    """Copy a whole region of a known class from another frame, so that a seam does not mean strange."""
+    """Copy a whole region of a known class from another frame, so that a seam is no sign of an anomaly."""
     present = np.flatnonzero(np.bincount(donor_labels[::4, ::4].ravel(), minlength=256)[:ANOMALY])
     for label in rng.permutation(present)[:4]:
         _, parts, boxes, _ = cv2.connectedComponentsWithStats((donor_labels == label).view(np.uint8))

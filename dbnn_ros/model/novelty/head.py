@@ -43,9 +43,9 @@ class Head(nn.Module):
 
 
 def anomaly_loss(scores: Tensor, labels: Tensor) -> Tensor:
-    """Binary cross-entropy of logits N×1×h×w for being strange, with void left out.
+    """Binary cross-entropy of logits N×1×h×w for being an anomaly, with void left out.
 
-    Strange pixels count for more where few lie together, or large objects would drown small ones.
+    Anomalous pixels count for more where few lie together, or large objects would drown small ones.
     """
     size = scores.size(2), scores.size(3)
     target = F.adaptive_avg_pool2d((labels == ANOMALY).float()[:, None], size)

@@ -25,7 +25,7 @@ class NodeProcess:
         return self._log.read_text(errors="replace")
 
     def check(self) -> None:
-        """Raise the node's last words if it has ended."""
+        """If the node has ended, raise the last line of its log."""
         if self.process.poll() is not None:
             last = (self.log.strip().splitlines() or [f"exit status {self.process.returncode}"])[-1]
             raise DbnnError(f"the node stopped: {last.partition(']: ')[2] or last}")
