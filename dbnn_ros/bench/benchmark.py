@@ -1,4 +1,4 @@
-"""Times the contenders side by side. It needs only torch, NumPy, OpenCV and safetensors."""
+"""Times the contenders side by side."""
 
 from __future__ import annotations
 

@@ -78,7 +78,8 @@ class MotionEstimator:
     Trust is exp(-(e / s)²). The residual e is what is left after warping, blurred, in the colour channel
     where it is largest: grey levels alone would miss a red box on a grey road. The scale s grows with
     the local contrast, because in foliage a flow that is a fraction of a pixel out leaves a large
-    residual. It takes the lesser contrast of the two frames, so a busy object on a plain road has no excuse.
+    residual. The lesser contrast of the two frames counts, so a textured object that appears on a plain
+    road still loses the trust.
     """
 
     def __init__(self, settings: Settings, flow: DenseFlow | None = None) -> None:

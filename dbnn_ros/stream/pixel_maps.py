@@ -44,8 +44,7 @@ def where_blind(name: str, classes: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class PixelMaps:
-    """Each map has ``size``, is computed on first use, and reads no value back. ``Prediction`` defines
-    them."""
+    """The maps that ``Prediction`` defines, at ``size``. Each is computed on first use, with no wait."""
 
     mixture: Mixture
     policy: Policy
@@ -135,8 +134,7 @@ class PixelMaps:
         ]
 
     def summary(self, scene: Tensor, hidden: Tensor | None = None) -> Tensor:
-        """Means over ``scene``. It and ``hidden`` are masks on the mixture's grid, where this costs
-        little."""
+        """Means over ``scene``. It and ``hidden`` are masks on the mixture's grid."""
         mixture, policy = self.mixture, self.policy
         hidden = torch.zeros_like(scene) if hidden is None else hidden
         unknown, novel = self._patches | hidden, []

@@ -1,4 +1,4 @@
-"""Which pixels are too doubtful to label, and how doubtful a scene is as a whole."""
+"""Which pixels are too uncertain to label, and how uncertain a scene is as a whole."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ _SURE = 0.8
 _PATCH = 0.028
 """The least side of a patch, as a share of the picture's: 12 pixels at 480×360. Edges are thinner."""
 GUESSED = 0.9
-"""Less support than this means that no pass has seen the pixel, which no rule forgives."""
+"""Less support than this means that no pass has seen the pixel, so it is unknown under every rule."""
 _LEAST_FAMILIAR = 1e-3
-"""Nats. Against a level of next to nothing, any scene would be unfamiliar."""
+"""Nats. Against a baseline of next to nothing, any scene would be unfamiliar."""
 _ROUNDING = 1e-4
 
 
@@ -77,9 +77,9 @@ def scene_uncertainty(epistemic: Tensor, body: np.ndarray | None = None) -> floa
     return float((broad * scene).sum() / scene.sum().clamp_min(1))
 
 
-def in_distribution_baseline(doubts: Sequence[float]) -> float:
-    """What three in four familiar frames stay under. A mean would be dragged down by stills and stops."""
-    return round(max(float(np.quantile(doubts, 0.75)), _LEAST_FAMILIAR), 5)
+def in_distribution_baseline(uncertainties: Sequence[float]) -> float:
+    """The upper quartile over in-distribution frames. Stills and stops would drag a mean down."""
+    return round(max(float(np.quantile(uncertainties, 0.75)), _LEAST_FAMILIAR), 5)
 
 
 def _opened(values: Tensor) -> Tensor:
