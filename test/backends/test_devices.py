@@ -73,7 +73,7 @@ def test_fit_runs_on_the_device_and_gives_the_cpus_posterior(gpu, dbnn, imported
     )
 
 
-def test_the_gpu_command_needs_only_four_libraries():
+def test_the_gpu_command_needs_no_ros_and_no_readers_of_recordings():
     code = (
         "import sys; sys.modules.update(dict.fromkeys(sys.argv[2:])); from dbnn_ros.bench.gpu import main;"
         "sys.exit(main(['--bundle', sys.argv[1], '--device', 'cpu', '--frames', '1']))"
