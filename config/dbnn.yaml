@@ -152,8 +152,9 @@
     # 50.0)
     min_contrast: 1.5
 
-    # What a picture that stops changing gives. error makes every output cautious, also while the
-    # robot stands. (warn, error, ignore)
+    # What a picture that stops changing gives. warn is an error while odometry moves, nothing while
+    # it stands, and a warning with no odometry. error makes every output cautious in each case.
+    # (warn, error, ignore)
     frozen_picture: "warn"
 
     # Divides the log-probabilities. 0 is the bundle's. (0.0 to 100.0)
@@ -220,13 +221,20 @@
     # to 2.0)
     ground_clearance: 0.25
 
-    # Metres. A smaller unknown patch that is labelled safe costs 90 and is not lethal. 0 spares
-    # none. (0.0 to 1.0)
+    # Metres. A smaller unknown patch that is labelled safe needs two seconds of frames to be
+    # lethal. (0.0 to 1.0)
     speck_size: 0.1
 
-    # Metres. With depth or lidar, whatever stands higher above the ground is an obstacle. (0.01 to
-    # 5.0)
-    obstacle_height: 0.2
+    # Metres. With depth or lidar, a higher step up or down is an obstacle. It grows with the
+    # sensor's noise, to 1% of the range. (0.01 to 5.0)
+    obstacle_height: 0.05
+
+    # Rise over run. With depth or lidar, ground that is steeper is an obstacle. (0.05 to 2.0)
+    max_slope: 0.25
+
+    # Degrees by which a sensor may be turned from where TF has it. The speed limit allows for that.
+    # (0.0 to 10.0)
+    mounting_error: 2.0
 
     # Metres. Whatever is higher still passes overhead. (0.05 to 20.0)
     robot_height: 2.0
@@ -241,12 +249,12 @@
     # (-20.0 to 20.0)
     robot_rear: 0.5
 
-    # Metres. At most this much of the ground between the bumper and the view is assumed to be free.
-    # (0.0 to 50.0)
-    max_blind_distance: 6.0
+    # Metres. The ground between the bumper and the view is assumed to be free if it is no longer.
+    # Below 0 is 3.5 times robot_width, and at most 6. (-1.0 to 50.0)
+    max_blind_distance: -1.0
 
-    # Metres a second: the robot's top speed, which the limit never exceeds. 0 means unknown. (0.0
-    # to 200.0)
+    # Metres a second: the robot's top speed, which the limit never exceeds. With 0, a limit is
+    # published only while it is under a speed just driven. (0.0 to 200.0)
     max_speed: 0.0
 
     # Metres that the robot should stop short by. (0.0 to 50.0)

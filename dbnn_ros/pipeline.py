@@ -5,7 +5,7 @@ frame ─► camera health ─► flow ∥ one pass ─► fusion ─► Predict
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,6 +20,11 @@ from dbnn_ros.sensors.buffer import SensorBuffer
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.conventions import NANOSECONDS
+from dbnn_ros.util.errors import GeometryError
+
+_MOVED = 0.15
+"""Metres or radians. No real picture stays the same through so much motion."""
+_FROZEN = "the picture does not change, though odometry says that the robot has moved"
 
 
 @dataclass(frozen=True)
@@ -60,9 +65,13 @@ class Pipeline:
     geometry: GeometrySettings = GeometrySettings()
     number: int = 0
     _frame_id: str | None = field(default=None, init=False)
+    _last_change: np.ndarray | None = field(default=None, init=False)
+    """The robot's pose when the picture last changed."""
 
     def step(self, frame: CameraFrame) -> Result:
-        return self.locate(frame, self._segment(frame))
+        prediction = self._segment(frame)
+        prediction = self._check_motion(frame, prediction)
+        return self.locate(frame, prediction)
 
     def _segment(self, frame: CameraFrame) -> Prediction:
         if self._frame_id not in (None, frame.frame_id):  # It is another camera, or another sequence.
@@ -71,6 +80,20 @@ class Pipeline:
         if frame.late:
             return self.segmenter.distrust("late", frame.late, size_of(frame.rgb))
         return self.segmenter.step(frame.rgb, frame.stamp / NANOSECONDS)
+
+    def _check_motion(self, frame: CameraFrame, prediction: Prediction) -> Prediction:
+        """A picture that does not change is a fault if the robot moves, and nothing at all if it stands."""
+        try:
+            pose = frame.sensors.odometry(frame.stamp, self.geometry)
+        except GeometryError:
+            pose = None
+        if pose is None or prediction.state != "ok":
+            return prediction
+        if not prediction.frozen or self._last_change is None:
+            self._last_change = pose
+        if abs(np.linalg.solve(self._last_change, pose) - np.eye(4)).max() < _MOVED:
+            return replace(prediction, frozen=False)
+        return self.segmenter.distrust("frozen", _FROZEN, size_of(frame.rgb))
 
     def locate(self, frame: CameraFrame, prediction: Prediction) -> Result:
         """The step's second half, which puts a Prediction on the ground."""

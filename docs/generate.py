@@ -19,7 +19,7 @@ robot_rear robot_height obstacle_height max_speed deceleration max_range resolut
 _PAGE = """\
 # Parameters
 
-<!-- Written by docs/generate.py from dbnn_ros/settings.py. -->
+<!-- Written by docs/generate.py from dbnn_ros/settings/. -->
 
 Copy [config/dbnn.yaml](../config/dbnn.yaml) and pass it as `params_file:=`. A live parameter changes
 while frames flow (`ros2 param set /dbnn max_epistemic 0.2`); the others, only while the node is

@@ -14,12 +14,12 @@ import cv2
 import numpy as np
 import torch
 from common import Results, parser
-from other_cameras import ROAD, read
+from other_cameras import read
 from scipy.spatial.transform import Rotation
 
 from dbnn_ros import Prediction, Segmenter
 from dbnn_ros.costmap.builder import CostmapBuilder
-from dbnn_ros.costmap.costs import HIDDEN, UNSEEN, CostTable
+from dbnn_ros.costmap.costs import HIDDEN
 from dbnn_ros.costmap.update import Costmap, CostmapUpdate
 from dbnn_ros.data.recordings.bag_writer import BAG
 from dbnn_ros.images.intrinsics import Intrinsics
@@ -28,6 +28,7 @@ from dbnn_ros.images.resize import Size, resize_picture, size_of
 from dbnn_ros.images.street.scene import Street
 from dbnn_ros.outputs.registry import metrics
 from dbnn_ros.outputs.top_down import top_down
+from dbnn_ros.pipeline import CameraFrame, Pipeline
 from dbnn_ros.sensors.buffer import SensorBuffer
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.stream.mixture import Mixture
@@ -42,12 +43,11 @@ Row = dict[str, float]
 class Rig:
     """A camera with TF, driven by hand."""
 
-    def __init__(self, k: np.ndarray, size: Size, camera: np.ndarray, **settings: Any) -> None:
+    def __init__(
+        self, segmenter: Segmenter, k: np.ndarray, size: Size, camera: np.ndarray, **settings: Any
+    ) -> None:
         self.settings, self.around = GeometrySettings(**settings), SensorBuffer()
-        self._builder, self._table = (
-            CostmapBuilder(self.settings),
-            CostTable.of(CAMVID, (ROAD,), self.settings),
-        )
+        self.pipeline = Pipeline(segmenter, CostmapBuilder(self.settings), self.settings)
         self.around.intrinsics = Intrinsics(
             (0, 0, *size), "plumb_bob", np.zeros(5), k, np.eye(3), np.c_[k, np.zeros(3)]
         )
@@ -59,7 +59,9 @@ class Rig:
         )
 
     def update(self, p: Prediction, stamp: int = NANOSECONDS) -> CostmapUpdate:
-        update = self._builder.update(0, p, stamp, "camera", self.around, self._table, self.settings)
+        frame = CameraFrame(np.empty((*p.size[::-1], 3), np.uint8), stamp, "camera", self.around)
+        update = self.pipeline.locate(frame, p).costmap
+        assert update is not None
         if update.problem:
             raise RuntimeError(update.problem)
         return update
@@ -76,10 +78,10 @@ def cells(costmap: Costmap, base: np.ndarray | None = None) -> tuple[np.ndarray,
     return np.cos(heading) * dx + np.sin(heading) * dy, np.cos(heading) * dy - np.sin(heading) * dx
 
 
-def street_rig(street: Street, size: Size = (480, 360)) -> Rig:
+def street_rig(segmenter: Segmenter, street: Street, size: Size = (480, 360), **settings: Any) -> Rig:
     camera = LEVEL.copy()
     camera[2, 3] = street.camera_height
-    return Rig(street.intrinsics.k, size, camera)
+    return Rig(segmenter, street.intrinsics.k, size, camera, **settings)
 
 
 def rendered(segmenter: Segmenter) -> dict[str, Row]:
@@ -103,7 +105,7 @@ def rendered(segmenter: Segmenter) -> dict[str, Row]:
                 1,
             )
             for name, result in (("exact labels", exact), ("the network", p), ("the network and depth", p)):
-                rig = street_rig(street)
+                rig = street_rig(segmenter, street, mounting_error=0)
                 if "depth" in name:
                     rig.around.add("depth", BAG.image(BAG.header(NANOSECONDS, "camera"), depth, "32FC1"))
                 x, y, _ = np.asarray(rig.update(result).obstacles())
@@ -145,7 +147,7 @@ def range_error(update: CostmapUpdate, corners: np.ndarray) -> tuple[float, floa
     margin = 0.1 * np.ptp(bearings)
     x, y = update.marked
     within = (np.arctan2(y, x) > bearings.min() + margin) & (np.arctan2(y, x) < bearings.max() - margin)
-    hidden = update.frame.scan.fan.at(update.frame.scan.costs, 1.05 * x, 1.05 * y, UNSEEN) == HIDDEN
+    hidden = update.frame.scan.ground_costs(1.05 * x, 1.05 * y) == HIDDEN
     feet = np.hypot(x, y)[within & hidden]
     return true_range, abs(feet.min(initial=2 * true_range) - true_range)
 
@@ -155,7 +157,15 @@ def drive(segmenter: Segmenter, folder: Path, scored: range, pictures: Path | No
     calibration = json.loads((folder / "derived_calib.json").read_text())
     poses = np.loadtxt(folder / "poses_cam2_enu.txt").reshape(-1, 3, 4)
     rigs = {
-        name: Rig(np.array(calibration["K"]), (1242, 375), LEVEL, max_range=25, resolution=0.2)
+        name: Rig(
+            segmenter,
+            np.array(calibration["K"]),
+            (1242, 375),
+            LEVEL,
+            max_range=25,
+            robot_width=1.8,
+            mounting_error=0,
+        )
         for name in ("camera", "camera and odometry", "lidar and odometry")
     }
     found: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in rigs}
@@ -225,7 +235,7 @@ def road(segmenter: Segmenter, folder: Path) -> Row:
         camera = np.c_[LEVEL[:, :3], [0, 0, 0, 1]] @ to_road @ np.linalg.inv(rectify)
         rgb, mask = read(path), read(next((folder / "road").glob(f"{path.stem.replace('_', '*')}.png")))
         segmenter.reset()
-        costmap = Rig(k, size_of(rgb), camera, max_range=32).update(segmenter.step(rgb)).costmap
+        costmap = Rig(segmenter, k, size_of(rgb), camera, max_range=32).update(segmenter.step(rgb)).costmap
         x, y = cells(costmap)
         pixels = k @ (np.linalg.inv(camera) @ np.stack([x, y, 0 * x, 1 + 0 * x]).reshape(4, -1))[:3]
         places = (pixels[:2] / np.maximum(pixels[2], 1e-6)).reshape(2, *x.shape).astype(np.float32)
@@ -241,7 +251,7 @@ def timing(segmenter: Segmenter) -> dict[str, Row]:
     street, rows = Street(size=(640, 480)), {}
     views = [street.view(street.position(frame), frame) for frame in range(45)]
     for name in ("camera", "640x480 depth"):
-        rig, times = street_rig(street, (640, 480)), []
+        rig, times = street_rig(segmenter, street, (640, 480)), []
         segmenter.reset()
         for frame, (rgb, _, depth) in enumerate(views):
             header, pose = BAG.header((15 + frame) * NANOSECONDS // 15, "camera"), np.eye(4)

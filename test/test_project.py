@@ -77,5 +77,5 @@ def test_links_and_commands_in_the_docs(page):
     text = page.read_text().replace("\\\n", " ")
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    for line in re.findall(r"^(?:dbnn|\./run) (?!test)(.*)$", text, re.MULTILINE):
+    for line in re.findall(r"^(?:dbnn|\./run) (?!test|judge)(.*)$", text, re.MULTILINE):
         make_parser().parse_args(shlex.split(line, comments=True))

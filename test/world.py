@@ -68,10 +68,10 @@ def transform(messages, parent, child, place, rotation=(0, 0, 0, 1), stamp=0):
 
 
 class Robot:
-    """Frames come a tenth of a second apart."""
+    """Frames come a tenth of a second apart, from cameras that are just where TF has them."""
 
     def __init__(self, cameras=1, **settings):
-        self.settings, self.stamp = GeometrySettings(**settings), SECOND
+        self.settings, self.stamp = GeometrySettings(**{"mounting_error": 0} | settings), SECOND
         self.builder, self.around = CostmapBuilder(self.settings, cameras), SensorBuffer()
         self.around.intrinsics = intrinsics()
         for frame, rotation in (("camera", FORWARD), ("rear", BACKWARD)):

@@ -1,142 +1,259 @@
-"""What one camera frame shows of the ground: its cost, and the feet of what stands on it."""
+"""What one camera frame shows of the ground: its cost, and where things touch it.
+
+Projecting every hazardous pixel onto the ground would smear an upright object far behind itself. So each
+bearing is followed upwards, and only a *contact point* is projected: where passable ground ends.
+
+From a height h, an error of ε in a ray's elevation moves a contact point at the range r by about r²ε/h. Each
+therefore has a near end, which the speed limit uses, and an error, which tells when a planner may trust it.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
 
 import cv2
 import numpy as np
 
-from dbnn_ros.costmap import marks
-from dbnn_ros.costmap.costs import HIDDEN, LETHAL, SURE, SUSPECT, UNSEEN, UPRIGHT, CostTable, PixelEvidence
-from dbnn_ros.costmap.fan import Fan
-from dbnn_ros.costmap.flat import excused
+from dbnn_ros.costmap import occupancy
+from dbnn_ros.costmap.costs import HIDDEN, LETHAL, SUSPECT, UNSEEN, UPRIGHT, CostTable, PixelEvidence
+from dbnn_ros.costmap.flat import excused, measured_flat
+from dbnn_ros.costmap.ground import Ground
+from dbnn_ros.costmap.range_scan import RangeScan
+from dbnn_ros.sensors.polar_view import PolarView, unit
 from dbnn_ros.settings.geometry import GeometrySettings
 
 _LARGE = 0.25
 """Metres a side. A sure obstacle of this size needs no second frame."""
-_LEAST_SIZE, _MOST_SIZE = 0.3, 1.3
-"""Bounds on what size counts for, as shares of that."""
-_LEAST_EMPTY = 100
-"""The least sureness, of 255, that passable ground counts with, so that a mark on it clears in a second."""
+_LEAST_SURE = 0.2
+"""A pixel that is only just past a threshold counts with this sureness, so that any probability adds up."""
 _SPECK = 0.06
-"""Evidence so faint that no number of frames adds it up to an obstacle."""
+"""The log-odds of a novel patch under ``speck_size``, which thus needs about two seconds."""
+JITTER = np.radians(1.0)
+"""How far a contact point of something that stands still moves in the view between frames, at most."""
 
 
 class CameraScan:
-    """``costs`` and ``sureness`` lie over the ``fan``. ``feet`` are marks in the ground frame, nearest first:
-    one wherever something upright begins along a bearing. ``flat`` is the picture of what is measured so.
+    """``costs``, ``sureness`` and ``labels`` lie over the ``view``. ``slack`` bounds a ray's error, in
+    radians.
+
+    ``contacts`` are cells in the ground frame, at ``rows`` and ``columns``. What stands there ends at the
+    rows ``tops``, and ``far`` has their far ends' ranges.
     """
 
     def __init__(
         self,
         pixels: PixelEvidence,
-        flat: np.ndarray | None,
-        fan: Fan,
+        view: PolarView,
+        ranging: Sequence[RangeScan],
+        slack: float,
         table: CostTable,
         settings: GeometrySettings,
     ) -> None:
-        pixels = pixels if flat is None else excused(pixels, flat, table)
-        self.fan, self.pixels, self._flat = fan, pixels, flat
-        self.costs, self.sureness = fan.sample(pixels.costs, UNSEEN), fan.sample(pixels.sureness, 0)
-        self._upright = self.costs == UPRIGHT
-        begins = self._upright.copy()
-        begins[1:] &= ~self._upright[:-1]
-        self._rows, self._columns = rows, columns = np.nonzero(begins)
-        before = np.maximum(rows - 1, 0)
-        cut_off = (self.costs[before, columns] == UNSEEN) | (rows == 0)
-        # The true foot lies between two samples, so the nearer one is taken.
-        places = fan.places[:, np.where(cut_off, rows, before), columns]
-        self.feet = marks.detections(places, cut_off=cut_off)
-        self._overhang = np.zeros(len(rows))
-        if len(rows):
-            self._weigh(places, table, settings)
+        self.view, self.pixels, self.slack = view, pixels, slack
+        self.ground = next((scan.ground for scan in reversed(ranging) if not scan.readings.planar), Ground())
+        self.costs, self.sureness = view.sample(pixels.costs, UNSEEN), view.sample(pixels.sureness, 0)
+        self.labels, novel = view.sample(pixels.labels, 255), view.sample(pixels.novel, 0)
+        # Where one class gives way to another, no class is probable. That fringe belongs to the upright
+        # thing.
+        beside = cv2.dilate((self.costs == UPRIGHT).view(np.uint8), self._window(JITTER / 2)) > 0
+        self.costs[beside & (self.costs == LETHAL) & (cv2.LUT(self.labels, table.by_class) < LETHAL)] = (
+            SUSPECT
+        )
+        self.flat = measured_flat(ranging, view, settings.obstacle_height)
+        if self.flat.any():
+            excused(self.costs, self.sureness, self.labels, novel, self.flat, table)
+        self.lowest = (self.costs != UNSEEN).argmax(axis=0)
+        """For each bearing, the first row in view."""
+        self.shadow = np.full(len(view.bearings), np.inf, np.float32)
+        """For each bearing, the range from which something hides the ground."""
+        self._unsafe, self._suspect = self.shadow.copy(), self.shadow.copy()
+        self._find_contacts(novel, table, settings)
 
-    def _weigh(self, places: np.ndarray, table: CostTable, settings: GeometrySettings) -> None:
-        """A foot is as strong as the patch over it is large, in metres, and sure."""
-        fan, pixels = self.fan, self.pixels
-        row, column = np.divmod(fan.pixels[self._rows, self._columns], fan.model.size[0])
-        scale = fan.pixels_a_metre(places)
-        top = max(int((row - 5 * _LARGE * scale).min()) - 2, 0)  # Nothing higher up changes a foot's weight.
-        upright = (pixels.costs[top:] == UPRIGHT).view(np.uint8)
-        windows = _Windows(fan, places, column, row, scale, top)
-        area = np.maximum(windows.sums(upright), 1)
-        sureness = windows.sums(pixels.sureness[top:] * upright) / (255 * area)
-        _, patches, statistics, _ = cv2.connectedComponentsWithStats(upright)
-        patch = statistics[patches[row - top, column]]
-        # The window holds only the foot of a pole, so it stands for more of its patch.
-        size = np.sqrt(np.minimum(2.5 * area, patch[:, cv2.CC_STAT_AREA])) / scale
-        novel = windows.sums(pixels.novel[top:] * upright) > 0.9 * area
-        evidence = sureness * np.clip(size / _LARGE, _LEAST_SIZE, _MOST_SIZE)
-        across = patch[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) / scale
-        evidence[novel & (across < settings.speck_size)] = _SPECK
-        labels = pixels.labels[row, column]
-        self.feet["cause"] = np.where(table.by_class[labels] == UPRIGHT, labels.astype(np.int16), marks.NOVEL)
-        self.feet["evidence"] = evidence
+    def _window(self, radians: float) -> np.ndarray:
+        return np.ones([2 * round(radians / step) + 1 for step in (self.view.rise, self.view.turn)], np.uint8)
+
+    def _find_contacts(self, novel: np.ndarray, table: CostTable, settings: GeometrySettings) -> None:
+        view, costs = self.view, self.costs
+        kinds = costs * (costs >= LETHAL)
+        begins = (kinds == LETHAL) | (kinds == UPRIGHT)
+        begins[1:] &= (kinds[:-1] != kinds[1:]) & (kinds[:-1] != UPRIGHT)
+        rows, columns = np.divmod(np.flatnonzero(begins), costs.shape[1])
+        elevations = (
+            view.elevations[rows] - view.rise / 2 + np.array([[-1], [0], [1]], np.float32) * self.slack
+        )
+        ends = self.ground.intersect(view.origin, view.bearings[columns], elevations)
+        ends[2] = np.maximum(
+            ends[2], Ground().intersect(view.origin, columns, elevations[2])
+        )  # A sparse sensor may take a thing for ground.
+        within = ends[0] < settings.max_range
+        self.rows, self.columns = rows, columns = rows[within], columns[within]
+        near, ranges, self.far = np.minimum(ends[:, within], 3 * settings.max_range)
+        labels, flat = self.labels[rows, columns], costs[rows, columns] == LETHAL
+        stops = np.diff((costs == UPRIGHT).view(np.int8), axis=0, append=np.int8(0)).T < 0
+        last = np.append(np.flatnonzero(stops), 0)
+        self.tops = last[np.searchsorted(last[:-1], columns * len(costs) + rows)] % len(costs)
+        # On a bearing that the picture's side cuts, the view begins far off, and nothing is under it.
+        edges = np.sin(view.elevations[self.lowest]) * (costs != UNSEEN).any(axis=0)
+        cut_off = (rows <= self.lowest[columns]) & ~flat & (edges[columns] < 0.6 * edges.min())
+        errors = (np.minimum(self.far, 2 * ranges) - near) / 4
+        # No contact is placed better than at the view's edge, and what passes under it must be remembered.
+        enough = max(
+            settings.resolution,
+            settings.robot_width / 2,
+            self.slack * view.origin[2] / max(edges.min() ** 2, 0.01),
+        )
         # A ray that passes under a bumper meets the ground behind it.
-        share = min(settings.ground_clearance / fan.camera[2, 3], 0.5)
-        self._overhang = share * (table.overhangs[labels] & ~self.feet["cut_off"])
+        self._overhang = 1 - min(settings.ground_clearance / view.origin[2], 0.5) * (
+            table.overhangs[labels] & ~cut_off
+        )
+        self._ranges, directions = ranges, unit(view.bearings[columns])
+        is_novel = ~flat & (table.by_class[labels] != UPRIGHT)
+        self.contacts = occupancy.detections(
+            view.origin[:2, None] + ranges * directions,
+            near=(view.origin[:2, None] + near * self._overhang * directions).T,
+            error=errors,
+            placed=errors <= enough,
+            log_odds=self._log_odds(novel, is_novel, settings.speck_size),
+            cause=np.where(is_novel, occupancy.NOVEL, labels.astype(np.int16)),
+            top=np.clip(view.origin[2] + ranges * np.tan(view.elevations[self.tops]), 0, 2) * ~flat,
+            label=labels,
+            flat=flat,
+            in_view=cut_off * occupancy.CUT_OFF,
+        )
 
-    def hide(self, confirmed: np.ndarray, measured: np.ndarray) -> np.ndarray:
-        """Hide the ground behind the ``confirmed`` feet, and behind the ``measured`` places (3×N).
+    def _log_odds(self, novel: np.ndarray, is_novel: np.ndarray, speck_size: float) -> np.ndarray:
+        """A matched filter: the root of the area times the sureness squared, in a window over each contact.
 
-        Whatever else is upright becomes suspect. Returns which feet are not themselves hidden.
+        The window is twice as wide as a large obstacle and four times as high, so that a pole counts too.
         """
-        count, width = self.costs.shape
-        first, ends = np.full((2, width), count)
-        np.minimum.at(first, self._columns[confirmed], self._rows[confirmed])
-        starts = (self._rows * (1 - self._overhang)).astype(int)
-        np.minimum.at(ends, self._columns[confirmed], starts[confirmed])
-        if measured.size:
-            rows, columns = self.fan.locate(measured[0], measured[1])
-            spread = np.minimum(np.ceil(1 / (self.fan.turn * np.maximum(rows, 1))), 24)  # Half a cell.
-            shadow = np.rint(columns[:, None] + spread[:, None] * np.linspace(-1, 1, 49)).astype(int)
-            inside = (shadow >= 0) & (shadow < width)
-            np.minimum.at(
-                ends, shadow[inside], np.broadcast_to(rows[:, None], shadow.shape)[inside].astype(int)
+        view, rows, columns = self.view, self.rows, self.columns
+        unsafe = (self.costs == LETHAL) | (self.costs == UPRIGHT)
+        weights = (255 * np.maximum(np.arange(256) / 255, _LEAST_SURE) ** 2).astype(np.uint8)
+        distance = np.hypot(self._ranges, view.origin[2])
+        height, width = view.rise * distance, view.turn * np.maximum(self._ranges, 0.01)
+        top = np.minimum(rows + np.ceil(4 * _LARGE / height), len(self.costs)).astype(int)
+        left, right = (
+            (columns + np.ceil(_LARGE / width) * [[-1], [1]] + [[0], [1]])
+            .clip(0, len(view.bearings))
+            .astype(int)
+        )
+
+        def area(image: np.ndarray) -> np.ndarray:
+            total = cv2.integral(image)
+            return (
+                (total[top, right] - total[top, left] - total[rows, right] + total[rows, left])
+                * height
+                * width
             )
-        self.sureness[self.costs == UPRIGHT] = 0
-        self.costs[self.costs == UPRIGHT] = SUSPECT
-        self.costs[(np.arange(count)[:, None] >= ends) & (self.costs != UNSEEN)] = HIDDEN
-        return np.asarray(self._rows <= first[self._columns])
 
-    def emptiness(self, places: np.ndarray) -> np.ndarray:
-        """How surely, from 0 to 1, nothing stands at each place (3×N) nor within a cell of it."""
-        bare = np.maximum(self.sureness, _LEAST_EMPTY) * (self.costs <= LETHAL)
-        bare[self.costs == LETHAL] = 255  # Its sureness is of being unsafe, and it is flat all the same.
-        around = cv2.erode(np.where(self.costs == UNSEEN, np.uint8(255), bare), np.ones((5, 3), np.uint8))
-        around[self.costs == UNSEEN] = 0
-        return self.fan.at(around, places[0], places[1], 0) / np.float32(255)
+        weighted, (count, patches) = (
+            cv2.LUT(self.sureness, weights) * unsafe,
+            cv2.connectedComponents(unsafe.view(np.uint8)),
+        )
+        # Only a contact's own patch speaks for it.
+        own, members = patches[rows, columns], patches[unsafe]
+        whole, size = (
+            np.bincount(members, values, count)[own] * height * width for values in (weighted[unsafe], None)
+        )
+        log_odds = np.sqrt(np.minimum(area(weighted), whole) / 255) / _LARGE
+        log_odds[is_novel & (size < speck_size**2)] = _SPECK
+        return np.asarray(np.minimum(log_odds, 1.3))
 
-    def is_flat_at(self, places: np.ndarray) -> np.ndarray:
-        """Whether the ground at each place (3×N) is measured to be flat."""
-        if self._flat is None:
-            return np.zeros(places.shape[1], bool)
-        at = self.fan.pixel_indices(places)
-        return np.asarray((at >= 0) & self._flat.ravel()[at])
+    def locate(self, places: np.ndarray, heights: np.ndarray | float = 0.0) -> tuple[np.ndarray, ...]:
+        """As ``PolarView.locate``, for places N×2 at these heights above the ground."""
+        x, y = places.T
+        return self.view.locate(x, y, self.ground.height_at(x, y) + heights)
 
-    def shows_ground_at(self, places: np.ndarray) -> np.ndarray:
-        """Whether the pixel of each place (3×N) surely shows passable ground."""
-        at = self.fan.pixel_indices(places)
-        costs, sureness = self.pixels.costs.ravel()[at], self.pixels.sureness.ravel()[at]
-        return np.asarray((at >= 0) & (costs < LETHAL) & (sureness > SURE))
+    def label_near(self, cells: np.ndarray) -> np.ndarray:
+        """The class of what is unsafe within ``slack`` of each measured cell in the view, or else 255."""
+        rows, columns, _ = self.locate(cells["place"], _middle(cells))
+        return self.view.at(self._unsafe_labels, rows, columns, 255)
+
+    @cached_property
+    def _unsafe_labels(self) -> np.ndarray:
+        is_unsafe = (self.costs == LETHAL) | (self.costs == UPRIGHT)
+        beside = cv2.erode(np.where(is_unsafe, self.labels, np.uint8(255)), self._window(self.slack))
+        return np.where(is_unsafe, self.labels, beside)
+
+    def shows_ground(
+        self, cells: np.ndarray, places: np.ndarray, heights: np.ndarray | float = 0.0
+    ) -> np.ndarray:
+        """How surely, from 0 to 1, each cell's pixel shows ground on which the cell cannot be.
+
+        At the view's lower edge it never does, since the thing may just have passed under it.
+        """
+        view, (rows, columns, _) = self.view, self.locate(places, heights)
+        costs = view.at(self.costs, rows, columns, UNSEEN)
+        is_ground = (costs < LETHAL) | ((costs == LETHAL) & ~cells["flat"])
+        is_ground &= view.at(self.costs, rows - round(JITTER / view.rise), columns, UNSEEN) < HIDDEN
+        return is_ground * np.maximum(view.at(self.sureness, rows, columns, 0) / 255, 2 * _LEAST_SURE)
+
+    def sees_past(self, cells: np.ndarray) -> np.ndarray:
+        """The same at the cell's foot or a little higher, since the foot may be under the view."""
+        heights = _middle(cells) * [[0], [0.5], [1]]
+        return np.asarray(self.shows_ground(cells, cells["place"], heights).max(axis=0))
+
+    def lengths(self) -> np.ndarray:
+        """For each contact, the metres of range that its whole line in the view spans.
+
+        Far off, the foot of a hedge falls into pieces on the ground, which seem to move as the robot does.
+        """
+        lines = self.view.spread(self.rows, self.columns, np.ones(len(self.rows)), (JITTER / 4, JITTER / 4))
+        count, lines = cv2.connectedComponents(lines)
+        lines, (nearest, furthest) = lines[self.rows, self.columns], np.full((2, count), [[np.inf], [0]])
+        np.minimum.at(nearest, lines, self._ranges)
+        np.maximum.at(furthest, lines, self._ranges)
+        return np.asarray((furthest - nearest)[lines])
+
+    def hide(self, contacts: np.ndarray, measured: np.ndarray, width: float) -> np.ndarray:
+        """Cast shadows from the ``contacts`` (flags) and from ``measured`` places (N×2) that are ``width``
+        wide.
+
+        Returns which of all the contacts are not themselves in one.
+        """
+        upright = contacts & ~self.contacts["flat"]
+        np.minimum.at(self.shadow, self.columns[upright], self._ranges[upright])
+        visible = self._ranges <= self.shadow[self.columns]
+        np.minimum.at(self.shadow, self.columns[upright], (self._ranges * self._overhang)[upright])
+        np.minimum.at(
+            self._suspect,
+            self.columns[upright],
+            (self._ranges * self._overhang - self.contacts["error"])[upright],
+        )
+        rim = contacts & self.contacts["flat"]
+        np.minimum.at(self._unsafe, self.columns[rim], self._ranges[rim])
+        self.shadow = np.minimum(self.shadow, self.nearest_by_bearing(measured, width))
+        return np.asarray(visible)
+
+    def nearest_by_bearing(self, places: np.ndarray, width: float, slack: float = 0.0) -> np.ndarray:
+        """For each bearing, the least range of the places (N×2) that cover it, give or take ``slack``."""
+        view, count = self.view, len(self.view.bearings)
+        _, columns, ranges = view.locate(places[:, 0], places[:, 1], 0.0)
+        columns = np.where(
+            columns > (count + 2 * np.pi / view.turn) / 2, columns - round(2 * np.pi / view.turn), columns
+        )
+        halves = np.rint((np.arctan2(width / 2, ranges) + slack) / view.turn).astype(int)
+        starts, stops = (columns - halves).clip(0, count), (columns + halves + 1).clip(0, count)
+        lengths, nearest = stops - starts, np.full(count, np.inf, np.float32)
+        covered = np.arange(lengths.sum()) + np.repeat(stops - np.cumsum(lengths), lengths)
+        np.minimum.at(nearest, covered, np.repeat(ranges, lengths))
+        return nearest
+
+    def ground_costs(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The cost of the ground at these places.
+
+        It is suspect within a contact point's error, and where it looks unsafe until its rim is occupied.
+        """
+        rows, columns, ranges = self.view.locate(x, y, self.ground.height_at(x, y))
+        costs = self.view.at(self.costs, rows, columns, UNSEEN)
+        costs[
+            (costs == UPRIGHT) | ((costs == LETHAL) & (ranges < self._unsafe.take(columns, mode="clip")))
+        ] = SUSPECT
+        costs[(costs < SUSPECT) & (ranges >= self._suspect.take(columns, mode="clip"))] = SUSPECT
+        costs[(costs != UNSEEN) & (ranges >= self.shadow.take(columns, mode="clip"))] = HIDDEN
+        return costs
 
 
-class _Windows:
-    """A square of the picture over each foot, twice as wide as a large obstacle would be there.
-
-    The pictures that it sums begin at the row ``top``.
-    """
-
-    def __init__(
-        self, fan: Fan, places: np.ndarray, column: np.ndarray, row: np.ndarray, scale: np.ndarray, top: int
-    ) -> None:
-        *above, valid = fan.project(places + np.array([[0], [0], [_LARGE / 2]], np.float32))
-        centre, half = np.where(valid, above, [column, row]), np.maximum(scale * _LARGE, 1)
-        centre[1] -= top
-        size = np.array(fan.model.size)[:, None] - [[0], [top]]
-        self._left, self._top = np.clip(centre - half, 0, size).astype(int)
-        self._right, self._bottom = np.clip(centre + half + 1, 0, size).astype(int)
-
-    def sums(self, picture: np.ndarray) -> np.ndarray:
-        total = cv2.integral(picture, sdepth=cv2.CV_32S if picture.size < 8e6 else cv2.CV_64F)
-        left, top, right, bottom = self._left, self._top, self._right, self._bottom
-        return np.asarray(total[bottom, right] - total[bottom, left] - total[top, right] + total[top, left])
+def _middle(cells: np.ndarray) -> np.ndarray:
+    return np.asarray((cells["bottom"] + cells["top"]) / 2 * ~cells["flat"])

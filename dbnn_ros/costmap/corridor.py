@@ -1,4 +1,4 @@
-"""The ground that the robot's front will sweep, and the speed from which it can stop there."""
+"""The ground that the robot may sweep, and the speed from which it can stop there."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from dbnn_ros.costmap.camera_scan import CameraScan
 from dbnn_ros.costmap.costs import UNSEEN
 from dbnn_ros.settings.geometry import GeometrySettings
 
+CREEP_SPEED = 0.1
+"""Metres a second up to which Nav2's collision monitor lets the robot come close to an obstacle point."""
 _BONNET = 1.0
 """Metres by which a mask of the robot's body may hide one side of the corridor further than the other."""
 
@@ -30,18 +32,37 @@ def sweep(settings: GeometrySettings, curvature: float = 0.0) -> np.ndarray:
     return np.stack([x, y]).astype(np.float32)
 
 
+def on_arcs(
+    places: np.ndarray, curvatures: tuple[float, float], settings: GeometrySettings
+) -> tuple[np.ndarray, np.ndarray]:
+    """For places …×2: the metres until the bumper draws level with each, and by how many it then misses.
+
+    That is on the arc which passes nearest to it, of those between the two curvatures.
+    """
+    x, y = places[..., 0], places[..., 1]
+    curvature = (2 * y / np.maximum(x * x + y * y, 1e-6)).clip(*curvatures)
+    curvature[abs(curvature) < 1e-6] = 1e-6
+    outside = (np.hypot(curvature * x, 1 - curvature * y) - 1) / abs(curvature)
+    swing = abs(curvature) * settings.robot_front**2 / 2  # The outer corner swings out.
+    turn = np.arctan2(curvature * x, 1 - curvature * y)
+    miss = np.where(
+        abs(turn) < np.pi / 2, np.maximum(outside - swing, -outside) - settings.robot_width / 2, np.inf
+    )
+    return turn / curvature - settings.robot_front, miss
+
+
 def blind_stretch(scan: CameraScan, settings: GeometrySettings) -> tuple[float, float]:
     """Metres from the bumper: to where this camera's view begins, and to where it has the whole corridor.
 
     They differ where something like a mast hides a strip of ground further on.
     """
     x, y = sweep(settings)
-    shown = scan.fan.at(scan.costs, x, y, UNSEEN) != UNSEEN
-    framed = scan.fan.project(np.stack([x, y, np.zeros_like(x)]))[2]
+    pixels = scan.view.pixel_indices(np.stack([x, y, scan.ground.height_at(x, y)]))
+    framed = pixels >= 0
+    shown = framed & (scan.pixels.costs.take(pixels) != UNSEEN)
 
-    def first(
-        rows: np.ndarray | np.bool_,
-    ) -> float:  # With a cell more, since cells do not end where the view does.
+    def first(rows: np.ndarray | np.bool_) -> float:
+        """With a cell more, since cells do not end where the view does."""
         return (int(rows.argmax()) / 2 + 1.5) * settings.resolution if rows.any() else math.inf
 
     whole = first(shown.all(axis=1))
@@ -54,6 +75,11 @@ def stopping_speed(distance: float, age: float, settings: GeometrySettings) -> f
     room = max(distance - settings.stop_margin, 0)
     speed = max(math.sqrt(lag**2 + 2 * settings.deceleration * room) - lag, settings.crawl_speed)
     return min(speed, settings.max_speed or math.inf)
+
+
+def stop_zone_depth(settings: GeometrySettings, speed: float, gap: float = 0.25) -> float:
+    """Metres ahead in which the collision monitor stops a robot of this speed, to leave the ``gap``."""
+    return round(stopping_distance(speed, settings) - settings.stop_margin + gap, 3)
 
 
 def stopping_distance(speed: float, settings: GeometrySettings) -> float:

@@ -38,7 +38,7 @@ _VEHICLES = ("car", "truck", "bus", "van", "trailer", "vehicle")
 @dataclass(frozen=True)
 class PixelEvidence:
     """Maps of the camera's picture. ``sureness`` (0 to 255) is how far each pixel's probability lies from
-    the threshold, on either side, or for an upright label from even odds. ``novel`` is true where only
+    the threshold, on either side. ``novel`` is true where only
     novelty speaks against the pixel.
     """
 
@@ -60,6 +60,7 @@ class CostTable:
     doubt: int
 
     @classmethod
+    @lru_cache(maxsize=8)
     def of(cls, classes: Classes, safe: tuple[int, ...], settings: GeometrySettings) -> CostTable:
         def find(name: str, setting: str) -> int:
             if (index := classes.find(name.strip())) is None:
@@ -98,8 +99,6 @@ class CostTable:
         costs, sureness = cv2.LUT(labels, self.by_class), cv2.LUT(byte, _sureness_table(threshold))
         disagrees = blocked != (costs >= LETHAL)  # The label is only the likeliest single class.
         costs[disagrees] = LETHAL * blocked[disagrees]
-        if threshold > 0.5:  # To ask more of safe ground makes it no surer that something stands on it.
-            cv2.copyTo(cv2.LUT(byte, _sureness_table(0.5)), (costs == UPRIGHT).view(np.uint8), sureness)
         novelty = None if maps.novelty is None else maps.novelty.numpy()
         doubted = maps.doubtful.numpy() & ~blocked
         if novelty is not None and p.policy.max_novelty < _LEAST_NOVELTY:

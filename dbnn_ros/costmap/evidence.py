@@ -1,193 +1,169 @@
-"""Everything that is known of the robot's surroundings, and how one frame changes it."""
+"""How one frame and its range readings change the occupied cells. All of it happens in the ground frame."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from dbnn_ros.costmap import marks
-from dbnn_ros.costmap.camera_scan import CameraScan
-from dbnn_ros.costmap.grid import GroundGrid
+from dbnn_ros.costmap import blind_zone, occupancy
+from dbnn_ros.costmap.camera_scan import JITTER, CameraScan
+from dbnn_ros.costmap.occupancy import CAMERA, CUT_OFF, OCCUPIED, SUNK, WHOLE, are_moving, joined, transformed
 from dbnn_ros.costmap.range_scan import RangeScan
-from dbnn_ros.sensors.odometry import Jump
+from dbnn_ros.costmap.tracks import LARGEST, Tracker
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.conventions import NANOSECONDS
 
-_FAINT = 0.05
-_MEASURED = 2
-"""A ray through a place counts as much as this many frames of labels."""
-_REFUTED = 12
-"""Novelty on ground that is measured to be flat was never an obstacle, so its mark goes at once."""
-_NO_MARKS = np.empty(0, marks.MARK)
+_BRIEFLY = NANOSECONDS
+"""How long a cell is kept unseen if it is not occupied, or is too poorly placed to be of use later."""
 
 
 @dataclass(frozen=True)
 class FrameScans:
-    """One frame of one camera. ``pose`` is that of the robot's ground frame in the map's frame.
+    """One frame of one camera. ``pose`` is that of the robot's ground frame in the map's frame, made level.
 
-    ``seconds`` have passed since that camera's last frame, and ``lag`` between this and the newest of any.
+    ``seconds`` have passed since that camera's last frame. ``measured`` are the cells, in the ground frame,
+    that its range sensors detect.
     """
 
     camera: int
     stamp: int
     seconds: float
-    lag: float
     pose: np.ndarray
     scan: CameraScan
     ranging: Sequence[RangeScan]
-
-    @cached_property
-    def detections(self) -> list[np.ndarray]:
-        """Each range sensor's marks, in the ground frame."""
-        return [scan.detections() for scan in self.ranging]
-
-    @property
-    def measured(self) -> np.ndarray:
-        """Those of them that need no second scan, in the map's frame."""
-        found = np.concatenate([_NO_MARKS, *self.detections])
-        found["place"] = found["place"] @ self.pose[:3, :3].T + self.pose[:3, 3]
-        return np.asarray(found[found["evidence"] >= marks.CONFIRMED])
+    measured: Sequence[np.ndarray]
 
 
-def on_ground(places: np.ndarray, pose: np.ndarray) -> np.ndarray:
-    """Places N×3 in the map's frame, as 3×N in the ground frame that has this pose."""
-    return np.asarray(((places - pose[:3, 3]) @ pose[:3, :3]).T, np.float32)
+class Evidence:
+    """``cells`` lie in the map's frame."""
 
+    def __init__(self) -> None:
+        self.cells = occupancy.NO_CELLS
+        self._trackers: dict[tuple[int, int], Tracker] = defaultdict(Tracker)
 
-class EvidenceMap:
-    """``ground`` is dense and ``obstacles`` (marks) sparse. Both lie in the odometry's frame."""
-
-    def __init__(self, settings: GeometrySettings) -> None:
-        self.ground, self.obstacles = GroundGrid(settings), _NO_MARKS
-        self._receding: dict[int, float] = {}
-
-    def jump(self, jump: Jump, pose: np.ndarray) -> None:
+    def jump(self, change: np.ndarray, may_be_real: bool) -> None:
         """What was near the robot stays near it. If it may really have moved, both places are kept."""
-        carried = self.obstacles.copy()
-        change = pose @ np.linalg.inv(jump.expected)
-        carried["place"] = carried["place"] @ change[:3, :3].T + change[:3, 3]
-        if jump.may_be_real:
-            self.obstacles = np.concatenate([self.obstacles, carried])
-        else:
-            self.obstacles = carried
-            self.ground.carry(jump.expected, pose)
+        self.cells = joined(transformed(self.cells, change), *[self.cells] * may_be_real)
+        self.forget_tracks()
 
-    def add(self, frame: FrameScans, settings: GeometrySettings, travel: float | None = None) -> None:
-        """``travel`` is given when there is no odometry: the most metres that the robot can have driven."""
-        old, scan, resolution = self.obstacles.copy(), frame.scan, self.ground.resolution
-        places = on_ground(old["place"], frame.pose)
-        feet, seen = scan.feet.copy(), old["sensor"] == marks.CAMERA
-        earlier = marks.evidence_near(
-            places[:, seen],
-            old["evidence"][seen],
-            feet["place"].T,
-            scan.fan.origin,
-            1 if travel is None else 6,
-        )
-        feet["evidence"] = marks.supported(earlier, feet["evidence"], frame.seconds) * (feet["evidence"] > 0)
-        found, standing = [], [np.empty((0, 3))]
-        for ranging, detections in zip(frame.ranging, frame.detections, strict=True):
-            measured = detections.copy()
-            sure = (measured["evidence"] >= marks.CONFIRMED) & (measured["layer"] == 0)
-            standing.append(measured["place"][sure])
-            measured["place"] = measured["place"] @ frame.pose[:3, :3].T + frame.pose[:3, 3]
-            if ranging.readings.fresh:
-                earlier = marks.evidence_at(old, measured, resolution)
-                measured["evidence"] = marks.supported(earlier, measured["evidence"], marks.FRAME)
-            found.append(measured)
-        emptiness = self._emptiness(old, places, frame)  # Before anything is hidden, and so cannot be judged.
-        visible = scan.hide(feet["evidence"] >= marks.CONFIRMED, np.concatenate(standing).T)
-        feet = feet[visible & (feet["evidence"] > _FAINT)]
-        if travel is None:
-            old = self._after_looking(old, emptiness, frame, settings)
-        else:
-            old = self._after_blind_travel(old, feet, frame, travel, settings)
-        feet["place"] = feet["place"] @ frame.pose[:3, :3].T + frame.pose[:3, 3]
-        new = np.concatenate([feet, *found])
-        new["stamp"], new["camera"] = frame.stamp, frame.camera
-        new["confirmed"] = new["evidence"] >= marks.CONFIRMED
-        both = marks.merged(old, new, resolution)
-        self.obstacles = both[self.ground.cells_of(both["place"])[1]]
-        self.ground.add(frame.camera, scan, frame.pose, frame.seconds, frame.lag)
+    def forget_tracks(self) -> None:
+        self._trackers.clear()
 
-    @staticmethod
-    def _emptiness(old: np.ndarray, places: np.ndarray, frame: FrameScans) -> np.ndarray:
-        """How surely each mark's place is seen empty, by a sensor that would have seen what stood there."""
-        if not len(old):
-            return np.zeros(0, np.float32)
-        bare, measured = frame.scan.emptiness(places), old["sensor"] != marks.CAMERA
-        emptiness = bare * ~measured
-        novel = np.flatnonzero(old["cause"] == marks.NOVEL)
-        emptiness[novel[frame.scan.is_flat_at(places[:, novel])]] = _REFUTED
-        if measured.any():
-            old, places, bare_ground = old[measured], places[:, measured], bare[measured] > 0.5
-            empty = old["labelled"] & bare_ground & frame.scan.shows_ground_at(places)
-            for ranging in frame.ranging:
-                if ranging.usable:
-                    empty |= ranging.sees_empty(old, places, bare_ground)
-            emptiness[measured] = _MEASURED * empty
-        return np.asarray(emptiness)
+    def add(self, frame: FrameScans, settings: GeometrySettings) -> None:
+        old = transformed(self.cells, np.linalg.inv(frame.pose))
+        layers = [old.compress(old["sensor"] == sensor) for sensor in range(len(occupancy.SENSORS))]
+        for scan, found in zip(frame.ranging, frame.measured, strict=True):
+            if scan.readings.fresh:
+                layers[scan.sensor] = self._add_readings(
+                    layers[scan.sensor], joined(found), scan, frame, settings
+                )
+        measured = joined(*layers[1:])
+        _look_with_camera(measured, frame)
+        cells = joined(self._add_contacts(layers[CAMERA], measured, frame, settings), measured)
+        cells["occupied"] &= cells["log_odds"] >= occupancy.FREED
+        lasts = (cells["occupied"] & cells["placed"]) | (frame.stamp - cells["stamp"] < _BRIEFLY)
+        is_near = abs(cells["near"]).max(axis=1, initial=0) < 1.5 * settings.max_range
+        self.cells = transformed(cells.compress(lasts & is_near & (cells["log_odds"] > 0)), frame.pose)
 
-    @staticmethod
-    def _after_looking(
-        old: np.ndarray, emptiness: np.ndarray, frame: FrameScans, settings: GeometrySettings
+    def _add_readings(
+        self, old: np.ndarray, new: np.ndarray, scan: RangeScan, frame: FrameScans, settings: GeometrySettings
     ) -> np.ndarray:
-        old["live"] &= old["camera"] != frame.camera
-        # A frame cannot deny what another camera still sees, nor what was seen after it was taken.
-        emptiness = emptiness * (~old["live"] & (old["stamp"] <= frame.stamp))
-        old["evidence"] = marks.weakened(old["evidence"], emptiness, frame.seconds)
-        old["confirmed"] &= old["evidence"] >= marks.CLEARED
-        recent = frame.stamp - old["stamp"] < min(settings.grid_memory / 5, 2) * NANOSECONDS
-        return old[old["confirmed"] | (recent & (old["evidence"] > _FAINT))]
+        """A detection takes the place of the one before it in its cell."""
+        before = occupancy.matches(
+            *(occupancy.keys(c["place"], settings.resolution, frame.pose) for c in (old, new))
+        )
+        again, new["since"] = np.flatnonzero(before >= 0), frame.stamp
+        earlier, old = old.take(before[again]), np.delete(old, before[again])
+        new["since"][again] = np.where(are_moving(earlier), frame.stamp, earlier["since"])
+        new["log_odds"][again] = occupancy.after_hit(earlier["log_odds"], new["log_odds"][again])
+        new["bottom"][again] = np.minimum(new["bottom"][again], earlier["bottom"])
+        new["occupied"], new["label"] = new["log_odds"] >= OCCUPIED, frame.scan.label_near(new)
+        tracker = self._trackers[frame.camera, scan.sensor]
+        advance = tracker.follow(new, ~new["flat"], scan.readings.stamp, frame.pose, scan.origin)
+        blind_zone.flag_readings(new, scan, frame.seconds, settings)
 
-    def _after_blind_travel(
-        self, old: np.ndarray, feet: np.ndarray, frame: FrameScans, travel: float, settings: GeometrySettings
+        empty, silent = scan.look_at(old, advance)
+        # A cloud leaves out the rays that hit nothing, and also those that failed, so the camera must agree.
+        empty |= silent & (scan.readings.role == "points") & (frame.scan.sees_past(old) > 0)
+        sunk = old["in_view"] == SUNK
+        empty[sunk] = frame.scan.shows_ground(old[sunk], old["near"][sunk]) > 0
+        # A ray counts as two frames of labels. The one that frees an edge may be the last to pass it.
+        return _merged(old, empty * (2 + old["flat"]), new, frame)
+
+    def _add_contacts(
+        self, old: np.ndarray, measured: np.ndarray, frame: FrameScans, settings: GeometrySettings
     ) -> np.ndarray:
-        """With no odometry a frame replaces its camera's last. What may have slipped out of view straight
-        ahead is kept, and brought as much nearer as the robot can have come.
-        """
-        ground, half = self.ground, settings.robot_width / 2
-        cells = np.flatnonzero(ground["lethal"] & (ground["camera"] == frame.camera))
-        flat = np.c_[ground.centres(cells), np.zeros(len(cells))].T
-        unsafe = marks.detections(
-            flat,
-            evidence=marks.MOST,
-            confirmed=True,
-            cause=ground["label"].ravel()[cells],
-            camera=frame.camera,
-        )
-        ground.withdraw(frame.camera, lethal_too=True)
-        others = old["camera"] != frame.camera
-        own = np.concatenate([old[~others], unsafe])
-        x, y, _ = own["place"].T
-        own = own[own["confirmed"] & (abs(y) < half) & (x > settings.robot_front)]
-        own["place"][:, 0] = np.maximum(
-            own["place"][:, 0] - travel, settings.robot_front + ground.resolution / 2
-        )
-        own["live"] = False
-        places = own["place"].T.astype(np.float32)
-        gone = frame.scan.fan.has_in_view(places, frame.scan.pixels.costs) | (
-            self._emptiness(own, places, frame) > 0
-        )
-        if self._backs_away(
-            feet[(abs(feet["place"][:, 1]) < half) & (feet["evidence"] >= marks.CONFIRMED)], frame
-        ):
-            gone |= own["sensor"] == marks.CAMERA
-        return np.concatenate([old[others], own[~gone]])
+        """A contact point takes the place of those before it that lie near it in the view."""
+        scan, view, new = frame.scan, frame.scan.view, joined(frame.scan.contacts)
+        rows, columns, _ = scan.locate(old["place"])
+        rows = np.where(old["in_view"] == WHOLE, rows, scan.lowest.take(columns, mode="clip"))
+        stands = (old["in_view"] == WHOLE) & ~are_moving(old)
 
-    def _backs_away(self, ahead: np.ndarray, frame: FrameScans) -> bool:
-        """Whether a foot that was cut off by the picture's edge has come into view, and keeps receding."""
-        last = self._receding.pop(frame.camera, None)
-        if not len(ahead):
-            return False
-        nearest = float(ahead["place"][:, 0].min())
-        if ahead["cut_off"].any():
-            self._receding[frame.camera] = nearest - self.ground.resolution
-            return False
-        if last is None or not last <= nearest < 1.2 * last + 2 * self.ground.resolution:
-            return False
-        self._receding[frame.camera] = nearest
-        return True
+        def earlier(values: np.ndarray) -> np.ndarray:
+            """For each contact, the most of these values of the old cells near it."""
+            return np.asarray(
+                view.spread(rows, columns, values, (2 * JITTER, JITTER))[scan.rows, scan.columns]
+            )
+
+        def now(values: np.ndarray) -> np.ndarray:
+            return view.at(
+                view.spread(scan.rows, scan.columns, values, (2 * JITTER, JITTER)), rows, columns, 0
+            )
+
+        new["log_odds"] = occupancy.after_hit(
+            earlier(100 * old["log_odds"]) / 100, new["log_odds"], frame.seconds
+        )
+        new["occupied"], new["since"] = new["log_odds"] >= OCCUPIED, frame.stamp
+        # One that is cut off says less of where a thing stands than one from before.
+        is_replaced = now(1 + new["occupied"]) > old["occupied"]
+        is_replaced &= ~(stands & (now(new["in_view"]) > 0)) & ((old["in_view"] != SUNK) | old["live"])
+        is_replaced &= old["stamp"] <= frame.stamp
+
+        standing = measured.compress(measured["live"] & measured["occupied"] & ~measured["flat"])
+        nearest = scan.nearest_by_bearing(standing["place"], 2 * settings.resolution, scan.slack)[
+            scan.columns
+        ]
+        is_news = new["flat"] | (nearest >= scan.far + settings.resolution)  # Else its range is measured.
+        # A vehicle that drives ahead vouches for the ground that it hides, as far as the limit needs it.
+        hiding = standing["place"].compress(standing["velocity"][:, 0] <= blind_zone.RUNNING, axis=0)
+        is_news &= scan.hide(new["occupied"] & is_news, hiding, settings.resolution)
+        if new["in_view"].any():
+            is_news &= ~blind_zone.have_a_place(scan, joined(old, measured), settings)
+            blind_zone.flag_contacts(new, scan, earlier(~stands) > 0, frame.seconds, settings)
+        at = np.flatnonzero(is_news)
+        at = at[occupancy.one_for_each_cell(new[at], frame.pose, settings.resolution)]
+        new, is_small = new.take(at), scan.lengths()[at] < LARGEST
+        may_move = is_small & new["occupied"] & ~new["flat"] & (new["in_view"] == WHOLE)
+        self._trackers[frame.camera, CAMERA].follow(new, may_move, frame.stamp, frame.pose, view.origin)
+
+        sureness = np.where(old["in_view"] == SUNK, scan.shows_ground(old, old["near"]), scan.sees_past(old))
+        sureness[old["in_view"] == CUT_OFF] = 2  # It was too tall to get under the view, so it has left.
+        # Novelty on ground that is measured to be flat was never an obstacle.
+        sureness[(old["cause"] == occupancy.NOVEL) & view.at(scan.flat, rows, columns, False)] = 10
+        return _merged(old.compress(~is_replaced), sureness[~is_replaced], new, frame)
+
+
+def _look_with_camera(measured: np.ndarray, frame: FrameScans) -> None:
+    """What the camera saw too, it can see to be gone, though no ray passes the place."""
+    at = np.flatnonzero(~measured["live"] & (measured["label"] < 255) & (measured["in_view"] == WHOLE))
+    if len(cells := measured[at]):
+        sureness = frame.scan.sees_past(cells) * (frame.scan.label_near(cells) != cells["label"])
+        measured["log_odds"][at] = occupancy.after_miss(cells["log_odds"], sureness, frame.seconds)
+
+
+def _merged(old: np.ndarray, sureness: np.ndarray, new: np.ndarray, frame: FrameScans) -> np.ndarray:
+    """One sensor's cells after its reading. ``sureness`` is how surely each old one was seen empty."""
+    new["stamp"], new["camera"] = frame.stamp, frame.camera
+    own = old["camera"] == frame.camera
+    # A frame cannot deny what another camera still sees, nor what was seen after it was taken.
+    sureness = sureness * ((own | ~old["live"]) & (old["stamp"] <= frame.stamp))
+    old["log_odds"] = occupancy.after_miss(old["log_odds"], sureness, frame.seconds)
+    # What moves leaves no trail: it is where it was last seen. That holds under the view too.
+    has_moved_on = are_moving(old) & np.isin(old["track"], new["track"][new["track"] > 0])
+    has_moved_on |= own & (old["in_view"] == SUNK) & ((new["in_view"] == SUNK) & new["occupied"]).any()
+    old["live"] &= ~own
+    old["velocity"][own] = old["closing"][own] = 0
+    return joined(new, old.compress(~has_moved_on))

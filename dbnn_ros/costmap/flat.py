@@ -3,54 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from dbnn_ros.costmap.costs import LETHAL, SURE, SUSPECT, UPRIGHT, CostTable, PixelEvidence
-from dbnn_ros.costmap.fan import Fan
+from dbnn_ros.costmap.costs import LETHAL, SURE, SUSPECT, UPRIGHT, CostTable
 from dbnn_ros.costmap.range_scan import RangeScan
+from dbnn_ros.sensors.polar_view import PolarView
 
 _WIDEST_GAP = 0.25
-"""Metres. However sparse the sensor, a wider gap between its readings is not measured."""
+"""Metres. However sparse the sensor, a wider gap between its rays is not measured."""
 
 
-def measured_flat(ranging: Sequence[RangeScan], fan: Fan, obstacle_height: float) -> np.ndarray:
-    """The pixels that lie among level readings, away from other readings and from holes.
+def measured_flat(ranging: Sequence[RangeScan], view: PolarView, obstacle_height: float) -> np.ndarray:
+    """The samples of the view that lie among level readings, away from other readings and from holes.
 
     A hole is a gap that is wide for this sensor. Something dark or shiny may stand in it and return nothing.
     """
-    level, uneven, flat = np.zeros((3, *fan.model.size[::-1]), np.uint8)
+    level, uneven, flat = np.zeros((3, *view.pixels.shape), np.uint8)
     for scan in ranging:
-        if scan.ground:
-            level.ravel()[scan.pixels[(scan.pixels >= 0) & scan.ground.level]] = 1
-            uneven.ravel()[scan.pixels[(scan.pixels >= 0) & ~scan.ground.level]] = 1
+        rows, columns, _ = view.locate(*scan.points)
+        inside, at = view.contains(rows, columns), rows * level.shape[1] + columns
+        level.ravel()[at[inside & scan.level]] = 1
+        uneven.ravel()[at[inside & scan.uneven]] = 1
     left, top, width, height = cv2.boundingRect(level)
     if width:
         box = np.s_[top : top + height, left : left + width]
-        nearest, scale = _distance_to(level[box]), fan.ground_scale[box]
-        widest, some = _WIDEST_GAP / 2 * scale, np.s_[::7, ::11]
-        usual = nearest[some][nearest[some] <= widest[some]]
+        samples_a_metre = abs(np.sin(view.elevations[box[0], None])) / (view.origin[2] * view.rise)
+        nearest, widest = _distance_to(level[box]), _WIDEST_GAP / 2 * samples_a_metre
+        usual = nearest[::3, ::11][nearest[::3, ::11] <= widest[::3]]
         reach = np.minimum(widest, 2 * float(np.quantile(usual, 0.9)) + 1 if usual.size else 0)
         # The lowest part of an object passes for level ground, so the margin covers that too.
-        flat[box] = _distance_to(uneven[box] | (nearest > reach)) > reach + obstacle_height / 3 * scale
+        margin = reach + obstacle_height / 3 * samples_a_metre
+        flat[box] = _distance_to(uneven[box] | (nearest > reach)) > margin
     return flat.view(bool)
 
 
-def excused(pixels: PixelEvidence, flat: np.ndarray, table: CostTable) -> PixelEvidence:
-    """Where it is ``flat``, only a sure label stands upright, and what is passable is surely so."""
-    costs, upright = pixels.costs.copy(), pixels.costs == UPRIGHT
+def excused(
+    costs: np.ndarray,
+    sureness: np.ndarray,
+    labels: np.ndarray,
+    novel: np.ndarray,
+    flat: np.ndarray,
+    table: CostTable,
+) -> None:
+    """In place. Where it is ``flat``, only a sure label stands upright, and what is passable is surely so."""
+    upright = costs == UPRIGHT
     if len(at := np.flatnonzero(flat & upright)):
         # A pixel that is only novel is probably passable, whichever single class is the likeliest.
-        by_label = cv2.LUT(pixels.labels, table.by_class) * (pixels.novel == 0)
+        by_label = cv2.LUT(labels, table.by_class) * (novel == 0)
         # Inside a patch that is mostly novel, a spot with some upright label is no surer than the rest.
         votes, side = 2 * (upright & (by_label == UPRIGHT)).astype(np.int16) - upright, len(costs) // 15 + 1
         outvoted = cv2.boxFilter(votes, cv2.CV_32F, (side, side), normalize=False).ravel()[at] < 0
         left = by_label.ravel()[at]
-        left[(left == UPRIGHT) & (outvoted | (pixels.sureness.ravel()[at] < SURE))] = 0
+        left[(left == UPRIGHT) & (outvoted | (sureness.ravel()[at] < SURE))] = 0
         costs.ravel()[at] = np.maximum(left, min(table.doubt, SUSPECT))
-    return replace(pixels, costs=costs, sureness=pixels.sureness | (flat & (costs < LETHAL)) * np.uint8(255))
+    sureness[flat & (costs < LETHAL)] = 255
 
 
 def _distance_to(flags: np.ndarray) -> np.ndarray:

@@ -1,21 +1,34 @@
-"""What ends the free corridor, and where."""
+"""The stopping rule: how far the robot may go, and what says so.
+
+The robot must be able to stand before anything that is in its corridor, or that will be by the time that it
+stands. Behind a leader it must be able to stand before the place where the leader could, as in
+Responsibility-Sensitive Safety (Shalev-Shwartz et al., arXiv:1708.06374).
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dbnn_ros.costmap import marks
+from dbnn_ros.costmap import occupancy
+from dbnn_ros.costmap.corridor import on_arcs, sweep
 from dbnn_ros.costmap.costs import LETHAL, UNSEEN, CostTable
-from dbnn_ros.costmap.evidence import EvidenceMap
+from dbnn_ros.costmap.grid import GroundGrid
+from dbnn_ros.costmap.tracks import MEMORY
+from dbnn_ros.sensors.odometry import OdometryTracker
 from dbnn_ros.settings.geometry import GeometrySettings
 
+_HARDEST_BRAKING = 8.0
+"""Metres a second squared at which a leader may stop."""
+_FORESIGHT = 0.7
+"""Seconds for which others are predicted beyond the robot's own stop, for the lag of frames and tracks."""
 _CAUSES = {
-    marks.NOVEL: "an unknown object (max_novelty)",
-    marks.RAISED: "something over obstacle_height",
-    marks.DROP: "a drop",
-    marks.TOO_NEAR: "something too near to measure",
+    occupancy.NOVEL: "an unknown object (max_novelty)",
+    occupancy.RAISED: "something over obstacle_height",
+    occupancy.DROP: "a drop",
+    occupancy.TOO_NEAR: "something too near to measure",
 }
 _SENSORS = ("the camera", "depth", "the point cloud")
 
@@ -24,7 +37,8 @@ _SENSORS = ("the camera", "depth", "the point cloud")
 class Limit:
     """``distance`` is the free one from the bumper. ``place`` is x and y in ``base_frame``.
 
-    It is ``marked`` if an obstacle point lies where the free distance ends, so that Nav2 can stop for it too.
+    It is ``marked`` if Nav2 can stop the robot by itself: an obstacle point lies where the free distance
+    ends.
     """
 
     distance: float
@@ -33,72 +47,114 @@ class Limit:
     sensor: str = ""
     remembered: bool = False
     marked: bool = False
+    speed: float = 0.0
 
     def __str__(self) -> str:
         if self.place is None:
             return self.cause
         x, y = self.place
-        where = f"{self.cause} at {x:.1f} m ahead and {abs(y):.1f} m {'left' if y >= 0 else 'right'}"
-        if not self.sensor:
-            return where
-        return f"{where}, {'remembered from' if self.remembered else 'seen by'} {self.sensor}"
+        along, across = "ahead" if x >= 0 else "behind", "left" if y >= 0 else "right"
+        text = f"{self.cause} at {abs(x):.1f} m {along} and {abs(y):.1f} m {across}"
+        if self.speed:
+            text += f", moving at {self.speed:.1f} m/s"
+        if self.sensor:
+            text += f", {'remembered from' if self.remembered else 'seen by'} {self.sensor}"
+        return text
 
 
 def find_limit(
-    evidence: EvidenceMap,
-    costs: np.ndarray,
-    corridor: np.ndarray,
-    pose: np.ndarray,
+    cells: np.ndarray,
+    grid: GroundGrid,
+    odometry: OdometryTracker,
     assumed: float,
     table: CostTable,
     settings: GeometrySettings,
 ) -> Limit:
-    """The first ground that is lethal, or unseen and further than the ``assumed`` metres from the bumper."""
-    grid, step = evidence.ground, settings.resolution / 2
-    cells, inside = grid.cells_of(corridor.reshape(2, -1).T @ pose[:2, :2].T + pose[:2, 3])
-    ahead = np.where(inside, costs.ravel()[cells], UNSEEN).reshape(corridor.shape[1:])
-    lethal = ahead == LETHAL
-    blocked = lethal | ((ahead == UNSEEN) & (step * np.arange(len(ahead)) >= assumed)[:, None])
-    if not blocked.any():
-        return Limit(step * (len(ahead) - 1), "max_range")
-    row = int(blocked.any(axis=1).argmax())
-    distance = step * max(row - 1, 0)
-
-    def middle(flags: np.ndarray) -> int:
-        columns = np.flatnonzero(flags)
-        return int(columns[abs(columns - corridor.shape[-1] / 2).argmin()])
-
-    x, y = corridor[:, row, middle(blocked[row])].tolist()
-    far = np.hypot(x, y) > 0.9 * settings.max_range
-    unseen = Limit(distance, "max_range") if far else Limit(distance, "ground that is not seen", (x, y))
-    # Unseen ground just before an obstacle is its doing, as is the longer stretch under a car's bumper.
-    near = lethal[row : row + 3 + row + round(abs(settings.robot_front) / step)].any(axis=1)
-    last = row + int(near.argmax())
-    if not near.any() or not (ahead[row + 1 : last + 1] >= LETHAL).any(axis=1).all():
-        return unseen
-    column, marked = middle(lethal[last]), step * last - distance < 3 * settings.resolution
-    cell, obstacles = cells.reshape(ahead.shape)[last, column], evidence.obstacles
-    here = obstacles[obstacles["confirmed"] & (grid.cells_of(obstacles["place"])[0] == cell)]
-    vehicle = table.overhangs[here["cause"][here["cause"] >= 0]].any()
-    cut_off = len(here) and here["cut_off"].all() and distance < assumed + settings.resolution
-    if not (marked or vehicle or cut_off):
-        return unseen
-    x, y = corridor[:, last, column].tolist()
-    if not len(here):
-        stale = not grid["seen"].ravel()[cell] or grid["age"].ravel()[cell] > 0.5
-        return Limit(
-            distance,
-            _named(int(grid["label"].ravel()[cell]), table),
-            (x, y),
-            _SENSORS[0],
-            bool(stale),
-            marked,
+    """``cells`` are occupied, and in the ground frame. The first ``assumed`` metres need not have been
+    seen."""
+    braking = max(odometry.speed, 0) / settings.deceleration
+    usable = _distances(cells, odometry.curvatures, settings.reaction_time + braking + _FORESIGHT, settings)
+    usable = np.maximum(usable - braking * cells["closing"], 0)
+    unseen = _unseen(grid, odometry.level_pose, round(odometry.curvature, 4), assumed, settings)
+    if unseen.place and unseen.distance and odometry.curvature:
+        # A robot that is stopped in a tight bend keeps its corridor and its view, and would never move again.
+        straight = _unseen(grid, odometry.level_pose, 0.0, assumed, settings).distance
+        unseen = replace(unseen, marked=straight > unseen.distance + 2 * settings.resolution)
+    limit = unseen
+    if usable.min(initial=math.inf) < unseen.distance + 2 * settings.resolution:  # It hides that ground.
+        first = np.lexsort((~cells["live"], np.floor(usable / settings.resolution)))[0]
+        limit = _described(cells[first], float(min(usable.min(), unseen.distance)), table, settings)
+    if odometry.speed < -0.05:  # Reversing, the robot must also stop for what is known to be behind it.
+        behind, miss = on_arcs(
+            cells["place"] * [-1, 1], (0, 0), settings.changed(robot_front=settings.robot_rear)
         )
-    mark = here[np.lexsort((here["sensor"], here["live"]))[-1]]
-    cause = _CAUSES.get(int(mark["cause"])) or _named(int(mark["cause"]), table)
-    if cut_off:
-        distance, cause, marked = 0.0, f"{cause}, whose foot is out of view,", False
-    return Limit(distance, cause, (x, y), _SENSORS[mark["sensor"]], not mark["live"], marked)
+        behind[(behind < -settings.resolution) | (miss > 0)] = math.inf
+        if behind.min(initial=math.inf) < limit.distance:
+            return _described(cells[behind.argmin()], max(float(behind.min()), 0), table, settings)
+    return limit
+
+
+def _distances(
+    cells: np.ndarray, curvatures: tuple[float, float], horizon: float, settings: GeometrySettings
+) -> np.ndarray:
+    """For each cell, the metres that the robot may drive for all that it cares, within ``horizon``
+    seconds."""
+
+    def distance(cells: np.ndarray, shift: np.ndarray | float = 0.0) -> np.ndarray:
+        (near, near_miss), (travel, miss) = (
+            on_arcs(cells[end] + shift, curvatures, settings) for end in ("near", "place")
+        )
+        # An error of the mounting moves a thing to its near end, or else sideways.
+        is_nearer = (miss <= 0) | ((near_miss <= 1e-3) & (near > -settings.resolution) & ~cells["flat"])
+        is_aside = (
+            miss
+            < math.radians(settings.mounting_error) * (travel + settings.robot_front)
+            - settings.robot_width / 4
+        )
+        found = np.where(is_nearer, np.minimum(near, travel), np.where(is_aside, travel, math.inf))
+        return np.where(
+            travel > -settings.resolution, np.maximum(found - settings.resolution / 2, 0), math.inf
+        )
+
+    here = distance(cells)
+    usable, moving = here.copy(), np.flatnonzero(occupancy.are_moving(cells))
+    if len(moving):
+        velocity = cells["velocity"][moving]
+        later = distance(cells[moving], np.linspace(0, horizon, 16)[:, None, None] * velocity).min(axis=0)
+        arrives = np.isfinite(here[moving]) & (here[moving] + velocity[:, 0] * horizon < 0)
+        braking = max(_HARDEST_BRAKING, settings.deceleration)
+        leading = np.maximum(velocity[:, 0] - braking * MEMORY, 0)  # It may be braking already.
+        usable[moving] = np.where(arrives, 0, later + leading**2 / (2 * braking))
+    return usable
+
+
+def _unseen(
+    grid: GroundGrid, pose: np.ndarray, curvature: float, assumed: float, settings: GeometrySettings
+) -> Limit:
+    corridor, step = sweep(settings, curvature), settings.resolution / 2
+    at, inside = grid.cells_of(corridor.reshape(2, -1).T @ pose[:2, :2].T + pose[:2, 3])
+    blocked = (~inside | (grid.cost.take(at) == UNSEEN)).reshape(corridor.shape[1:])
+    blocked[: math.ceil(assumed / step)] = False
+    row = int(blocked.any(axis=1).argmax()) if blocked.any() else len(blocked)
+    distance = step * max(row - 1, 0)
+    if row == len(blocked) or distance + settings.robot_front > 0.9 * settings.max_range:
+        return Limit(distance, "max_range")
+    columns = np.flatnonzero(blocked[row])
+    x, y = corridor[:, row, columns[abs(columns - corridor.shape[-1] / 2).argmin()]].tolist()
+    return Limit(distance, "ground that is not seen", (x, y))
+
+
+def _described(cell: np.ndarray, distance: float, table: CostTable, settings: GeometrySettings) -> Limit:
+    cause, label = int(cell["cause"]), int(cell["label"])
+    if cause == occupancy.RAISED and label < len(table.names) and table.by_class[label] > LETHAL:
+        cause = label
+    words = _CAUSES.get(cause) or _named(cause, table)
+    if cell["in_view"] != occupancy.WHOLE:
+        words += ", whose foot is out of view,"
+    speed = float(np.hypot(*cell["velocity"]))
+    marked = bool(cell["placed"] and cell["in_view"] == occupancy.WHOLE and not speed)
+    x, y = cell["place"].tolist()
+    return Limit(distance, words, (x, y), _SENSORS[cell["sensor"]], not cell["live"], marked, speed)
 
 
 def _named(label: int, table: CostTable) -> str:

@@ -1,216 +1,194 @@
-"""What one depth image or cloud shows: what stands, where the ground drops, and what is seen through."""
+"""What one depth image or cloud shows: the ground, what stands on it, where it drops, and what is empty.
+
+Along each bearing of the range image, the readings are in order of elevation, which on the ground is the
+order of range. Two physical bounds then tell ground from the rest:
+
+- Ground rises by at most ``max_slope``. A reading is *raised* if it lies more than a step above the cone
+  that this allows from any reading before it (Manduchi et al., Autonomous Robots 18, 2005).
+- Ground hides none of itself unless it drops. An *edge* is where the next ray ends more than a step lower
+  than ground of that slope could be at the place where the ray passes the last reading's level.
+
+A step is ``obstacle_height``, or the sensor's noise at that range if that is more.
+"""
 
 from __future__ import annotations
 
-from functools import cached_property
-
-import cv2
 import numpy as np
 
-from dbnn_ros.costmap import marks
-from dbnn_ros.costmap.costs import HIDDEN, LETHAL, UNSEEN
-from dbnn_ros.costmap.fan import Fan
-from dbnn_ros.costmap.ground import GroundSurface
-from dbnn_ros.costmap.polar import polar
+from dbnn_ros.costmap import occupancy
+from dbnn_ros.costmap.ground import Ground, MeasuredGround
 from dbnn_ros.sensors.buffer import Readings
+from dbnn_ros.sensors.range_image import BIN, RangeImage, tolerance
 from dbnn_ros.settings.geometry import GeometrySettings
-from dbnn_ros.util.errors import GeometryError
 
-_COMPANY = 3
-"""Readings that must lie together to be an obstacle at once. Fewer may be strays, and need more scans."""
-_LAYER = 0.4
-"""Metres. A reading with none in the layer beneath it may belong to an overhang."""
-_AZIMUTHS, _ELEVATIONS = 720, 360
-_BESIDE = np.array([(down, across) for down in range(-4, 5) for across in range(-2, 3) if down or across]).T
-_CLOSE = 2.0
-"""Metres within which a missing return may mean that something is too near to measure."""
-_NO_DROP = 300
-"""Camera heights."""
-_FEW = 20
-"""Readings in the camera's view. A depth image with fewer is dead."""
+_NOISE = 0.01
+"""Metres of error in a reading's height, for each metre of range."""
+_STRAY = 0.4
+"""The log-odds of a detection that may be dust or a wild pixel, and so needs three readings."""
+_LEAST_HOLE = 0.3
+"""Metres across. A smaller one is taken for a reflection."""
 
 
 class RangeScan:
-    """Places are in the ground frame. With a ``problem`` the readings are not to be used.
+    """``points`` (3×N, in the ground frame) are the readings that it uses, and the flags pick among them.
 
-    ``pixels`` are flat indices into ``costs``, the camera's picture, or -1 outside it.
+    ``level`` ones lie surely on the ground, ``raised`` and ``sunken`` ones surely off it, and ``uneven`` ones
+    perhaps. A planar lidar sees no ground, so all of its readings are raised.
     """
 
-    def __init__(self, readings: Readings, fan: Fan, costs: np.ndarray, settings: GeometrySettings) -> None:
-        self.readings, self._settings, self._costs = readings, settings, costs.ravel()
-        self.sensor, self.origin = marks.SENSORS.index(readings.role), readings.origin
-        pixels = fan.pixel_indices(readings.points)
-        shown = np.where(pixels < 0, UNSEEN, self._costs[pixels])
-        self.problem = self._problem(int(np.count_nonzero((pixels >= 0) & readings.returned)))
-        self._fan, self._on_floor = fan, (shown < LETHAL) & readings.returned
-        x, y, _ = readings.points
-        # The bottom of a drop may lie far out of range, so far rays are cut short and not left out.
-        excess = np.maximum(polar(x, y, self.origin)[0] / np.float32(1.5 * settings.max_range), 1)
-        origin = self.origin[:, None].astype(np.float32)
-        points, keep = origin + (readings.points - origin) / excess, np.ones(len(x), bool)
-        if readings.role == "depth":
-            keep &= (pixels < 0) | (shown != UNSEEN)
-        self.points, self.pixels = points.compress(keep, axis=1), pixels[keep]
-        self.returned = (readings.returned & (excess == 1))[keep]
-        near = fan.pixel_indices(readings.too_near)
-        self._too_near = readings.too_near[:, (near < 0) | (self._costs[near] != UNSEEN)]
-        self.ground = None
-        if not (self.problem or readings.planar):
-            self.ground = GroundSurface(self.points, self.returned, self.origin, settings)
+    def __init__(self, readings: Readings, settings: GeometrySettings) -> None:
+        self.readings, self._settings = readings, settings
+        self._image = image = RangeImage(readings.points, readings.origin)
+        self.sensor, self.origin = occupancy.SENSORS.index(readings.role), image.origin
+        self.points, self.returned = (
+            readings.points.take(image.chosen, axis=1),
+            readings.returned[image.chosen],
+        )
+        self._step = np.maximum(np.float32(settings.obstacle_height), _NOISE * image.ranges)
+        self.ground, self._heights, self._edges = Ground(), self.points[2], occupancy.NO_CELLS
+        self.raised = self.uneven = self._is_rooted = self.returned
+        self.sunken = self.level = self._stands = np.zeros_like(self.returned)
+        if not readings.planar:
+            cone, sure = self.points[2] - np.float32(settings.max_slope) * image.ranges, self._are_real()
+            self._find_drops(sure, cone - image.least_before(cone, sure) > self._step)
+            self._find_raised(sure, cone - image.least_before(cone, sure & ~self.sunken))
 
-    def _problem(self, in_view: int) -> str:
-        readings = self.readings
-        if in_view >= (_FEW if readings.role == "depth" else 1):
-            return ""
-        if readings.role == "depth" or not readings.points.size:
-            return f"the {readings.role} input has no usable readings, so the camera works alone"
-        return (
-            "none of the cloud's points lies in the camera's view; check its TF, and that its axes are "
-            "those of its frame (an optical frame has z ahead)"
+    def _passing(self, heights: np.ndarray | float, at: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The ranges at which these readings' rays come down to those heights."""
+        above = self.origin[2]
+        return np.asarray(
+            self._image.ranges[at] * (above - heights) / np.maximum(above - self.points[2, at], 1e-3)
         )
 
-    @property
-    def usable(self) -> bool:
-        """A level ring may rightly have nothing ahead."""
-        return not self.problem or self.readings.planar
-
-    def check_floor(self, found_before: bool = False) -> bool:
-        """Whether the floor is measured where the camera's height puts it. Raises if it is clearly elsewhere.
-
-        A wrong unit raises no error by itself, but it moves the whole floor. Once the floor has been found,
-        one that is too low is a drop, unless it is as far off as millimetres read as metres put it.
-        """
-        if self.ground is None:
-            return False
-        x, y, z = self.readings.points[:, self._on_floor][:, ::8]
-        height, role = self._fan.camera[2, 3], self.readings.role
-        below = (height - z)[
-            (height - z) * self._settings.max_range > height * polar(x, y, self._fan.origin)[0]
-        ]
-        if len(below) < _FEW:
-            return False
-        low, middle, high = np.sort(below)[[len(below) // 10, len(below) // 2, -len(below) // 10]] / height
-        misplaced = low > 1.5 or (high < 0.3 and high < 1.2 * low) or high < 0.01
-        if low > _NO_DROP or (misplaced and not found_before):
-            cure = "depth_scale, if its unit is not the usual one" if role == "depth" else "its unit and TF"
-            raise GeometryError(
-                f"the {role} input puts the floor {middle * height:.4g} m below the camera, which is "
-                f"{height:.2f} m above the ground; check the camera's height, and {cure}"
-            )
-        return bool(abs(middle - 1) < 0.2)
-
-    def detections(self) -> np.ndarray:
-        found = [marks.detections(self._too_near, evidence=1, cause=marks.TOO_NEAR)]
-        if self.ground:
-            height = self.ground.height
-            up = self.ground.raised & (height < self._settings.robot_height)
-            layers = ((height[up] - self._settings.obstacle_height) / _LAYER).astype(np.int32)
-            found.append(self._clustered(self.points[:, up], layers, marks.RAISED, self.pixels[up]))
-            edges = self.ground.drop_edges()
-            found.append(self._clustered(edges, np.zeros(edges.shape[1], np.int32), marks.DROP))
-        elif self.usable:
-            up = self.points[2] < self._settings.robot_height
-            layers = np.zeros(np.count_nonzero(up), np.int32)
-            found.append(self._clustered(self.points[:, up], layers, marks.RAISED, self.pixels[up]))
-        result = np.concatenate(found)
-        result["sensor"] = self.sensor
-        return result
-
-    def _clustered(
-        self, points: np.ndarray, layers: np.ndarray, cause: int, pixels: np.ndarray | None = None
-    ) -> np.ndarray:
-        """A mark for the lowest layer of each stack of readings, as strong as the readings around it."""
-        if not points.size:
-            return np.empty(0, marks.MARK)
-        size, side = max(self._settings.resolution, 0.05), 1 << 14
-        column, row = (points[:2] / np.float32(size) + side // 2).astype(np.int64)
-        voxels, first, members, counts = np.unique(
-            (column * side + row) * 64 + layers + 1,
-            return_index=True,
-            return_inverse=True,
-            return_counts=True,
+    def _are_real(self) -> np.ndarray:
+        """A stray has no neighbour. A reflection seems to pass through the floor, which higher rays then
+        find."""
+        image, z = self._image, self.points[2]
+        floor = image.nearest_after(abs(z) < self._step + self._settings.max_slope / 5 * image.ranges)
+        under_floor = floor < np.minimum(
+            np.maximum(self._passing(0), image.ranges / 2) + _LEAST_HOLE, image.ranges
         )
-        # Each voxel's eight neighbours and itself, then the voxels over and under it.
-        offsets = [64 * (a * side + b) for a in (-1, 0, 1) for b in (-1, 0, 1)] + [1, -1]
-        wanted = voxels + np.array(offsets)[:, None]
-        at = np.minimum(np.searchsorted(voxels, wanted), len(voxels) - 1)
-        there = voxels[at] == wanted
-        around = counts[at] * there
-        company, floats = around[:-1].sum(axis=0), layers[first] > 0
-        sure, keep = company >= _COMPANY, around[-1] < np.minimum(counts, _COMPANY)
-        if self.ground and cause == marks.RAISED:
-            few = sure & (company < 4 * _COMPANY)
-            sure[few] = self._is_on_a_surface(points[:, first[few]])
-        if floats.any():
-            # A speck in the air may be an insect, or a part of the robot that moves along with it.
-            moments = [
-                np.bincount(members, v)[at[:-1]] * there[:-1]
-                for v in (*points, (points**2).sum(axis=0, dtype=float))
-            ]
-            *means, squares = np.sum(moments, axis=1) / company
-            sure &= ~floats | (
-                12 * (squares - np.square(means).sum(axis=0)) > (1.5 * self._settings.speck_size) ** 2
-            )
-            keep[floats] &= ~self._is_propped(points[:, first[floats]])
-        first, strength = first[keep], np.where(sure[keep], 1, 0.4)
-        found = marks.detections(points[:, first], evidence=strength, cause=cause, layer=layers[first])
-        if pixels is not None:
-            shown = self._costs[pixels[first]]
-            found["labelled"] = (pixels[first] >= 0) & (shown >= LETHAL) & (shown < HIDDEN)
+        return np.asarray(image.borne_out(np.ones(len(z), bool)) & ~(under_floor & (z < -self._step)))
+
+    def _find_drops(self, sure: np.ndarray, is_high: np.ndarray) -> None:
+        """Before a bearing's first reading comes the ground under the robot."""
+        image, z, slope = self._image, self.points[2], self._settings.max_slope
+        range_before, z_before = image.before(image.ranges), image.before(z)
+        passes = self._passing(z_before)
+        fall = z_before - z - self._step - slope * abs(passes - range_before)
+        drops = sure & (fall > 0) & (z_before < self.origin[2]) & ~image.before(is_high | ~sure)
+        # Down a ramp, the ground goes on falling as it did over the last few readings.
+        at = np.flatnonzero(drops & ~image.first)
+        back = np.maximum(at - 5, np.searchsorted(image.columns, image.columns[at]))
+        descent = (z[back] - z_before[at]) / np.maximum(range_before[at] - image.ranges[back], 1e-3)
+        drops[at] = fall[at] > descent.clip(0, slope) * (image.ranges - range_before)[at]
+        self.sunken = z < -image.least_before(-z_before, drops, 1e3) - self._step
+
+        at = np.flatnonzero(drops & ~image.before(self.sunken))
+        ranges, columns, origin = (
+            np.where(image.first, passes, range_before)[at],
+            image.columns[at],
+            self.origin[:2, None],
+        )
+        half = np.maximum(_LEAST_HOLE / 2 / (BIN * ranges + 1e-6), 3)
+        beside = np.searchsorted(columns, columns + half, "right") - np.searchsorted(columns, columns - half)
+        self._edges = occupancy.detections(
+            origin + (self.points[:2, at] - origin) * ranges / np.maximum(image.ranges[at], 1e-3),
+            cause=occupancy.DROP,
+            log_odds=np.where(beside >= half, occupancy.OCCUPIED, _STRAY),
+            top=z_before[at],
+            flat=True,
+        )
+
+    def _find_raised(self, sure: np.ndarray, excess: np.ndarray) -> None:
+        """``excess`` is each reading's height over the cone."""
+        image, z, step = self._image, self.points[2], self._step
+        rise, run = z - image.before(z), abs(image.ranges - image.before(image.ranges))
+        # Readings that lie over one another are one face, and none of it is ground if its top is not.
+        faces = np.cumsum(~(image.over_the_last & (rise > BIN / 2 * image.ranges)))
+        is_high = np.bincount(faces, excess > step)[faces] > 0
+        self.uneven = is_high | self.sunken | (excess > step / 3)
+        on_ground = sure & self.returned & ~self.uneven
+        self.level = on_ground & (3 * abs(rise) < step + self._settings.max_slope * run)
+        self.ground = MeasuredGround(self.points.compress(on_ground, axis=1), self.origin)
+        self._heights = np.zeros_like(z)
+        self._heights[is_high] = z[is_high] - self.ground.height_at(*self.points[:2, is_high])
+        self.raised = self.returned & (self._heights > step)
+        # It may be an overhang only if a lower ray has passed beneath it.
+        self._stands = -image.least_before(-image.ranges, ~self.sunken) < image.ranges + 2 * tolerance(
+            image.ranges
+        )
+        self._is_rooted = self._stands & (image.least_before(-image.ranges, ~is_high) < 0)
+
+    def detections(self, pose: np.ndarray) -> np.ndarray:
+        """The cells that are raised, lie at an edge, or are too near to measure, in the ground frame."""
+        settings, ranges = self._settings, self._image.ranges
+        at = np.flatnonzero(
+            self.raised & (ranges < 1.5 * settings.max_range) & (self._heights < settings.robot_height)
+        )
+        cells = occupancy.keys(self.points[:2, at].T, settings.resolution, pose)
+        order = np.lexsort((abs(self.points[1, at]), cells))
+        at, starts = at[order], np.flatnonzero(np.diff(cells[order], prepend=-1))
+
+        def most(values: np.ndarray) -> np.ndarray:
+            return np.maximum.reduceat(values[at], starts) if len(at) else values[:0]
+
+        # A speck in the air may be an insect, or a reflection of the robot that moves along with it.
+        is_large = np.sqrt(np.diff(starts, append=len(at))) * BIN * ranges[at[starts]] > settings.speck_size
+        is_sure = most(self._image.borne_out(self.raised)) & (most(self._is_rooted) | is_large)
+        raised = occupancy.detections(
+            self.points[:2, at[starts]],
+            cause=occupancy.RAISED,
+            log_odds=np.where(is_sure, occupancy.OCCUPIED, _STRAY),
+            bottom=-most(-self._heights * ~self._stands),
+            top=most(self._heights),
+        )
+        near = self.readings.too_near
+        too_near = occupancy.detections(
+            near[:2], cause=occupancy.TOO_NEAR, log_odds=1, bottom=near[2], top=near[2]
+        )
+        found = occupancy.joined(raised, too_near, self._edges)
+        found["sensor"] = self.sensor
         return found
 
-    def _is_on_a_surface(self, points: np.ndarray) -> np.ndarray:
-        """Whether a ray beside each point ends at the same range. Strays have no such neighbour."""
-        ranges, rows, columns = self._directions(points)
-        down, across = _BESIDE[:, :, None]
-        beside = self._range_image[(rows + down).clip(0, _ELEVATIONS - 1), (columns + across) % _AZIMUTHS]
-        return np.asarray((abs(beside - ranges) < 0.03 + 0.03 * ranges).any(axis=0))
+    def is_sinking(self, cells: np.ndarray, metres: float) -> np.ndarray:
+        """Whether each cell would be under the lowest ray, were it so many metres nearer."""
+        x, y = cells["place"].T
+        ranges, columns, _ = self._image.directions(x, y, cells["top"])
+        top = self.ground.height_at(x, y) + cells["top"] - self.origin[2]
+        return np.asarray(
+            (top < self._image.lowest_slopes(columns) * (ranges - metres)) & (not self.readings.planar)
+        )
 
-    def _is_propped(self, points: np.ndarray) -> np.ndarray:
-        """Whether the rays under each point end no further off, as under a car's roof. That is marked."""
-        ranges, rows, columns = self._directions(points - np.array([[0], [0], [_LAYER]], np.float32))
-        return np.asarray(self._range_image[rows, columns] < ranges + self._settings.resolution / 2)
+    def look_at(self, cells: np.ndarray, advance: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each cell: whether it is seen empty, and whether the rays through it met nothing at all.
 
-    def _directions(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each point's range over the ground, and its bins of elevation and azimuth."""
-        ranges, bearings = polar(points[0], points[1], self.origin)
-        rise = np.arctan2(points[2] - np.float32(self.origin[2]), ranges)
-        rows = (rise * np.float32((_ELEVATIONS - 1) / np.pi) + _ELEVATIONS / 2).astype(np.int32)
-        return ranges, rows, (bearings * _AZIMUTHS).astype(np.int32)
-
-    @cached_property
-    def _range_image(self) -> np.ndarray:
-        """The nearest reading in each direction; infinite with none."""
-        ranges, rows, columns = self._directions(self.points)
-        image = np.full((1 if self.readings.planar else _ELEVATIONS, _AZIMUTHS), np.inf, np.float32)
-        np.minimum.at(image.ravel(), columns if self.readings.planar else rows * _AZIMUTHS + columns, ranges)
-        return image
-
-    def sees_empty(self, old: np.ndarray, places: np.ndarray, bare_ground: np.ndarray) -> np.ndarray:
-        """For each mark, whether a ray passed through its place (3×N), or ground is back at a drop.
-
-        ``bare_ground`` is whether the camera sees nothing standing there.
+        It is seen empty if every ray through the upper half of its span ends beyond it. An edge is, once the
+        ground is measured to go on behind it. The robot has come ``advance`` metres since the last reading.
         """
-        ranges, rows, columns = self._directions(places)
-        beyond, image = 1.03 * ranges + self._settings.resolution, self._range_image
-        if self.readings.planar:
-            nearest = cv2.erode(image, np.ones((1, 3), np.uint8))[0, columns]
-            in_plane = (abs(places[2] - self.origin[2]) < 0.1 + 0.03 * ranges) & (
-                old["sensor"] == self.sensor
-            )
-            # A cloud leaves out the rays that hit nothing, and also those that failed.
-            return np.asarray(in_plane & (nearest > beyond) & (np.isfinite(nearest) | bare_ground))
-        nearest = image[rows, columns]
-        # What stands on the ground also fills the place just under its mark, where a lidar's ring may pass.
-        for lower in (0.06, 0.12):
-            below = image[self._directions(places - np.array([[0], [0], [lower]], np.float32))[1], columns]
-            nearest = np.where(np.isinf(nearest) & (old["layer"] == 0), below, nearest)
-        empty, drops = np.isfinite(nearest) & (nearest > beyond), old["cause"] == marks.DROP
-        if self.readings.role == "points":
-            # A cloud leaves out the rays that hit nothing. One was cast here if its ring has returns nearby.
-            silent = np.flatnonzero(np.isinf(nearest) & bare_ground & (ranges > _CLOSE) & (old["layer"] > 0))
-            ring = image[rows[silent, None], (columns[silent, None] + np.arange(-30, 31)) % _AZIMUTHS]
-            empty[silent] = np.isfinite(ring).any(axis=1) & (ring[:, 29:32].min(axis=1) > beyond[silent])
-        assert self.ground is not None
-        empty[drops] = self.ground.goes_on(places[:, drops], self._settings.obstacle_height)
-        return np.asarray(empty)
+        (x, y), top = cells["place"].T, cells["top"]
+        low = np.maximum(cells["bottom"], np.minimum(top, self.origin[2]) / 2)
+        ranges, columns, (first, last) = self._image.directions(
+            x, y, self.ground.height_at(x, y) + [low, top]
+        )
+        # A ray that passes low over a place meets the ground soon after it.
+        nearest, has_rays = self._image.nearest_in(columns, first - (low > 3 * BIN * ranges), last + 1)
+        margin = np.minimum(tolerance(ranges), low * ranges / (2 * self.origin[2]))
+        empty, is_edge = np.isfinite(nearest) & (nearest > ranges + margin), cells["cause"] == occupancy.DROP
+        if is_edge.any():
+            empty[is_edge] = self._goes_on(columns[is_edge], ranges[is_edge], top[is_edge], advance)
+        return empty, np.isinf(nearest) & has_rays & ~is_edge
+
+    def _goes_on(
+        self, columns: np.ndarray, ranges: np.ndarray, heights: np.ndarray, advance: float
+    ) -> np.ndarray:
+        """Whether the first ray that ends behind each edge finds ground.
+
+        A sparse sensor cannot tell a ramp's crest from a drop until its lowest ray sweeps over the place.
+        That ray has none before it, so it is held against the edge's own height.
+        """
+        at = self._image.first_beyond(columns, ranges)
+        gap, fall = abs(self._passing(heights, at) - ranges), heights - self.points[2, at]
+        follows = (gap < 1.5 * advance + 0.03) & (fall < self._step[at] + self._settings.max_slope * gap)
+        is_ground = (self._image.columns[at] == columns) & (self.returned & ~(self.raised | self.sunken))[at]
+        return np.asarray(is_ground & (follows | ~self._image.first[at]))

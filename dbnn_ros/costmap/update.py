@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dbnn_ros.costmap.corridor import stopping_distance, stopping_speed, sweep
+from dbnn_ros.costmap.corridor import CREEP_SPEED, stop_zone_depth, stopping_speed
 from dbnn_ros.costmap.costs import HIDDEN, LETHAL, UNSEEN
 from dbnn_ros.costmap.evidence import FrameScans
 from dbnn_ros.costmap.limit import Limit
+from dbnn_ros.costmap.occupancy import NO_CELLS
 from dbnn_ros.prediction import Prediction
+from dbnn_ros.sensors.polar_view import unit
 from dbnn_ros.sensors.transforms import moved
 from dbnn_ros.settings.geometry import GeometrySettings
 
@@ -44,12 +46,21 @@ class Costmap(NamedTuple):
     """The number of the camera that last saw each cell."""
 
 
+class Track(NamedTuple):
+    """Something that moves. The rest are x and y in ``base_frame``, of the box round what is seen of it."""
+
+    id: int
+    centre: np.ndarray
+    size: np.ndarray
+    velocity: np.ndarray
+
+
 @dataclass(frozen=True)
 class CostmapUpdate:
     """With a ``problem`` there is no ``frame``. ``pose`` is the robot's in the costmap's frame.
 
     ``marked`` and ``unmarked`` (2×N) are the lethal places, and those that have just ceased to be. They are
-    in the frame's ground frame, and the ``corridor`` is in the robot's newest.
+    in the frame's ground frame, and the ``corridor`` and the ``moving`` cells are in the robot's newest.
     """
 
     settings: GeometrySettings
@@ -64,6 +75,8 @@ class CostmapUpdate:
     prediction: Prediction | None = None
     marked: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.float32))
     unmarked: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.float32))
+    moving: np.ndarray = field(default_factory=lambda: NO_CELLS)
+    recent_speed: float = 0.0
 
     def without(self, camera: int, problem: str) -> CostmapUpdate:
         """The same after a fault of this camera: what it had freed is unseen, and nothing is free."""
@@ -80,30 +93,35 @@ class CostmapUpdate:
     def speed_limit(self) -> float:
         settings = self.settings
         speed = stopping_speed(self.free_distance, self.age, settings)
-        escape = min(settings.escape_speed, settings.max_speed or np.inf)
-        return escape if speed < escape and (self.limit.marked or self._only_bends_out_of_view()) else speed
+        speed = max(speed, min(settings.escape_speed, settings.max_speed or np.inf) * self.limit.marked)
+        # The monitor's stop cancels a turn too, so a robot that asks for more than a creep there is trapped.
+        (x, y), depth = self.marked, stop_zone_depth(settings, settings.escape_speed) + settings.resolution
+        is_in_zone = (x > 0) & (x < settings.robot_front + depth) & (abs(y) < settings.robot_width / 2)
+        return min(speed, 0.99 * CREEP_SPEED) if settings.escape_speed and is_in_zone.any() else speed
 
-    def _only_bends_out_of_view(self) -> bool:
-        """Whether unseen ground ends the corridor, while straight ahead is free or has a mark to stop for.
+    @property
+    def nav2_limit(self) -> float:
+        """Nav2's controllers take a limit for their new top speed, and 0 for none. So where the top speed is
+        not known, a limit is given only while it is under a speed that the robot has just driven at."""
+        known = self.settings.max_speed or max(
+            self.recent_speed, self.settings.crawl_speed, self.settings.escape_speed
+        )
+        return self.speed_limit if self.speed_limit <= known else 0.0
 
-        A robot that is stopped in a tight bend keeps its corridor and its view, and would never move again.
-        """
-        settings, (_, origin, resolution, costs, _) = self.settings, self.costmap
-        if self.limit.place is None or not self.free_distance:
-            return False
-        step = settings.resolution / 2
-        needed = stopping_distance(settings.escape_speed, settings) + settings.escape_speed * self.age
-        straight = sweep(settings)[:, : int(needed / step) + 2].transpose(1, 2, 0)
-        places = straight @ self.pose[:2, :2].T + self.pose[:2, 3]
-        cells = np.floor((places - origin) / resolution).astype(int)
-        if cells.min() < 0 or cells.max() >= len(costs):
-            return False
-        ahead = costs.view(np.uint8)[cells[..., 1], cells[..., 0]]
-        lethal, unseen = (ahead == LETHAL).any(axis=1), (ahead == UNSEEN).any(axis=1)
-        passed = round(self.free_distance / step) + 1  # Ground this near is seen, or assumed to be free.
-        blocked = lethal | (unseen & (np.arange(len(ahead)) >= passed))
-        first = int(blocked.argmax())
-        return not blocked.any() or bool(lethal[first] and first >= passed)
+    def tracks(self) -> list[Track]:
+        found = []
+        for number in np.unique(self.moving["track"]).tolist():
+            cells = self.moving[self.moving["track"] == number]
+            low, high = cells["place"].min(axis=0), cells["place"].max(axis=0)
+            found.append(
+                Track(
+                    number,
+                    (low + high) / 2,
+                    high - low + self.settings.resolution,
+                    cells["velocity"].mean(axis=0),
+                )
+            )
+        return found
 
     def obstacles(self) -> np.ndarray | None:
         """3×N in ``base_frame``. None after a fault, since an empty cloud would say that the way is clear."""
@@ -122,41 +140,48 @@ class CostmapUpdate:
         """
         if self.frame is None:
             return None
-        fan, costs = self.frame.scan.fan, self.frame.scan.costs
+        view, cell = self.frame.scan.view, self.settings.resolution
+        origin, (ranges, _, costs) = view.origin[:2, None], self._along_bearings()
         begun = np.logical_or.accumulate(costs != UNSEEN, axis=0)
-        reach = _first_true(begun & (costs >= LETHAL)) - 3
-        reached = np.arange(len(costs))[:, None] < reach * (reach >= _first_true(begun))
+        reach = _first_true(begun & (costs >= LETHAL)) - 2
         some = np.flatnonzero(reach >= _first_true(begun))
-        split = np.linspace(-0.5, 0.5, int(fan.turn * fan.ranges[-1] / _RAY_SPACING) + 1, endpoint=False)
-        bearings = (fan.bearings[some, None] + fan.turn * split).ravel()
-        ranges = np.repeat(fan.ranges[reach[some]], len(split))
-        ends = fan.origin[:, None] + ranges * np.stack([np.cos(bearings), np.sin(bearings)])
-        unmarked = self.unmarked[
-            :, fan.at(reached.view(np.uint8), self.unmarked[0], self.unmarked[1], 0) == 0
-        ]
-        through = (unmarked[:, None] + _AROUND * self.settings.resolution / 3).reshape(2, -1)
-        outwards = through - fan.origin[:, None]
-        through = through + outwards * self.settings.resolution / np.maximum(np.hypot(*outwards), 1e-3)
+        split = np.linspace(-0.5, 0.5, int(view.turn * ranges[-1] / _RAY_SPACING) + 1, endpoint=False)
+        bearings = (view.bearings[some, None] + view.turn * split).ravel()
+        ends = origin + np.repeat(ranges[reach[some]], len(split)) * unit(bearings)
+        reached = np.zeros(len(reach) + 1)
+        reached[some] = ranges[reach[some]]
+        _, columns, distances = view.locate(self.unmarked[0], self.unmarked[1], 0.0)
+        unmarked = self.unmarked[:, distances > reached.take(columns, mode="clip") - cell]
+        through = (unmarked[:, None] + _AROUND * cell / 3).reshape(2, -1)
+        through = through + (through - origin) * cell / np.maximum(np.hypot(*(through - origin)), 1e-3)
         points = np.hstack([ends, through])
         points = np.vstack([points, np.full(points.shape[1], MARK_HEIGHT)]).astype(np.float32)
         if self.settings.camera_height:
             return points - np.array([[0], [0], [self.settings.base_height]])
-        return moved(np.linalg.inv(fan.camera @ np.linalg.inv(fan.model.offset)), points)
+        return moved(np.linalg.inv(view.camera @ np.linalg.inv(view.model.offset)), points)
+
+    def _along_bearings(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Ranges a cell apart, their places on each of the camera's bearings, and the ground's cost there."""
+        assert self.frame is not None
+        scan, settings = self.frame.scan, self.settings
+        ranges = np.arange(0, settings.max_range + 1e-6, settings.resolution, dtype=np.float32)
+        places = scan.view.origin[:2, None, None] + unit(scan.view.bearings)[:, None] * ranges[:, None]
+        return ranges, places, scan.ground_costs(places[0], places[1])
 
     def points(self) -> np.ndarray | None:
         """Of the type POINT, in ``base_frame``: the readings, or with none, the ground that is seen."""
         if self.frame is None or self.prediction is None:
             return None
-        fan, scans = self.frame.scan.fan, [scan for scan in self.frame.ranging if scan.usable]
-        if scans:
-            keep = [(scan.pixels >= 0) & scan.returned for scan in scans]
-            points = np.hstack([scan.points[:, chosen] for scan, chosen in zip(scans, keep, strict=True)])
-            pixels = np.concatenate([scan.pixels[chosen] for scan, chosen in zip(scans, keep, strict=True)])
+        scan = self.frame.scan
+        if self.frame.ranging:
+            points = np.hstack([s.readings.points[:, s.readings.returned] for s in self.frame.ranging])
         else:
-            shown = self.frame.scan.costs < HIDDEN
-            shown[2:] |= shown[:-2] & (self.frame.scan.costs[2:] == HIDDEN)  # With the feet that stand on it.
-            seen = shown[::2, ::2]
-            points, pixels = fan.places[:, ::2, ::2][:, seen], fan.pixels[::2, ::2][seen]
+            _, places, costs = self._along_bearings()
+            shown = costs < HIDDEN
+            shown[1:] |= shown[:-1] & (costs[1:] == HIDDEN)  # With the feet that stand on it.
+            points = np.pad(places[:, :, ::2][:, shown[:, ::2]], ((0, 1), (0, 0)))
+        pixels = scan.view.pixel_indices(points)
+        points, pixels = points[:, pixels >= 0], pixels[pixels >= 0]
         p, cloud = self.prediction, np.zeros(len(pixels), POINT)
         cloud["x"], cloud["y"], cloud["z"] = points[0], points[1], points[2] - self.settings.base_height
         maps = {"label": p.labels, "confidence": p.confidence, "hazard": p.hazard, "novelty": p.novelty}

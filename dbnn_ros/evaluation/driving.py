@@ -9,10 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from dbnn_ros.costmap import marks
+from dbnn_ros.costmap import occupancy
 from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.costmap.corridor import stopping_distance, stopping_speed
-from dbnn_ros.costmap.costs import SUSPECT
+from dbnn_ros.costmap.costs import SUSPECT, UNSEEN
+from dbnn_ros.costmap.evidence import FrameScans
 from dbnn_ros.costmap.update import CostmapUpdate
 from dbnn_ros.data.recordings.feed import Decoded
 from dbnn_ros.data.recordings.frames import Frame, Source
@@ -29,6 +30,8 @@ from dbnn_ros.util.errors import GeometryError
 _MOVING = 0.05
 """Metres a second. A vehicle that is slower than this says nothing about the way ahead."""
 _FASTEST = 70.0
+_LOW = 0.4
+"""Metres over obstacle_height. What begins higher up may be an overhang, under which ground is seen."""
 
 
 @dataclass
@@ -87,14 +90,12 @@ class DrivingJudge:
         if alone and update.frame and alone.frame:
             self._count_misses(decoded, p, update, alone)
         if speed is not None and speed > _MOVING:
-            measured = update.frame.measured if update.frame else np.empty(0, marks.MARK)
+            measured = _measured(update.frame) if update.frame else occupancy.NO_CELLS
             picture = None
             if limit < speed and self._stops.would_picture(speed - limit):
                 picture = camera_and_costmap(decoded.rgb, p.mask, self._classes, update)
             cause = update.problem or str(update.limit)
-            self._waiting.append(
-                _Waiting(frame, speed, limit, cause, measured["place"][:, :2], picture, [place])
-            )
+            self._waiting.append(_Waiting(frame, speed, limit, cause, measured["place"], picture, [place]))
 
     def _follow(self, frame: Frame) -> tuple[float | None, np.ndarray]:
         """The forward speed, if it is known, and the place. Frames whose way is now known are judged."""
@@ -144,11 +145,17 @@ class DrivingJudge:
         self, decoded: Decoded, p: Prediction, update: CostmapUpdate, alone: CostmapUpdate
     ) -> None:
         assert update.frame is not None
-        measured, pose, costmap = update.frame.measured, update.frame.pose, alone.costmap
-        places = measured["place"][(measured["layer"] == 0) & (measured["cause"] == marks.RAISED)]
-        local, scan = ((places - pose[:3, 3]) @ pose[:3, :3]).T.astype(np.float32), update.frame.scan
-        judged = scan.fan.has_in_view(local, scan.pixels.costs) & (
-            np.hypot(*local[:2]) < self._settings.max_range
+        measured, pose, costmap = _measured(update.frame), update.frame.pose, alone.costmap
+        scan, stands = update.frame.scan, measured["bottom"] < self._settings.obstacle_height + _LOW
+        measured = measured[stands & (measured["cause"] == occupancy.RAISED)]
+        places = measured["place"]
+        x, y = ((places - pose[:2, 3]) @ pose[:2, :2]).T
+        local = np.stack([x, y, scan.ground.height_at(x, y) + measured["bottom"]])
+        pixels = scan.view.pixel_indices(local)
+        judged = (
+            (pixels >= 0)
+            & (scan.pixels.costs.take(pixels) != UNSEEN)
+            & (np.hypot(x, y) < self._settings.max_range)
         )
         columns, rows = ((places[judged, :2] - costmap.origin) / costmap.resolution).astype(int).T
         costs = costmap.costs[rows.clip(0, len(costmap.costs) - 1), columns.clip(0, len(costmap.costs) - 1)]
@@ -180,6 +187,12 @@ class DrivingJudge:
             "misses": self._misses.kept,
             "timeline": self._timeline,
         }
+
+
+def _measured(frame: FrameScans) -> np.ndarray:
+    """What its range sensors surely detect, in the map's frame."""
+    cells = occupancy.transformed(occupancy.joined(*frame.measured), frame.pose)
+    return cells.compress(cells["log_odds"] >= occupancy.OCCUPIED)
 
 
 def _lies_on(path: np.ndarray, places: np.ndarray, half_width: float) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from dbnn_ros.costmap.corridor import stopping_distance
+from dbnn_ros.costmap.corridor import stop_zone_depth, stopping_distance
 from dbnn_ros.nav2 import stock
 from dbnn_ros.nav2.document import Nav2File, Section
 from dbnn_ros.nav2.robot import robot_settings, top_speed
@@ -82,7 +82,7 @@ def merge(path: Path, given: Mapping[str, Any], node: str | None = None) -> Merg
         changes.append(
             f"{monitor.path}: added the source {stock.SOURCE}, and the zone {stock.ZONE}, which "
             "stops the robot "
-            f"{stock.zone_depth(settings, speed):.2f} m before a mark"
+            f"{stop_zone_depth(settings, speed):.2f} m before a mark"
         )
     else:
         warnings.append(
@@ -140,7 +140,7 @@ def _node_settings(file: Nav2File, given: Mapping[str, Any], escapes: bool) -> d
         "max_range": min(float(math.ceil(max(reach, _LEAST_RANGE))), 200.0),
         "escape_speed": escape,
         "crawl_speed": _STANDSTILL,
-        "stop_margin": round(stock.zone_depth(robot, escape) + 0.2, 2),
+        "stop_margin": round(stop_zone_depth(robot, escape) + 0.2, 2),
         "max_age": stock.MAX_AGE,
     }
     values = values | derived | dict(given)

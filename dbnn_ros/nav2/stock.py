@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from dbnn_ros.costmap.corridor import CREEP_SPEED, stop_zone_depth
 from dbnn_ros.settings import NodeSettings
 from dbnn_ros.settings.geometry import GeometrySettings
 
@@ -16,10 +17,8 @@ STALE_AFTER = NodeSettings().stale_after
 _CAMERA_OFFSET = 5.0
 """Metres allowed for the way from the robot's frame to the camera, from which the range counts."""
 _ANY = 10_000.0
-_GAP = 0.25
-"""Metres that the monitor leaves between the robot and a mark."""
-_CREEP_GAP, _CREEP_SPEED = 0.1, 0.1
-"""Metres that it leaves at no more than these metres a second."""
+_GAP, _CREEP_GAP = 0.25, 0.1
+"""Metres that the monitor leaves between a mark and a robot that backs up, or that creeps."""
 
 
 def obstacle_layer(settings: GeometrySettings, node: str, stale_after: float = STALE_AFTER) -> dict[str, Any]:
@@ -61,19 +60,14 @@ def monitor_source(node: str, max_age: float = MAX_AGE, stale_after: float = STA
     }
 
 
-def zone_depth(settings: GeometrySettings, speed: float, gap: float = _GAP) -> float:
-    """Metres that a robot at this speed needs before a mark."""
-    return round(gap + speed * settings.reaction_time + speed**2 / (2 * settings.deceleration), 3)
-
-
 def stop_zone(settings: GeometrySettings, speed: float) -> dict[str, Any]:
     """It stops motion towards a mark, and leaves the robot free to turn on the spot and to back away.
 
     A stop cancels the turn too, and DWB seldom turns without creeping, so creeping may come nearer.
     """
     front, rear, half = settings.robot_front, -settings.robot_rear, settings.robot_width / 2
-    depth, middle = zone_depth(settings, speed), (front + rear) / 2
-    least = zone_depth(settings, _CREEP_SPEED, _CREEP_GAP)
+    depth, middle = stop_zone_depth(settings, speed), (front + rear) / 2
+    least = stop_zone_depth(settings, CREEP_SPEED, _CREEP_GAP)
 
     def zone(start: float, end: float, side: float, slowest: float, fastest: float) -> dict[str, Any]:
         corners = [
@@ -90,7 +84,7 @@ def stop_zone(settings: GeometrySettings, speed: float) -> dict[str, Any]:
         "visualize": False,
         "enabled": True,
         "velocity_polygons": ["creeping", "forward", "backward", "turning"],
-        "creeping": zone((middle + front) / 2, front + least, half, 0.001, _CREEP_SPEED),
+        "creeping": zone((middle + front) / 2, front + least, half, 0.001, CREEP_SPEED),
         "forward": zone((middle + front) / 2, front + depth, half, 0.001, _ANY),
         "backward": zone(rear - _GAP, (middle + rear) / 2, half, -_ANY, -0.001),
         "turning": zone(middle - 0.01, middle + 0.01, 0.01, -_ANY, _ANY),

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from dbnn_ros.images.intrinsics import Intrinsics
 from dbnn_ros.outputs.status import Status
 from dbnn_ros.util.conventions import NANOSECONDS
 
+if TYPE_CHECKING:
+    from dbnn_ros.costmap.update import Track
+
+_MARKER, _ARROW, _CUBE, _DELETE_ALL = "visualization_msgs/msg/Marker", 0, 1, 3
 _POINT_FIELDS = {"B": 2, "f": 7}
 """PointField's numbers for uint8 and float32."""
 
@@ -108,6 +112,38 @@ class Messages(ABC):
         return self.make(
             "nav2_msgs/msg/SpeedLimit", header=header, percentage=False, speed_limit=float(speed)
         )
+
+    def tracks(self, header: Any, tracks: Sequence[Track]) -> Any:
+        """Each message replaces the last. A track's box and its arrow have its id, in two namespaces."""
+
+        def triple(kind: str, values: np.ndarray, z: float) -> Any:
+            return self.make(f"geometry_msgs/msg/{kind}", x=float(values[0]), y=float(values[1]), z=z)
+
+        def marker(track: Track, name: str, shape: int, scale: Any, **fields: Any) -> Any:
+            level = self.make("geometry_msgs/msg/Quaternion", w=1.0)
+            return self.make(
+                _MARKER,
+                header=header,
+                ns=name,
+                id=track.id % 2**31,
+                type=shape,
+                pose=self.make(
+                    "geometry_msgs/msg/Pose", position=triple("Point", track.centre, 0.25), orientation=level
+                ),
+                scale=scale,
+                color=self.make("std_msgs/msg/ColorRGBA", r=1.0, g=1.0, a=0.7),
+                lifetime=self.make("builtin_interfaces/msg/Duration", sec=1),
+                **fields,
+            )
+
+        markers = [self.make(_MARKER, header=header, action=_DELETE_ALL)]
+        for track in tracks:
+            ends = [triple("Point", end, 0.0) for end in (np.zeros(2), track.velocity)]
+            markers.append(marker(track, "outline", _CUBE, triple("Vector3", track.size, 0.5)))
+            markers.append(
+                marker(track, "velocity", _ARROW, triple("Vector3", np.array([0.05, 0.12]), 0.0), points=ends)
+            )
+        return self.make("visualization_msgs/msg/MarkerArray", markers=markers)
 
     def in_frame(self, header: Any, frame_id: str) -> Any:
         return self.make("std_msgs/msg/Header", stamp=header.stamp, frame_id=frame_id)

@@ -108,12 +108,18 @@ OUTPUTS: dict[str, Output] = {
     "speed_limit": GeometryOutput(
         "nav2_msgs/msg/SpeedLimit",
         "the speed in m/s from which the robot can stop on ground that is seen to be free",
-        lambda m, header, s: m.speed_limit(m.in_frame(header, s.settings.base_frame), s.speed_limit),
+        lambda m, header, s: m.speed_limit(m.in_frame(header, s.settings.base_frame), s.nav2_limit),
+        shared=True,
+    ),
+    "tracks": GeometryOutput(
+        "visualization_msgs/msg/MarkerArray",
+        "what moves: a box round each thing, and an arrow to where it will be in a second",
+        lambda m, header, s: m.tracks(m.in_frame(header, s.settings.base_frame), s.tracks()),
         shared=True,
     ),
     "costmap_image": GeometryOutput(
         "sensor_msgs/msg/Image",
-        "the costmap for people: turned to the robot's heading, with the corridor and what limits it",
+        "the costmap for people: turned to the robot's heading, with the corridor, the tracks and the limit",
         lambda m, header, s: m.image(m.in_frame(header, s.settings.base_frame), top_down(s), "rgb8"),
         shared=True,
     ),

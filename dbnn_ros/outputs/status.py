@@ -43,7 +43,7 @@ class Status:
             )
         if prediction.frozen:
             warnings.append(
-                "frames are identical but for noise; is the camera frozen, or the robot standing?"
+                "frames are identical but for noise, and there is no odometry; is the camera frozen?"
             )
         if not prediction.policy.safe:
             warnings.append("no class is safe, so hazard is 255 everywhere; set safe_classes")

@@ -19,7 +19,7 @@ _WIDTH, _HEIGHT, _CAPTION = 480, 480, 72
 _BEHIND = 0.15
 """The share of the picture that lies behind the robot."""
 _INK, _PAPER, _LIMIT = (235, 235, 235), (24, 24, 28), (80, 200, 255)
-_DOT, _FONT = (255, 90, 255), cv2.FONT_HERSHEY_SIMPLEX
+_DOT, _TRACK, _FONT = (255, 90, 255), (255, 255, 0), cv2.FONT_HERSHEY_SIMPLEX
 _KEY = {"free": 0, "costly": 90, "lethal": 100, "not seen": 255}
 
 
@@ -31,7 +31,10 @@ def _palette() -> np.ndarray:
 
 
 def top_down(update: CostmapUpdate, dots: np.ndarray | None = None) -> np.ndarray:
-    """Green is free, yellow costly, red lethal, and dark is not seen. Ahead is up."""
+    """Green is free, yellow costly, red lethal, and dark is not seen. Ahead is up.
+
+    An arrow shows where a track will be in a second.
+    """
     settings, costmap = update.settings, update.costmap
     scale = (1 - _BEHIND) * _HEIGHT / settings.max_range
     to_picture = np.array([[0, -scale, _WIDTH / 2], [-scale, 0, (1 - _BEHIND) * _HEIGHT], [0, 0, 1]])
@@ -56,6 +59,14 @@ def top_down(update: CostmapUpdate, dots: np.ndarray | None = None) -> np.ndarra
     if update.corridor is not None:
         free = update.corridor[:, : round(2 * update.free_distance / settings.resolution) + 1]
         cv2.polylines(picture, [pixels(np.hstack([free[:, :, 0], free[:, ::-1, -1]]))], True, _INK)
+    for track in update.tracks():
+        corners = track.centre[:, None] + track.size[:, None] * [
+            [-0.5, -0.5, 0.5, 0.5],
+            [-0.5, 0.5, 0.5, -0.5],
+        ]
+        cv2.polylines(picture, [pixels(corners)], True, _TRACK, 1, cv2.LINE_AA)
+        start, end = (pixels(place).tolist() for place in (track.centre, track.centre + track.velocity))
+        cv2.arrowedLine(picture, start, end, _TRACK, 2, cv2.LINE_AA, tipLength=0.25)
     if update.limit.place:
         cv2.circle(picture, pixels(np.array(update.limit.place)).tolist(), 9, _LIMIT, 2, cv2.LINE_AA)
     for centre in [] if dots is None else pixels(dots[:2]).tolist():
@@ -98,9 +109,9 @@ def camera_and_costmap(
 
     def draw(places: np.ndarray, radius: int, colour: tuple[int, int, int]) -> None:
         assert update.frame is not None
-        fan = update.frame.scan.fan
-        columns, rows, shown = fan.project(places)
-        for centre in np.rint(np.c_[columns, rows][shown] * size / fan.model.size).astype(int).tolist():
+        lens = update.frame.scan.view
+        columns, rows, shown = lens.project(places)
+        for centre in np.rint(np.c_[columns, rows][shown] * size / lens.model.size).astype(int).tolist():
             for view in views:
                 cv2.circle(view, centre, radius, colour, 2, cv2.LINE_AA)
 

@@ -201,6 +201,7 @@ class Camera:
         """``taken`` is when the picture was, or at least when it came, on the steady clock."""
         header, limit = message.header, self._parameters.node.max_age or math.inf
         warnings = [self._publishers.warning, *self._subscriber.warnings(), *self.ranging.warnings]
+        warnings.append(self._costmap.warning(self._pipeline.geometry))
         if age and -age > limit:
             warnings.append(f"the stamp is {-age:.1f} s in the future; synchronise the camera's clock")
 

@@ -16,6 +16,7 @@ from dbnn_ros.outputs.registry import metrics
 from dbnn_ros.ros.messages import LATCHED, ROS, is_installed, message_class, qos
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.ranging import TfListener
+from dbnn_ros.settings.geometry import GeometrySettings
 
 _PAUSE = 0.15
 """Seconds with no frame after which the speed limit is lowered for its age."""
@@ -51,6 +52,12 @@ class CostmapPublisher:
     @property
     def wanted(self) -> bool:
         return any(publisher.get_subscription_count() for publisher in self._publishers.values())
+
+    def warning(self, settings: GeometrySettings) -> str:
+        publisher = self._publishers.get("speed_limit")
+        if settings.max_speed or not (publisher and publisher.get_subscription_count()):
+            return ""
+        return "max_speed is not set, so ~/speed_limit says 'no limit' unless it is under a speed just driven"
 
     def caught_up(self) -> CostmapBuilder:
         """The builder, once it has heard of the faults and resets since the last frame."""

@@ -50,6 +50,14 @@ class Readings:
     origin: np.ndarray
     planar: bool
     fresh: bool
+    stamp: int
+
+    def where(self, chosen: np.ndarray) -> Readings:
+        return (
+            self
+            if chosen.all()
+            else replace(self, points=self.points.compress(chosen, axis=1), returned=self.returned[chosen])
+        )
 
 
 @dataclass(frozen=True)
@@ -173,7 +181,7 @@ class SensorBuffer:
             if np.linalg.norm(since[:3, 3]) < 0.3 + 60 * abs(taken - stamp) / NANOSECONDS:  # Or it jumped.
                 points, too_near = moved(since, points), moved(since, too_near)
                 origin = since[:3, :3] @ origin + since[:3, 3]
-        return Readings(role, points, returned, too_near, origin, planar, fresh)
+        return Readings(role, points, returned, too_near, origin, planar, fresh, taken)
 
     def _coincide(self, frame: str, other: str, stamp: int, settings: GeometrySettings) -> bool:
         try:
@@ -258,6 +266,15 @@ def _within_body(points: np.ndarray, settings: GeometrySettings) -> np.ndarray:
     return np.asarray(
         (x < settings.robot_front) & (x > -settings.robot_rear) & (abs(y) < settings.robot_width / 2)
     )
+
+
+def leaving_the_body(origin: np.ndarray, places: np.ndarray, settings: GeometrySettings) -> np.ndarray:
+    """Where the line from a sensor to each place (N×2) leaves the robot's outline."""
+    offsets, half = places - origin[:2], settings.robot_width / 2
+    sides = np.where(offsets > 0, (settings.robot_front, half), (-settings.robot_rear, -half)) - origin[:2]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        share = np.where(offsets == 0, np.inf, sides / offsets).min(axis=1, initial=1)
+    return np.asarray(origin[:2] + offsets * share.clip(0, 1)[:, None])
 
 
 def _just_outside_body(camera: np.ndarray, rays: np.ndarray, settings: GeometrySettings) -> np.ndarray:

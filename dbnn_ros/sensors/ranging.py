@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from dbnn_ros.images.codec import read_pixels
-from dbnn_ros.images.compressed import decode_pixels
 from dbnn_ros.util.errors import FrameError
 
 MAX_POINTS = 10_000_000
@@ -30,6 +29,8 @@ def read_depth(message: Any) -> tuple[np.ndarray, np.float32]:
         if encoding == "32fc1":
             return read_pixels(message, "f4")[..., 0], np.float32(1)
         return _without_saturated(read_pixels(message, "u2")[..., 0]), _MILLIMETRES
+    from dbnn_ros.images.compressed import decode_pixels  # Its decoders are not needed for raw images.
+
     form, data = message.format.lower(), bytes(message.data)
     if "rvl" in form:
         raise FrameError("it is compressed as RVL; set the transport's format to png")

@@ -137,8 +137,8 @@ class Settings(Checked):
     )
     frozen_picture: str = setting(
         "warn",
-        "What a picture that stops changing gives. error makes every output cautious, also while the robot "
-        "stands.",
+        "What a picture that stops changing gives. warn is an error while odometry moves, nothing while it "
+        "stands, and a warning with no odometry. error makes every output cautious in each case.",
         choices=("warn", "error", "ignore"),
         live=True,
     )

@@ -10,6 +10,7 @@ from dbnn_ros.util.errors import SettingError
 
 MAX_CELLS = 1000
 """The most cells along a side of the grid."""
+_BLIND_WIDTHS, _LONGEST_BLIND = 3.5, 6.0
 PLACEMENT_SETTINGS = ("camera_height", "camera_pitch", "camera_yaw", "camera_x", "camera_y", "image_model")
 """Settings that each of a node's cameras may have its own of."""
 
@@ -56,14 +57,27 @@ class GeometrySettings(Checked):
     )
     speck_size: float = setting(
         0.1,
-        "Metres. A smaller unknown patch that is labelled safe costs 90 and is not lethal. 0 spares none.",
+        "Metres. A smaller unknown patch that is labelled safe needs two seconds of frames to be lethal.",
         (0.0, 1.0),
         live=True,
     )
     obstacle_height: float = setting(
-        0.2,
-        "Metres. With depth or lidar, whatever stands higher above the ground is an obstacle.",
+        0.05,
+        "Metres. With depth or lidar, a higher step up or down is an obstacle. It grows with the sensor's "
+        "noise, to 1% of the range.",
         (0.01, 5.0),
+        live=True,
+    )
+    max_slope: float = setting(
+        0.25,
+        "Rise over run. With depth or lidar, ground that is steeper is an obstacle.",
+        (0.05, 2.0),
+        live=True,
+    )
+    mounting_error: float = setting(
+        2.0,
+        "Degrees by which a sensor may be turned from where TF has it. The speed limit allows for that.",
+        (0.0, 10.0),
         live=True,
     )
     robot_height: float = setting(
@@ -82,14 +96,16 @@ class GeometrySettings(Checked):
         live=True,
     )
     max_blind_distance: float = setting(
-        6.0,
-        "Metres. At most this much of the ground between the bumper and the view is assumed to be free.",
-        (0.0, 50.0),
+        -1.0,
+        "Metres. The ground between the bumper and the view is assumed to be free if it is no longer. "
+        f"Below 0 is {_BLIND_WIDTHS} times robot_width, and at most {_LONGEST_BLIND:g}.",
+        (-1.0, 50.0),
         live=True,
     )
     max_speed: float = setting(
         0.0,
-        "Metres a second: the robot's top speed, which the limit never exceeds. 0 means unknown.",
+        "Metres a second: the robot's top speed, which the limit never exceeds. With 0, a limit is "
+        "published only while it is under a speed just driven.",
         (0.0, 200.0),
         live=True,
     )
@@ -161,6 +177,12 @@ class GeometrySettings(Checked):
     @property
     def cells(self) -> int:
         return 2 * round(self.max_range / self.resolution)
+
+    @property
+    def blind_distance(self) -> float:
+        """A larger robot has its camera higher, and minds small things less."""
+        by_size = min(_BLIND_WIDTHS * self.robot_width, _LONGEST_BLIND)
+        return by_size if self.max_blind_distance < 0 else self.max_blind_distance
 
     def changed(self, **values: Any) -> GeometrySettings:
         return replace(self, **values) if values else self

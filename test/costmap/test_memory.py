@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from simulator import Box, Scene, Vehicle
+from simulator.scene import Box, Scene
+from simulator.vehicle import Vehicle
 from world import HEIGHT, PAVEMENT, ROAD, SECOND, SIZE, TREE, Robot, along, see, sure, transform
 
 from dbnn_ros.data.recordings.bag_writer import BAG
@@ -136,7 +137,11 @@ def test_something_that_steps_in_under_the_view_stops_the_robot():
 
 def test_only_a_short_stretch_is_assumed_and_the_status_says_when_more_is_hidden():
     high = Vehicle(Scene(), height=4.0, pitch=0, max_range=20).look()
-    assert high.free_distance == pytest.approx(6, abs=0.2) and "only from 8." in high.warnings[0]
+    assert high.free_distance == 0 and "only from 7." in high.warnings[0]
+    cropped = {"height": 1.4, "pitch": 0, "robot_front": 0.2}
+    small, car = (Vehicle(Scene(), **cropped, robot_width=width).look() for width in (0.44, 1.8))
+    assert small.free_distance == 0 and car.free_distance > 10
+    assert Vehicle(Scene(), **cropped, robot_width=0.44, max_blind_distance=3).look().free_distance > 10
     mast = np.zeros(SIZE[::-1], bool)
     mast[145:, 150:170] = True
     masked = Robot().look(replace(sure(CLEAR), framing=Mounting(body=mast).framing(SIZE)))
@@ -151,12 +156,12 @@ def test_only_a_short_stretch_is_assumed_and_the_status_says_when_more_is_hidden
 def test_the_corridor_follows_the_turn():
     def free_after_a_bend(box, curvature):
         car = Vehicle(Scene())
-        for _ in range(10):
+        for _ in range(20):
             car.look()
             car.move(0.3, curvature)
         car.x = car.y = car.heading = 0
         car.odometry_error = (
-            np.r_[np.sin(3 * curvature), 1 - np.cos(3 * curvature), 3 * curvature**2] / curvature
+            np.r_[np.sin(6 * curvature), 1 - np.cos(6 * curvature), 6 * curvature**2] / curvature
         )
         car.scene.boxes = [box]
         return car.look().free_distance

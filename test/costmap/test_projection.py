@@ -84,7 +84,7 @@ def test_improbable_ground_is_never_free():
     p = sure(see(patches=[(5, 7, TREE), (9, 12, PAVEMENT)])[0])
     robot, wavering = Robot(class_costs=["tree=40"]), replace(p, policy=replace(p.policy, temperature=15))
     costs = robot.look(wavering, at=STILL).costmap.costs
-    assert {90} <= set(costs.ravel().tolist()) <= {-1, 90, 100}
+    assert {100} <= set(costs.ravel().tolist()) <= {-1, 90, 100}
     assert [robot.look(wavering, at=STILL) for _ in range(6)][-1].speed_limit < 3
 
 
@@ -105,14 +105,14 @@ def novel(ahead, side):
 def frames_until_lethal(picture, depth=None, **settings):
     robot = Robot(**settings)
     return next(
-        (n for n in range(1, 12) if (robot.look(picture, depth, STILL).costmap.costs == 100).any()), None
+        (n for n in range(1, 25) if (robot.look(picture, depth, STILL).costmap.costs == 100).any()), None
     )
 
 
-def test_the_smaller_an_obstacle_the_more_frames_it_needs_and_a_novel_speck_never_counts():
-    assert [frames_until_lethal(novel(4.0, side)) for side in (0.3, 0.16, 0.07)] == [1, 2, None]
+def test_the_smaller_an_obstacle_the_more_frames_it_needs_and_a_novel_speck_the_most():
+    assert [frames_until_lethal(novel(4.0, side)) for side in (0.3, 0.16, 0.07)] == [1, 2, 17]
     labelled = see([(4.0, 0.05, 0.07, 0, 0.07, CAR)])[0]
-    assert frames_until_lethal(novel(4.0, 0.07), speck_size=0) == frames_until_lethal(labelled) == 5
+    assert frames_until_lethal(novel(4.0, 0.07), speck_size=0) == frames_until_lethal(labelled) == 4
     assert max(along(Robot().look(novel(4.0, 0.09)).costmap, 3, 19)) == 90
 
 
@@ -126,7 +126,10 @@ def test_faint_novelty_past_a_low_threshold_is_doubt_and_no_obstacle():
 
 def test_ground_that_is_measured_flat_outweighs_novelty_but_no_sure_label():
     assert frames_until_lethal(novel(5.0, 0.4), see()[1]) is None
-    assert frames_until_lethal(novel(5.0, 0.15), see([(5.0, 0.05, 0.15, 0, 0.15, CAR)])[1]) == 2
+    assert (
+        frames_until_lethal(novel(5.0, 0.15), see([(5.0, 0.05, 0.15, 0, 0.15, CAR)])[1], obstacle_height=0.2)
+        == 2
+    )
     assert frames_until_lethal(wall(5.0), see()[1]) == 1
 
 
@@ -155,7 +158,10 @@ def test_flat_ground_takes_back_a_novel_mark_at_once_but_leaves_pavement_lethal(
 
 def test_depth_frees_the_floor_that_novelty_spills_over():
     p, depth = with_halo(7.0, 0.5, 12)[0], see([(7.0, 0.05, 0.5, 0, 0.5, CAR)])[1]
-    assert nearest(Robot().look(p)) < 5.8 and 6.3 < nearest(Robot().look(p, depth)) < 7.1
+    assert (
+        nearest(Robot().look(p)) == pytest.approx(5.8, abs=0.1)
+        and 6.3 < nearest(Robot().look(p, depth)) < 7.1
+    )
 
 
 @pytest.mark.parametrize("depth, frames", [(None, 9), (see()[1], 3)])
@@ -170,14 +176,17 @@ def test_a_mark_clears_even_from_ground_that_is_only_just_safe(depth, frames):
 
 
 @pytest.mark.parametrize("min_safety", [0, 0.7, 0.9])
-def test_a_hesitant_label_needs_more_frames_however_sure_safe_ground_must_be(min_safety):
-    def first_stop(odds):
-        robot, p = Robot(), sure(wall(6.0))
-        p.mixture.logits[ROAD].clamp_(min=20 - np.log(odds))
+def test_any_probability_stops_the_robot_and_a_higher_one_never_later(min_safety):
+    def first_stop(probability):
+        robot, p = Robot(), sure(see([(6.0, 0, 0.3, 0, 0.3, CAR)])[0])
+        p.mixture.logits[ROAD].clamp_(min=20 - np.log(probability / (1 - probability)))
         p = replace(p, policy=replace(p.policy, min_safety=min_safety))
-        return [robot.look(p, None, STILL).free_distance < 6 for _ in range(4)].index(True)
+        return [robot.look(p, None, STILL).free_distance < 6 for _ in range(6)].index(True)
 
-    assert first_stop(odds=9) == 0 and first_stop(odds=3) == 1
+    frames = [
+        first_stop(p) for p in (0.35, 0.45, 0.505, 0.55, 0.75, 0.9, 0.99) if 1 - p < max(min_safety, 0.5)
+    ]
+    assert frames == sorted(frames, reverse=True) and frames[0] > frames[-1] == 0
 
 
 def test_clearing_stops_short_of_the_mark_and_starts_at_the_camera():
@@ -227,7 +236,9 @@ def test_a_camera_placed_by_settings_and_mounted_any_way_up(turns):
 def test_the_robots_body_is_no_obstacle_and_a_cover_frees_nothing():
     low = np.zeros(SIZE[::-1], bool)
     low[200:] = True
-    masked = Robot().look(replace(sure(np.where(low, CAR, CLEAR)), framing=Mounting(body=low).framing(SIZE)))
+    masked = Robot(robot_width=1.8).look(
+        replace(sure(np.where(low, CAR, CLEAR)), framing=Mounting(body=low).framing(SIZE))
+    )
     assert masked.obstacles().size == 0 and masked.free_distance > 18 and along(masked.costmap, 3, 5) == {-1}
     covered = Robot().look(replace(sure(CLEAR), obstructed=low))
     assert (

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from simulator import Box, Scene, Vehicle
+from simulator.scene import Box, Scene, stepped
+from simulator.vehicle import Vehicle
 from world import HEIGHT, ROAD, SECOND, SIZE, TREE, K, Robot, intrinsics, see, transform
 
 from dbnn_ros.data.recordings.bag_writer import BAG
@@ -28,7 +29,7 @@ def optical_cloud(depth):
 @pytest.mark.parametrize("sensor", ["depth", "lidar"])
 @pytest.mark.parametrize("edge, drop", [(3, 0.3), (5, 0.5), (7, 1.2), (5, 15)])
 def test_a_drop_is_lethal_at_its_edge(sensor, edge, drop):
-    car = Vehicle(Scene(edge=edge, drop=drop), 1.4, 15, sensors=[sensor])
+    car = Vehicle(Scene(ground=stepped(edge, drop)), 1.4, 15, sensors=[sensor])
     car.scene.boxes = [Box(25, 0, 200, 0, -20, label=ROAD)]  # The far side, for rays that reach no bottom.
     update = car.look()
     assert edge - 1.6 < update.free_distance <= edge - 0.5 and "a drop" in str(update.limit)
@@ -39,13 +40,13 @@ def test_a_drop_is_lethal_at_its_edge(sensor, edge, drop):
 @pytest.mark.parametrize("sensor", ["depth", "lidar"])
 @pytest.mark.parametrize("slope", [0.1, -0.08])
 def test_a_ramp_is_no_obstacle(sensor, slope):
-    update = Vehicle(Scene(edge=4, slope=slope), 1.4, 15, sensors=[sensor]).look()
+    update = Vehicle(Scene(ground=stepped(4, slope=slope)), 1.4, 15, sensors=[sensor]).look()
     assert update.free_distance > 8 and not update.obstacles().size
 
 
 def test_the_ground_under_a_bar_does_not_erase_it():
     car = Vehicle(Scene([Box(6, 0, 6, 1.6, 1.4, label=TREE)]), 0.5, 0, sensors=["depth"])
-    for _ in range(30):
+    for _ in range(32):
         car.move(0.15)
         update = car.look()
     assert update.free_distance <= 1 and "remembered from depth" in str(update.limit)

@@ -16,7 +16,18 @@ def test_a_bag_gives_metres_from_one_pass(tmp_path, dbnn, drive, monkeypatch):
     whole, scan = [], McapStorage._scan
     monkeypatch.setattr(McapStorage, "_scan", lambda *given: (yield from scan(*given)) or whole.append(1))
     monkeypatch.setattr("dbnn_ros.data.recordings.bag_source._RATE_FRAMES", 3)
-    dbnn("segment", bag, *OUTPUTS, "--set", "max_range=10", "--out", tmp_path / "o.mcap", *QUICK)
+    dbnn(
+        "segment",
+        bag,
+        *OUTPUTS,
+        "--set",
+        "max_range=10",
+        "--set",
+        "max_speed=9",
+        "--out",
+        tmp_path / "o.mcap",
+        *QUICK,
+    )
     topics = read_bag(tmp_path / "o.mcap")
     assert whole == [1] and all(len(topics[f"/dbnn/{name}"]) == 6 for name in OUTPUTS[1].split(","))
     grid, cloud = topics["/dbnn/costmap"][0], topics["/dbnn/obstacles"][0]

@@ -19,6 +19,7 @@ from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 from std_srvs.srv import Trigger
 from support import SMALL, bag_messages, with_geometry, write_mcap
 from tf2_msgs.msg import TFMessage
+from visualization_msgs.msg import MarkerArray
 from world import FORWARD, transform
 
 from dbnn_ros.images.street.scene import Street
@@ -36,6 +37,7 @@ class Vehicle:
     def __init__(self, r, street):
         self.r, self.street, self.stamp, self.place, self.speed = r, street, 10**18, 0.0, TOP_SPEED
         self.limits = r.listen("dbnn/speed_limit", SpeedLimit, 500)
+        self.tracks = r.listen("dbnn/tracks", MarkerArray, 500)
         self.grids = r.listen("dbnn/costmap", OccupancyGrid, LATCHED)
         self.static = r.node.create_publisher(TFMessage, "tf_static", LATCHED)
         self.static.publish(transform(ROS, "base_link", "camera", (0, 0, street.camera_height), FORWARD))
@@ -81,12 +83,15 @@ class Vehicle:
 
 def test_a_vehicle_keeps_its_speed_and_stops_short_of_trouble():
     # The limit allows for the real time that a frame takes, so a busy machine needs the range to spare.
-    with rig(base={"device": "cpu", "half_precision": False, "samples": 8}, stale_after=3600.0) as r:
+    with rig(
+        base={"device": "cpu", "half_precision": False, "samples": 8}, stale_after=3600.0, max_speed=TOP_SPEED
+    ) as r:
         vehicle = Vehicle(r, Street())
         for _ in range(8):
             vehicle.step(AWAY)
             assert float(vehicle.status["free_distance"]) > 15
         assert vehicle.speed > 0.9 * TOP_SPEED
+        assert r.wait(lambda: vehicle.tracks)[-1].markers[0].action == 3, "each message replaces the last"
         vehicle.start_at(11)
         assert 16 < vehicle.brake_for(IN_LANE) < 19.7, "the pedestrian is at 20 m"
         vehicle.start_at(26)

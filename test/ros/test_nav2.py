@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from simulator import Box, Scene, Vehicle
+from simulator.scene import Box, Scene
+from simulator.vehicle import Vehicle
 from world import CAR, ROAD
 
 from dbnn_ros.settings.geometry import GeometrySettings
@@ -151,13 +152,13 @@ def test_the_robot_stops_for_good_short_of_the_crate_and_may_turn_and_back_away(
     zone = nav2["collision_monitor"]["ros__parameters"]["DbnnStop"]
     settings = geometry(node)
     car = Vehicle(Scene([Box(2.5, top=0.3, label=label)]), 0.6, 15, rate=5, **settings)
-    for _ in range(40):
+    for _ in range(60):
         before, update = car.x, car.look()
         car.move(0.2 * update.speed_limit * (not stopped(zone, update.obstacles(), update.speed_limit)))
     assert 0.1 < 2.5 - car.front < 1.5 and car.x - before < 1e-4
     assert not any(stopped(zone, update.obstacles(), speed) for speed in (0, -0.2))
     if label != CAR:  # Before a car, the bumper may overhang its mark, so only the limit stops the robot.
-        assert update.speed_limit >= 0.4 * 0.6, "MPPI scales its rate of turn by the limit"
+        assert 0.09 < update.speed_limit < 0.1, "a creep, at which the monitor lets it turn away"
     assert car.look("covered").speed_limit < 0.01
 
 
@@ -183,7 +184,7 @@ def stopped_in_a_bend(node, **settings):
         car.move(0.04, -2.5)
     for _ in range(25):
         car.look()
-    assert car.update.free_distance < car.settings.stop_margin and not car.update.limit.marked
+    assert car.update.free_distance < car.settings.stop_margin and "not seen" in car.update.limit.cause
     return car
 
 

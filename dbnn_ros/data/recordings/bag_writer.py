@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 from mcap.writer import Writer
+from rosbags.interfaces import Nodetype
 from rosbags.typesys import get_types_from_msg
 
 from dbnn_ros.data.recordings.bags import typestore
@@ -39,7 +40,16 @@ class BagMessages(Messages):
         if kind in _OTHER_TYPES and kind not in store.types:
             for name, definition in _OTHER_TYPES.items():
                 store.register(get_types_from_msg(definition, name))
-        return store.types[kind](**fields)
+        omitted = {name: self._empty(*form) for name, form in store.fielddefs[kind][1] if name not in fields}
+        return store.types[kind](**fields, **omitted)
+
+    def _empty(self, node: Nodetype, details: Any) -> Any:
+        """The value of a field that is left out, as in rclpy."""
+        if node == Nodetype.NAME:
+            return self.make(details)
+        if node == Nodetype.BASE:
+            return "" if details[0] == "string" else 0
+        return [] if details[0][0] == Nodetype.NAME else np.zeros(details[1], details[0][1][0])
 
     def as_ros2(self, value: Any) -> Any:
         """A message of either ROS as one of ROS 2, with no ``seq`` in its headers and no capitals."""

@@ -1,0 +1,154 @@
+"""Follows clusters of one sensor's cells from reading to reading, with a constant-velocity filter.
+
+What is seen of a thing that stands still changes as the robot moves, so a cluster's centre is no measure of
+its motion. The corners of its bounding box are filtered instead. Ahead it moves as its nearest edge does, and
+sideways only as far as both of its sides do.
+"""
+
+from __future__ import annotations
+
+from itertools import count
+
+import cv2
+import numpy as np
+
+from dbnn_ros.util.conventions import NANOSECONDS
+
+MEMORY = 0.3
+"""Seconds over which a velocity is averaged, and so by which it lags."""
+_GAP, LARGEST = 0.3, 6.0
+"""Metres. Cells that are nearer each other are one thing, and a larger thing is no person or car."""
+_NEAR = 4.0
+"""Metres beyond which that gap grows with the range, ahead and behind, since rays graze a car's side."""
+_SLOWEST, _WALKING, _FASTEST = 0.2, 1.5, 25.0
+"""Metres a second. A thing that is slower than the first stands still."""
+_TRACK = np.dtype([("id", "i8"), ("age", "f8"), ("velocity", "f8", (2, 2)), ("variance", "f8", (2, 2))])
+"""The velocities of both corners in the map's frame, and their innovations' variances on the robot's axes."""
+_ids = count(1)
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self._stamp, self._origin = 0, np.zeros(2)
+        self._tracks = np.empty(0, _TRACK)
+        self._places, self._starts = np.empty((0, 2)), np.empty(0, int)
+
+    def follow(
+        self, cells: np.ndarray, among: np.ndarray, stamp: int, pose: np.ndarray, origin: np.ndarray
+    ) -> float:
+        """Fill in ``track``, ``velocity`` and ``closing``, ``among`` those cells (flags) that may move.
+
+        The cells and the sensor's ``origin`` are in the ground frame that has this ``pose``. Returns the
+        metres that the sensor has moved since its last reading.
+        """
+        seconds, axes = (stamp - self._stamp) / NANOSECONDS, pose[:2, :2]
+        offsets, origin = cells["place"] - origin[:2], axes @ origin[:2] + pose[:2, 3]
+        advance = float(np.linalg.norm(origin - self._origin)) if self._stamp else 0.0
+        at, starts = _clusters(offsets, np.flatnonzero(among))
+        members = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(at)))
+        offsets, tracks = offsets[at], np.zeros(len(starts), _TRACK)
+        tracks["id"], cells["closing"][at] = [next(_ids) for _ in starts], _WALKING
+        if len(starts) and len(self._starts) and 0 < seconds < 1:
+            own, corners = (origin - self._origin) @ axes / seconds, _corners(offsets, starts)
+            before = _corners((self._places - origin) @ axes, self._starts)
+            slack = 2 * np.maximum.reduceat(cells["error"][at], starts)
+            self._filter(tracks, corners, before, slack, own, axes, seconds)
+            (ahead, right), (_, left) = (tracks["velocity"][members] @ axes).transpose(1, 2, 0)
+            # The nearest edge of something that recedes keeps entering new cells.
+            is_old = stamp - cells["since"][at] > (MEMORY + seconds) * NANOSECONDS
+            has_stood = np.logical_or.reduceat(is_old & (offsets[:, 0] <= corners[members, 0, 0]), starts)[
+                members
+            ]
+            velocity = np.c_[ahead * ((ahead < 0) | ~has_stood), _lesser(left, right)]
+            error = _noise(tracks[members], seconds) + _less_ranging_error(
+                velocity, own, slack[members], offsets
+            )
+            is_sure = abs(velocity) > _SLOWEST + error
+            cells["velocity"][at] = velocity * is_sure
+            cells["closing"][at] = (error[:, 0] - velocity[:, 0]).clip(0, _WALKING) * ~is_sure[:, 0]
+        cells["track"][at] = tracks["id"][members]
+        self._stamp, self._origin, self._tracks = stamp, origin, tracks
+        self._places, self._starts = offsets @ axes.T + origin, starts
+        return advance
+
+    def _filter(
+        self,
+        tracks: np.ndarray,
+        now: np.ndarray,
+        before: np.ndarray,
+        slack: np.ndarray,
+        own: np.ndarray,
+        axes: np.ndarray,
+        seconds: float,
+    ) -> None:
+        """A cluster continues the track that is nearest to it, if it is the nearest to that track too."""
+        old, is_new = self._tracks, self._tracks["age"] == 0
+        velocity = old["velocity"][:, 0] @ axes
+        # What is new is most likely to stand, or else to keep pace with the robot.
+        guesses = np.stack([velocity, np.where(is_new[:, None], own, velocity)]) @ [1, 1j]
+        expected = (before @ [1, 1j]).T[:, None] + seconds * guesses
+        apart = abs((now @ [1, 1j]).T[:, None, :, None] - expected[:, :, None]).mean(axis=0).min(axis=0)
+        nearest = apart.argmin(axis=1)
+        gate = 2 * _GAP + slack + seconds * np.where(is_new[nearest], _FASTEST, _FASTEST / 8)
+        found = np.flatnonzero(
+            (apart.argmin(axis=0)[nearest] == np.arange(len(now))) & (apart.min(axis=1) < gate)
+        )
+        old = old[nearest[found]]
+        innovation = (now[found] - before[nearest[found]]) / seconds - old["velocity"] @ axes
+        gain = np.minimum(seconds / np.minimum(old["age"] + seconds, MEMORY + seconds / 2), 1)[:, None, None]
+        old["velocity"] += gain * innovation @ axes.T
+        # A camera's ranges jump along the line of sight, which says nothing of how well it sees across that.
+        innovation[..., 1] -= innovation[..., 0] * (_slopes(now[found]) * (slack[found, None] > 0))
+        old["variance"] += gain * (innovation**2 * (old["age"] > 0)[:, None, None] - old["variance"])
+        old["age"] += seconds
+        tracks[found] = old
+
+
+def _clusters(offsets: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the indices ``at`` that belong to small clusters, in order, and where each cluster begins."""
+    if not len(at):
+        return at, at
+    x, y = offsets[at].T
+    coarse = np.floor(np.c_[_NEAR * np.arcsinh(x / _NEAR), y] / _GAP).astype(int)
+    columns, rows = (coarse - coarse.min(axis=0)).T
+    image = np.zeros((rows.max() + 1, columns.max() + 1), np.uint8)
+    image[rows, columns] = 1
+    labels = cv2.connectedComponents(image)[1][rows, columns]
+    at, sizes = at[labels.argsort()], np.bincount(labels)[1:]
+    is_small = np.ptp(_corners(offsets[at], np.cumsum(sizes) - sizes), axis=1).max(axis=1) < LARGEST
+    return at[np.repeat(is_small, sizes)], np.cumsum(sizes[is_small]) - sizes[is_small]
+
+
+def _corners(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Clusters × (least, greatest) × (x, y)."""
+    return np.stack([np.minimum.reduceat(places, starts), np.maximum.reduceat(places, starts)], axis=1)
+
+
+def _slopes(offsets: np.ndarray) -> np.ndarray:
+    return np.asarray(offsets[..., 1] / np.maximum(offsets[..., 0], _GAP))
+
+
+def _lesser(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The one that is nearer to 0, and 0 if their signs differ."""
+    return np.asarray(first.clip(np.minimum(second, 0), np.maximum(second, 0)))
+
+
+def _noise(tracks: np.ndarray, seconds: float) -> np.ndarray:
+    """A bound on each velocity's error, on the robot's axes. Before its third reading a track has none."""
+    variance = np.c_[tracks["variance"][:, 0, 0], tracks["variance"][:, :, 1].min(axis=1)]
+    noise = 1.5 * np.sqrt(variance) * seconds / (MEMORY + seconds / 2)
+    return np.where(tracks["age"][:, None] > max(0.95 * MEMORY, 2.5 * seconds), noise, np.inf)
+
+
+def _less_ranging_error(
+    velocity: np.ndarray, own: np.ndarray, slack: np.ndarray, offsets: np.ndarray
+) -> np.ndarray:
+    """Take from the sideways velocity what an error of ``slack`` in range explains, and bound what is left.
+
+    That error feigns a motion along the line of sight: it changes as the robot nods, and shrinks with the
+    square of the range as the robot closes in. Across the line of sight it feigns very little.
+    """
+    ranges, slope = np.maximum(abs(offsets[:, 0]), _GAP), _slopes(offsets)
+    feigned = slack * (1 + 2 * abs(velocity[:, 0] - own[0]) / ranges)
+    velocity[:, 1] = _lesser(velocity[:, 1], velocity[:, 1] - velocity[:, 0].clip(-feigned, feigned) * slope)
+    return np.asarray(np.c_[feigned, abs(own[0] * slope) * slack / ranges])

@@ -1,0 +1,119 @@
+"""Things that move: tracks, predictions, leaders, and whoever is under the view."""
+
+import numpy as np
+import pytest
+from simulator.scene import CAR, PERSON, WALL, Box, Scene
+from simulator.vehicle import Vehicle
+
+from dbnn_ros.data.recordings.bag_writer import BAG
+from dbnn_ros.data.recordings.bags import typestore
+from dbnn_ros.outputs.registry import OUTPUTS
+from dbnn_ros.outputs.top_down import top_down
+
+RANGED = pytest.mark.parametrize("sensors", [["depth"], ["lidar"]])
+ANY = pytest.mark.parametrize("sensors", [[], ["depth"], ["lidar"]])
+
+
+def person(x, y=0.0, top=1.7):
+    return Box(x, y, 0.5, top, label=PERSON)
+
+
+def walk(car, box, velocity, frames, speed=0.0):
+    """Each frame's update, while the box and the car move."""
+    updates = []
+    for _ in range(frames):
+        box.x, box.y = box.x + velocity[0] * car.period, box.y + velocity[1] * car.period
+        car.move(speed * car.period)
+        updates.append(car.look())
+    return updates
+
+
+@ANY
+def test_someone_about_to_cross_is_tracked_and_already_limits(sensors):
+    car = Vehicle(Scene([walker := person(5, 2.8)]), sensors=sensors)
+    update = walk(car, walker, (0, -1.2), 10, speed=1)[-1]
+    (track,) = update.tracks()
+    assert track.velocity == pytest.approx((0, -1.2), abs=0.3) and track.centre == pytest.approx(
+        (4.1, 1.6), abs=0.3
+    )
+    assert update.free_distance < 3.6 and "moving at" in str(update.limit)
+    assert walk(car, walker, (0, 0), 15)[-1].free_distance > 10, "someone who stands beside the way is passed"
+
+
+@ANY
+def test_someone_who_has_crossed_leaves_no_trail(sensors):
+    car = Vehicle(Scene([walker := person(4, 2), Box(11, 0, 30, 4, label=WALL)]), sensors=sensors)
+    update = walk(car, walker, (0, -1.3), 30)[-1]
+    x, y, _ = update.obstacles()
+    assert update.free_distance > 9 and not ((x < 9) & (abs(y) < 1)).any()
+
+
+@RANGED
+def test_a_leader_is_followed_more_closely_than_a_parked_car_is_neared(sensors):
+    def free(speed):
+        ahead = Box(14 if speed else 24, 0, 1.8, 1.5, 0.2, 4, CAR)
+        car = Vehicle(Scene([ahead]), 1.6, sensors=sensors, max_range=40, robot_width=1.8)
+        return walk(car, ahead, (speed, 0), 10, speed=10)[-1].free_distance
+
+    assert free(0) == pytest.approx(13.4, abs=0.3)
+    assert 16 < free(10) < 13.5 + 10**2 / (2 * 8), "no further than where it could stop"
+
+
+@RANGED
+def test_the_robot_stands_before_someone_who_approaches_arrives(sensors):
+    def free(velocity):
+        car = Vehicle(Scene([walker := person(8 - velocity)]), sensors=sensors)
+        return walk(car, walker, (velocity, 0), 10, speed=2)[-1].free_distance
+
+    assert free(-1.5) < free(0) - 1.5 * (0.3 + 2 / 2)
+
+
+@ANY
+def test_what_stands_beside_the_way_does_not_slow_a_robot_that_weaves(sensors):
+    boxes = [
+        Box(x, y, 0.8, 1.2, length=length) for x, y, length in ((5, 2, 3), (7, -1.8, 0.4), (10, 2.2, 0.5))
+    ]
+    car = Vehicle(Scene(boxes), sensors=sensors, mounting_error=2)
+    for frame in range(30):
+        car.move(0.15, 0.1 * np.cos(frame / 3))
+        assert car.look().speed_limit > 1.5
+
+
+@ANY
+def test_a_child_who_walks_under_the_view_holds_the_robot_until_seen_to_leave(sensors):
+    car = Vehicle(Scene([child := person(4, top=0.9)]), 1.5, 0, sensors=sensors, robot_front=0.3)
+    walk(car, child, (-1.2, 0), 29)
+    assert max(update.speed_limit for update in walk(car, child, (0, 0), 40)) == 0.01
+    assert "foot is out of view" in str(car.update.limit) and car.update.limit.remembered
+    walk(car, child, (1.2, 0), 35)
+    assert walk(car, child, (0, 1.2), 25)[-1].free_distance > 10
+
+
+def test_someone_whose_feet_are_under_the_view_may_be_at_the_bumper():
+    update = Vehicle(Scene([person(1.0, 0.58)]), 1.4, 0).look()
+    assert update.free_distance == 0 and "foot is out of view" in str(update.limit)
+
+
+@pytest.mark.parametrize("odometry", [True, False])
+def test_walls_whose_feet_are_under_the_view_do_not_hold_the_robot(odometry):
+    walls = [Box(-2, side, 0.2, 2.5, length=40, label=WALL) for side in (-1.2, 1.2)]
+    car = Vehicle(Scene(walls), 1.4, 0, odometry=odometry)
+    for _ in range(10):
+        assert car.look().free_distance > 10
+        car.move(0.2)
+    walls.append(person(car.x + 1.0, 0.62))
+    assert car.look().free_distance == 0
+
+
+def test_tracks_are_published_and_drawn():
+    car = Vehicle(Scene([walker := person(5, 2.8)]), sensors=["depth"])
+    still, moving = car.look(), walk(car, walker, (0, -1.2), 8)[-1]
+    message = OUTPUTS["tracks"].build(BAG, BAG.header(0, "camera"), moving)
+    data = typestore().serialize_cdr(message, message.__msgtype__)
+    clear, box, arrow = typestore().deserialize_cdr(data, message.__msgtype__).markers
+    assert clear.action == 3 and box.id == arrow.id and box.header.frame_id == "base_link"
+    assert (box.pose.position.x, arrow.points[1].y) == pytest.approx((5.1, -1.2), abs=0.3)
+    assert [(top_down(update) == (255, 255, 0)).all(axis=2).any() for update in (still, moving)] == [
+        False,
+        True,
+    ]
