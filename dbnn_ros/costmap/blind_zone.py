@@ -11,7 +11,7 @@ import numpy as np
 
 from dbnn_ros.costmap.camera_scan import JITTER, CameraScan
 from dbnn_ros.costmap.costs import UNSEEN
-from dbnn_ros.costmap.occupancy import CAMERA, CUT_OFF, SUNK, WHOLE, are_moving, joined
+from dbnn_ros.costmap.occupancy import CAMERA, CUT_OFF, SUNK, WHOLE, are_moving
 from dbnn_ros.costmap.range_scan import RangeScan
 from dbnn_ros.sensors.buffer import leaving_the_body
 from dbnn_ros.settings.geometry import GeometrySettings
@@ -20,9 +20,16 @@ RUNNING = 2.5
 """Metres a second at which someone may move between two frames."""
 
 
-def flag_readings(cells: np.ndarray, scan: RangeScan, seconds: float, settings: GeometrySettings) -> None:
-    """A track that approaches has sunk if all of it could be under the lowest ray two frames later."""
-    at = np.flatnonzero((cells["velocity"] * (cells["place"] - scan.origin[:2])).sum(axis=1) < 0)
+def flag_readings(
+    cells: np.ndarray, before: np.ndarray, scan: RangeScan, seconds: float, settings: GeometrySettings
+) -> None:
+    """A track that approaches has sunk if all of it could be under the lowest ray two frames later.
+
+    What little shows of it then seems to stand, so cells near those that had sunk ``before`` count too.
+    """
+    apart = cells["place"][:, None] - before["place"][(before["in_view"] == SUNK) & before["live"]]
+    follows = (abs(apart).max(axis=2) < 2 * RUNNING * seconds).any(axis=1)
+    at = np.flatnonzero(follows | ((cells["velocity"] * (cells["place"] - scan.origin[:2])).sum(axis=1) < 0))
     if len(at):
         tracks = cells["track"][at]
         at = at[~np.isin(tracks, tracks[~scan.is_sinking(cells[at], 2 * RUNNING * seconds)])]
@@ -56,24 +63,26 @@ def flag_contacts(
 def have_a_place(scan: CameraScan, remembered: np.ndarray, settings: GeometrySettings) -> np.ndarray:
     """Which contacts are cut off, but belong to something of their class whose place is known.
 
-    That is so on the bearing of a cell that stands at or under the view's edge. And as the robot passes a
-    thing beside its way, that thing's bearing only grows, so it is known from there outwards.
+    That is so on the bearing of a cell that stands under the view's edge. It is also so for a wall beside the
+    way, whose foot runs out of the view without a break.
     """
-    new, known = scan.contacts, joined(remembered.compress(remembered["occupied"]), scan.contacts)
+    new, view = scan.contacts, scan.view
+    known = remembered.compress(
+        remembered["occupied"] & (remembered["in_view"] == WHOLE) & ~are_moving(remembered)
+    )
     rows, columns, _ = scan.locate(known["place"])
-    at_the_edge = rows <= scan.lowest.take(columns, mode="clip") + 2 * JITTER / scan.view.rise
-    known = known.compress(at_the_edge & (known["in_view"] == WHOLE) & ~known["flat"] & ~are_moving(known))
-    found = np.isfinite(scan.nearest_by_bearing(known["place"], 2 * settings.resolution, scan.slack))[
-        scan.columns
-    ]
-    found &= np.isin(new["label"], known["label"])
-    for side in (-1, 1):
-        beside = known.compress(side * known["place"][:, 1] > settings.robot_width / 2)
-        inner, own = (
-            side * np.angle((cells["place"] - scan.view.origin[:2]) @ [1, 1j]) for cells in (beside, new)
-        )
-        found |= (own >= inner.min(initial=np.inf)) & np.isin(new["label"], beside["label"])
-    return np.asarray(found & (new["in_view"] == CUT_OFF))
+    edge = scan.lowest + 2 * JITTER / view.rise
+    known = known.compress((rows <= edge.take(columns, mode="clip")) & ~known["flat"])
+    found = np.isfinite(scan.nearest_by_bearing(known["place"], 2 * settings.resolution, scan.slack))
+    found = found[scan.columns] & np.isin(new["label"], known["label"])
+
+    at_the_edge, labels = (scan.rows <= edge[scan.columns]) & ~new["flat"], np.full(len(edge), -1)
+    labels[scan.columns[at_the_edge]] = new["label"][at_the_edge]
+    runs, aside = np.cumsum(np.diff(labels, prepend=-1) != 0)[scan.columns], abs(view.bearings[scan.columns])
+    has_foot = at_the_edge & (new["in_view"] == WHOLE) & (abs(new["place"][:, 1]) > settings.robot_width / 2)
+    innermost = np.full(len(edge) + 1, np.inf)
+    np.minimum.at(innermost, runs[has_foot], aside[has_foot])
+    return np.asarray((found | (aside >= innermost[runs])) & (new["in_view"] == CUT_OFF))
 
 
 class DeadReckoning:

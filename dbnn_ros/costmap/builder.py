@@ -63,7 +63,7 @@ class CostmapBuilder:
 
     def reset(self) -> None:
         """Forget every obstacle. This releases a robot that is held by a remembered one."""
-        self._grid, self._evidence = GroundGrid(self._settings), Evidence()
+        self._grid, self._evidence = GroundGrid(self._settings), Evidence(self._settings.resolution)
         self._reckoning = DeadReckoning()
         self._grid.follow(self._odometry.pose)
         self._restart_clock(0)
@@ -145,7 +145,11 @@ class CostmapBuilder:
             readings, flags = readings.where(kept), (at[kept] >= 0, shown[kept] < LETHAL)
             if problem := self._checks.problem(camera, readings, *flags, view.origin, settings):
                 problems.append(problem)
-            elif readings.points.size:
+                # Something at the lens leaves no reading but that it is too near.
+                readings = replace(
+                    readings, points=readings.too_near, returned=np.zeros(readings.too_near.shape[1], bool)
+                )
+            if readings.points.size:
                 ranging.append(RangeScan(readings, settings))
         slack = math.radians(settings.mounting_error) + view.rise + self._odometry.dive
         pose = np.eye(4) if observation.odometry is None else level(observation.odometry)
@@ -206,7 +210,7 @@ class CostmapBuilder:
             limit,
             age=abs(stamp - oldest) / NANOSECONDS,  # The map is no newer than a frame that is out of order.
             warnings=tuple(warnings),
-            corridor=sweep(settings, round(self._odometry.curvature, 4)),
+            corridor=sweep(settings, self._odometry.likely_curvature),
             frame=frame,
             prediction=prediction,
             marked=marked,

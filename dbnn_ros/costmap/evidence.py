@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -40,13 +41,15 @@ class FrameScans:
 class Evidence:
     """``cells`` lie in the map's frame."""
 
-    def __init__(self) -> None:
+    def __init__(self, resolution: float) -> None:
         self.cells = occupancy.NO_CELLS
-        self._trackers: dict[tuple[int, int], Tracker] = defaultdict(Tracker)
+        self._trackers: dict[tuple[int, int], Tracker] = defaultdict(partial(Tracker, resolution))
 
     def jump(self, change: np.ndarray, may_be_real: bool) -> None:
         """What was near the robot stays near it. If it may really have moved, both places are kept."""
-        self.cells = joined(transformed(self.cells, change), *[self.cells] * may_be_real)
+        copies = self.cells.compress(may_be_real & ~self.cells["is_copy"])
+        copies["is_copy"] = True  # Or each jump would double them.
+        self.cells = joined(transformed(self.cells, change), copies)
         self.forget_tracks()
 
     def forget_tracks(self) -> None:
@@ -77,19 +80,20 @@ class Evidence:
         )
         again, new["since"] = np.flatnonzero(before >= 0), frame.stamp
         earlier, old = old.take(before[again]), np.delete(old, before[again])
-        new["since"][again] = np.where(are_moving(earlier), frame.stamp, earlier["since"])
+        new["since"][again] = earlier["since"]
         new["log_odds"][again] = occupancy.after_hit(earlier["log_odds"], new["log_odds"][again])
         new["bottom"][again] = np.minimum(new["bottom"][again], earlier["bottom"])
         new["occupied"], new["label"] = new["log_odds"] >= OCCUPIED, frame.scan.label_near(new)
         tracker = self._trackers[frame.camera, scan.sensor]
         advance = tracker.follow(new, ~new["flat"], scan.readings.stamp, frame.pose, scan.origin)
-        blind_zone.flag_readings(new, scan, frame.seconds, settings)
+        blind_zone.flag_readings(new, joined(old, earlier), scan, frame.seconds, settings)
 
         empty, silent = scan.look_at(old, advance)
         # A cloud leaves out the rays that hit nothing, and also those that failed, so the camera must agree.
-        empty |= silent & (scan.readings.role == "points") & (frame.scan.sees_past(old) > 0)
-        sunk = old["in_view"] == SUNK
-        empty[sunk] = frame.scan.shows_ground(old[sunk], old["near"][sunk]) > 0
+        if scan.readings.role == "points":
+            empty[silent] = frame.scan.sees_past(old[silent]) > 0
+        if (sunk := old["in_view"] == SUNK).any():
+            empty[sunk] = frame.scan.shows_ground(old[sunk], old["near"][sunk]) > 0
         # A ray counts as two frames of labels. The one that frees an edge may be the last to pass it.
         return _merged(old, empty * (2 + old["flat"]), new, frame)
 
@@ -139,7 +143,9 @@ class Evidence:
         may_move = is_small & new["occupied"] & ~new["flat"] & (new["in_view"] == WHOLE)
         self._trackers[frame.camera, CAMERA].follow(new, may_move, frame.stamp, frame.pose, view.origin)
 
-        sureness = np.where(old["in_view"] == SUNK, scan.shows_ground(old, old["near"]), scan.sees_past(old))
+        sureness = scan.sees_past(old)
+        if (sunk := old["in_view"] == SUNK).any():
+            sureness[sunk] = scan.shows_ground(old[sunk], old["near"][sunk])
         sureness[old["in_view"] == CUT_OFF] = 2  # It was too tall to get under the view, so it has left.
         # Novelty on ground that is measured to be flat was never an obstacle.
         sureness[(old["cause"] == occupancy.NOVEL) & view.at(scan.flat, rows, columns, False)] = 10
@@ -162,7 +168,8 @@ def _merged(old: np.ndarray, sureness: np.ndarray, new: np.ndarray, frame: Frame
     sureness = sureness * ((own | ~old["live"]) & (old["stamp"] <= frame.stamp))
     old["log_odds"] = occupancy.after_miss(old["log_odds"], sureness, frame.seconds)
     # What moves leaves no trail: it is where it was last seen. That holds under the view too.
-    has_moved_on = are_moving(old) & np.isin(old["track"], new["track"][new["track"] > 0])
+    has_moved_on = are_moving(old) | (old["live"] & (old["in_view"] == SUNK))
+    has_moved_on &= np.isin(old["track"], new["track"][new["track"] > 0])
     has_moved_on |= own & (old["in_view"] == SUNK) & ((new["in_view"] == SUNK) & new["occupied"]).any()
     old["live"] &= ~own
     old["velocity"][own] = old["closing"][own] = 0

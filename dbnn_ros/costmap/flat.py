@@ -32,7 +32,7 @@ def measured_flat(ranging: Sequence[RangeScan], view: PolarView, obstacle_height
         samples_a_metre = abs(np.sin(view.elevations[box[0], None])) / (view.origin[2] * view.rise)
         nearest, widest = _distance_to(level[box]), _WIDEST_GAP / 2 * samples_a_metre
         usual = nearest[::3, ::11][nearest[::3, ::11] <= widest[::3]]
-        reach = np.minimum(widest, 2 * float(np.quantile(usual, 0.9)) + 1 if usual.size else 0)
+        reach = np.minimum(widest, 2 * float(np.sort(usual)[9 * len(usual) // 10]) + 1 if usual.size else 0)
         # The lowest part of an object passes for level ground, so the margin covers that too.
         margin = reach + obstacle_height / 3 * samples_a_metre
         flat[box] = _distance_to(uneven[box] | (nearest > reach)) > margin

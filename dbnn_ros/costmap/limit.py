@@ -75,9 +75,9 @@ def find_limit(
     braking = max(odometry.speed, 0) / settings.deceleration
     usable = _distances(cells, odometry.curvatures, settings.reaction_time + braking + _FORESIGHT, settings)
     usable = np.maximum(usable - braking * cells["closing"], 0)
-    unseen = _unseen(grid, odometry.level_pose, round(odometry.curvature, 4), assumed, settings)
-    if unseen.place and unseen.distance and odometry.curvature:
-        # A robot that is stopped in a tight bend keeps its corridor and its view, and would never move again.
+    unseen = _unseen(grid, odometry.level_pose, odometry.likely_curvature, assumed, settings)
+    if unseen.place and unseen.distance and odometry.likely_curvature:
+        # In a tight bend the corridor always leaves the view, and the robot would stop at every step.
         straight = _unseen(grid, odometry.level_pose, 0.0, assumed, settings).distance
         unseen = replace(unseen, marked=straight > unseen.distance + 2 * settings.resolution)
     limit = unseen

@@ -43,6 +43,7 @@ CELL = np.dtype(
         ("occupied", "?"),
         ("placed", "?"),  # Its error is small enough for a planner, which would else find open routes closed.
         ("live", "?"),  # Its sensor's last reading detected it.
+        ("is_copy", "?"),  # It is where a cell may have stayed when odometry jumped.
         ("flat", "?"),  # It is the rim of unsafe ground, and hides nothing.
     ],
     align=True,

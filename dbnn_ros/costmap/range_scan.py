@@ -45,9 +45,10 @@ class RangeScan:
             readings.returned[image.chosen],
         )
         self._step = np.maximum(np.float32(settings.obstacle_height), _NOISE * image.ranges)
-        self.ground, self._heights, self._edges = Ground(), self.points[2], occupancy.NO_CELLS
+        self.ground, self._edges = Ground(), occupancy.NO_CELLS
+        self._heights = self._bottoms = self.points[2]
         self.raised = self.uneven = self._is_rooted = self.returned
-        self.sunken = self.level = self._stands = np.zeros_like(self.returned)
+        self.sunken = self.level = np.zeros_like(self.returned)
         if not readings.planar:
             cone, sure = self.points[2] - np.float32(settings.max_slope) * image.ranges, self._are_real()
             self._find_drops(sure, cone - image.least_before(cone, sure) > self._step)
@@ -110,15 +111,16 @@ class RangeScan:
         self.uneven = is_high | self.sunken | (excess > step / 3)
         on_ground = sure & self.returned & ~self.uneven
         self.level = on_ground & (3 * abs(rise) < step + self._settings.max_slope * run)
-        self.ground = MeasuredGround(self.points.compress(on_ground, axis=1), self.origin)
+        self.ground = MeasuredGround(self.points.take(np.flatnonzero(on_ground), axis=1), self.origin)
         self._heights = np.zeros_like(z)
         self._heights[is_high] = z[is_high] - self.ground.height_at(*self.points[:2, is_high])
         self.raised = self.returned & (self._heights > step)
         # It may be an overhang only if a lower ray has passed beneath it.
-        self._stands = -image.least_before(-image.ranges, ~self.sunken) < image.ranges + 2 * tolerance(
-            image.ranges
+        stands = -image.least_before(-image.ranges, ~self.sunken) < image.ranges + 2 * tolerance(image.ranges)
+        self._bottoms = (
+            self._heights[np.maximum.accumulate(np.arange(len(z)) * ~image.over_the_last)] * ~stands
         )
-        self._is_rooted = self._stands & (image.least_before(-image.ranges, ~is_high) < 0)
+        self._is_rooted = stands & (image.least_before(-image.ranges, ~is_high) < 0)
 
     def detections(self, pose: np.ndarray) -> np.ndarray:
         """The cells that are raised, lie at an edge, or are too near to measure, in the ground frame."""
@@ -140,7 +142,7 @@ class RangeScan:
             self.points[:2, at[starts]],
             cause=occupancy.RAISED,
             log_odds=np.where(is_sure, occupancy.OCCUPIED, _STRAY),
-            bottom=-most(-self._heights * ~self._stands),
+            bottom=-most(-self._bottoms),
             top=most(self._heights),
         )
         near = self.readings.too_near

@@ -17,9 +17,10 @@ from dbnn_ros.util.conventions import NANOSECONDS
 MEMORY = 0.3
 """Seconds over which a velocity is averaged, and so by which it lags."""
 _GAP, LARGEST = 0.3, 6.0
-"""Metres. Cells that are nearer each other are one thing, and a larger thing is no person or car."""
+"""Metres. Cells that are nearer each other are one thing, and a larger thing is followed by the part of it
+that is new."""
 _NEAR = 4.0
-"""Metres beyond which that gap grows with the range, ahead and behind, since rays graze a car's side."""
+"""Metres beyond which that gap grows with the distance, as the gaps between rays do."""
 _SLOWEST, _WALKING, _FASTEST = 0.2, 1.5, 25.0
 """Metres a second. A thing that is slower than the first stands still."""
 _TRACK = np.dtype([("id", "i8"), ("age", "f8"), ("velocity", "f8", (2, 2)), ("variance", "f8", (2, 2))])
@@ -28,7 +29,8 @@ _ids = count(1)
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, resolution: float) -> None:
+        self._gap = min(max(_GAP / 2, 1.5 * resolution), 1.0)
         self._stamp, self._origin = 0, np.zeros(2)
         self._tracks = np.empty(0, _TRACK)
         self._places, self._starts = np.empty((0, 2)), np.empty(0, int)
@@ -44,10 +46,22 @@ class Tracker:
         seconds, axes = (stamp - self._stamp) / NANOSECONDS, pose[:2, :2]
         offsets, origin = cells["place"] - origin[:2], axes @ origin[:2] + pose[:2, 3]
         advance = float(np.linalg.norm(origin - self._origin)) if self._stamp else 0.0
-        at, starts = _clusters(offsets, np.flatnonzero(among))
-        members = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(at)))
-        offsets, tracks = offsets[at], np.zeros(len(starts), _TRACK)
-        tracks["id"], cells["closing"][at] = [next(_ids) for _ in starts], _WALKING
+        is_old = stamp - cells["since"] > _settling(seconds) * NANOSECONDS
+        at, sizes = _clusters(offsets, np.flatnonzero(among), self._gap)
+        is_small = _are_small(offsets[at], sizes)
+        # Someone who walks along a wall is one cluster with it, but keeps entering new cells, as a bus does.
+        is_split = ~is_small | (2 * np.add.reduceat(is_old[at], np.cumsum(sizes) - sizes) >= sizes)
+        parts, more = _clusters(offsets, at[np.repeat(is_split, sizes) & ~is_old[at]], self._gap)
+        at, whole, is_part_small = (
+            at[np.repeat(is_small, sizes)],
+            sizes[is_small],
+            _are_small(offsets[parts], more),
+        )
+        at, sizes = np.r_[at, parts[np.repeat(is_part_small, more)]], np.r_[whole, more[is_part_small]]
+        starts = np.cumsum(sizes) - sizes
+        members = np.repeat(np.arange(len(starts)), sizes)
+        offsets, tracks, counts = offsets[at], np.zeros(len(starts), _TRACK), members < len(whole)
+        tracks["id"], cells["closing"][at[counts]] = [next(_ids) for _ in starts], _WALKING
         if len(starts) and len(self._starts) and 0 < seconds < 1:
             own, corners = (origin - self._origin) @ axes / seconds, _corners(offsets, starts)
             before = _corners((self._places - origin) @ axes, self._starts)
@@ -55,18 +69,19 @@ class Tracker:
             self._filter(tracks, corners, before, slack, own, axes, seconds)
             (ahead, right), (_, left) = (tracks["velocity"][members] @ axes).transpose(1, 2, 0)
             # The nearest edge of something that recedes keeps entering new cells.
-            is_old = stamp - cells["since"][at] > (MEMORY + seconds) * NANOSECONDS
-            has_stood = np.logical_or.reduceat(is_old & (offsets[:, 0] <= corners[members, 0, 0]), starts)[
-                members
-            ]
-            velocity = np.c_[ahead * ((ahead < 0) | ~has_stood), _lesser(left, right)]
+            has_stood = np.logical_or.reduceat(is_old[at] & (offsets[:, 0] <= corners[members, 0, 0]), starts)
+            velocity = np.c_[ahead * ((ahead < 0) | ~has_stood[members]), _lesser(left, right)]
             error = _noise(tracks[members], seconds) + _less_ranging_error(
                 velocity, own, slack[members], offsets
             )
             is_sure = abs(velocity) > _SLOWEST + error
-            cells["velocity"][at] = velocity * is_sure
-            cells["closing"][at] = (error[:, 0] - velocity[:, 0]).clip(0, _WALKING) * ~is_sure[:, 0]
-        cells["track"][at] = tracks["id"][members]
+            closing = (error[:, 0] - velocity[:, 0]).clip(0, _WALKING) * ~is_sure[:, 0]
+            counts |= is_sure.any(axis=1)  # A part speaks for its cells only if it moves.
+            cells["velocity"][at[counts]], cells["closing"][at[counts]] = (
+                (velocity * is_sure)[counts],
+                closing[counts],
+            )
+        cells["track"][at[counts]] = tracks["id"][members[counts]]
         self._stamp, self._origin, self._tracks = stamp, origin, tracks
         self._places, self._starts = offsets @ axes.T + origin, starts
         return advance
@@ -104,24 +119,30 @@ class Tracker:
         tracks[found] = old
 
 
-def _clusters(offsets: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the indices ``at`` that belong to small clusters, in order, and where each cluster begins."""
+def _clusters(offsets: np.ndarray, at: np.ndarray, gap: float) -> tuple[np.ndarray, np.ndarray]:
+    """The indices ``at`` in the order of their clusters, and those clusters' sizes."""
     if not len(at):
         return at, at
-    x, y = offsets[at].T
-    coarse = np.floor(np.c_[_NEAR * np.arcsinh(x / _NEAR), y] / _GAP).astype(int)
+    coarse = np.floor(_NEAR * np.arcsinh(offsets[at] / _NEAR) / [max(_GAP, gap), gap]).astype(int)
     columns, rows = (coarse - coarse.min(axis=0)).T
     image = np.zeros((rows.max() + 1, columns.max() + 1), np.uint8)
     image[rows, columns] = 1
     labels = cv2.connectedComponents(image)[1][rows, columns]
-    at, sizes = at[labels.argsort()], np.bincount(labels)[1:]
-    is_small = np.ptp(_corners(offsets[at], np.cumsum(sizes) - sizes), axis=1).max(axis=1) < LARGEST
-    return at[np.repeat(is_small, sizes)], np.cumsum(sizes[is_small]) - sizes[is_small]
+    return at[labels.argsort()], np.bincount(labels)[1:]
+
+
+def _are_small(places: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return np.asarray(np.ptp(_corners(places, np.cumsum(sizes) - sizes), axis=1).max(axis=1) < LARGEST)
 
 
 def _corners(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Clusters × (least, greatest) × (x, y)."""
     return np.stack([np.minimum.reduceat(places, starts), np.maximum.reduceat(places, starts)], axis=1)
+
+
+def _settling(seconds: float) -> float:
+    """The age from which a track has a velocity: three readings, and its filter's memory."""
+    return max(0.95 * MEMORY, 2.5 * seconds)
 
 
 def _slopes(offsets: np.ndarray) -> np.ndarray:
@@ -134,10 +155,10 @@ def _lesser(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _noise(tracks: np.ndarray, seconds: float) -> np.ndarray:
-    """A bound on each velocity's error, on the robot's axes. Before its third reading a track has none."""
+    """A bound on each velocity's error, on the robot's axes. A young track has none."""
     variance = np.c_[tracks["variance"][:, 0, 0], tracks["variance"][:, :, 1].min(axis=1)]
     noise = 1.5 * np.sqrt(variance) * seconds / (MEMORY + seconds / 2)
-    return np.where(tracks["age"][:, None] > max(0.95 * MEMORY, 2.5 * seconds), noise, np.inf)
+    return np.where(tracks["age"][:, None] > _settling(seconds), noise, np.inf)
 
 
 def _less_ranging_error(

@@ -30,6 +30,8 @@ POINT = np.dtype(
 _STACK = np.linspace(-0.05, 0.05, 7, dtype=np.float32)
 """A near mark is this many points, since Nav2's collision monitor ignores fewer than six."""
 _NEAR = 4.0
+_STRIDE = 2
+"""One of so many of the camera's bearings is followed along the ground."""
 _RAY_SPACING = 0.025
 """Metres between the ends of clearing rays: half of Nav2's usual cell, so that no mark escapes them."""
 _AROUND = np.array([[-1, 0, 1] * 3, [-1] * 3 + [0] * 3 + [1] * 3], np.float32)[:, :, None]
@@ -145,13 +147,15 @@ class CostmapUpdate:
         begun = np.logical_or.accumulate(costs != UNSEEN, axis=0)
         reach = _first_true(begun & (costs >= LETHAL)) - 2
         some = np.flatnonzero(reach >= _first_true(begun))
-        split = np.linspace(-0.5, 0.5, int(view.turn * ranges[-1] / _RAY_SPACING) + 1, endpoint=False)
-        bearings = (view.bearings[some, None] + view.turn * split).ravel()
+        split = np.linspace(
+            -0.5, 0.5, int(_STRIDE * view.turn * ranges[-1] / _RAY_SPACING) + 1, endpoint=False
+        )
+        bearings = (view.bearings[_STRIDE * some, None] + _STRIDE * view.turn * split).ravel()
         ends = origin + np.repeat(ranges[reach[some]], len(split)) * unit(bearings)
         reached = np.zeros(len(reach) + 1)
         reached[some] = ranges[reach[some]]
         _, columns, distances = view.locate(self.unmarked[0], self.unmarked[1], 0.0)
-        unmarked = self.unmarked[:, distances > reached.take(columns, mode="clip") - cell]
+        unmarked = self.unmarked[:, distances > reached.take(columns // _STRIDE, mode="clip") - cell]
         through = (unmarked[:, None] + _AROUND * cell / 3).reshape(2, -1)
         through = through + (through - origin) * cell / np.maximum(np.hypot(*(through - origin)), 1e-3)
         points = np.hstack([ends, through])
@@ -165,7 +169,9 @@ class CostmapUpdate:
         assert self.frame is not None
         scan, settings = self.frame.scan, self.settings
         ranges = np.arange(0, settings.max_range + 1e-6, settings.resolution, dtype=np.float32)
-        places = scan.view.origin[:2, None, None] + unit(scan.view.bearings)[:, None] * ranges[:, None]
+        places = (
+            scan.view.origin[:2, None, None] + unit(scan.view.bearings[::_STRIDE])[:, None] * ranges[:, None]
+        )
         return ranges, places, scan.ground_costs(places[0], places[1])
 
     def points(self) -> np.ndarray | None:
@@ -179,7 +185,7 @@ class CostmapUpdate:
             _, places, costs = self._along_bearings()
             shown = costs < HIDDEN
             shown[1:] |= shown[:-1] & (costs[1:] == HIDDEN)  # With the feet that stand on it.
-            points = np.pad(places[:, :, ::2][:, shown[:, ::2]], ((0, 1), (0, 0)))
+            points = np.pad(places[:, shown], ((0, 1), (0, 0)))
         pixels = scan.view.pixel_indices(points)
         points, pixels = points[:, pixels >= 0], pixels[pixels >= 0]
         p, cloud = self.prediction, np.zeros(len(pixels), POINT)

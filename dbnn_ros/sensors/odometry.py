@@ -17,6 +17,8 @@ _SUSTAINED = 1.5
 """Seconds over which the lasting part of the robot's curvature, and of its pitch, is averaged."""
 _DEEPEST_DIVE = math.radians(3)
 """A larger change of pitch is one of the ground itself."""
+_STANDING = 0.02
+"""Metres, or radians, a second."""
 _RECENT = 10.0
 """Seconds for which a speed counts as recent."""
 
@@ -64,11 +66,18 @@ class OdometryTracker:
 
     @property
     def is_moving(self) -> bool:
-        return self._velocity is not None and bool(abs(self._velocity).max() > 0.02)
+        return self._velocity is not None and bool(abs(self._velocity).max() > _STANDING)
+
+    @property
+    def likely_curvature(self) -> float:
+        return round(self.curvature if self.speed > _STANDING else self._lasting_curvature, 4)
 
     @property
     def curvatures(self) -> tuple[float, float]:
-        """The robot may go on as it steers now, or as it has on the whole. The lesser comes first."""
+        """The robot may go on as it steers now, or as it has on the whole, which after a stop is straight.
+
+        The lesser comes first.
+        """
         return min(self.curvature, self._lasting_curvature), max(self.curvature, self._lasting_curvature)
 
     def advance(self, pose: np.ndarray, seconds: float) -> Jump | None:
@@ -94,7 +103,7 @@ class OdometryTracker:
     def _average(self, speed: float, seconds: float) -> None:
         share = -math.expm1(-seconds / _SUSTAINED)
         self._ground_pitch += share * (self._pitch - self._ground_pitch)
-        self._lasting_curvature += share * (self.curvature - self._lasting_curvature)
+        self._lasting_curvature += share * (self.curvature * (speed > _STANDING) - self._lasting_curvature)
         self.speed, self._peak_age = speed, self._peak_age + seconds
         if abs(speed) >= self.recent_speed or self._peak_age > _RECENT:
             self.recent_speed, self._peak_age = abs(speed), 0.0

@@ -14,7 +14,7 @@ import numpy as np
 from dbnn_ros.sensors.camera_model import CameraModel
 from dbnn_ros.sensors.transforms import moved
 
-_FINEST = np.radians([0.15, 0.25])
+_FINEST = np.radians([0.2, 0.25])
 """The least steps of elevation and bearing. A camera with larger pixels gets a step of one pixel."""
 _HIGHEST = 15
 """Degrees. No ground lies higher in the view than the steepest ramp."""
@@ -52,6 +52,7 @@ class PolarView:
         self.elevations = np.arange(low, high, self.rise, dtype=np.float32)
         self.bearings = np.arange(first, last, self.turn, dtype=np.float32)
         self.pixels = self._pixels(self.elevations, self.bearings)
+        self._map = np.dstack(np.divmod(self.pixels, model.size[0])[::-1]).astype(np.int16)
 
     def _pixels(self, elevations: np.ndarray, bearings: np.ndarray) -> np.ndarray:
         up, around = np.meshgrid(elevations, bearings, indexing="ij")
@@ -68,7 +69,7 @@ class PolarView:
         return np.where(valid, rows * self.model.size[0] + columns, -1).astype(np.int32)
 
     def sample(self, picture: np.ndarray, outside: int) -> np.ndarray:
-        return np.append(picture.ravel(), np.uint8(outside)).take(self.pixels)
+        return cv2.remap(picture, self._map, None, cv2.INTER_NEAREST, borderValue=(outside,))  # type: ignore[call-overload]
 
     def locate(
         self, x: np.ndarray, y: np.ndarray, z: np.ndarray | float

@@ -44,12 +44,16 @@ class _Link:
 
 
 def pose_of(values: np.ndarray) -> np.ndarray:
-    x, y, z, w = values[3:] / np.linalg.norm(values[3:])
-    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-    pose = np.eye(4)
-    pose[:3, :3] += 2 * w * cross + 2 * cross @ cross
-    pose[:3, 3] = values[:3]
-    return pose
+    x, y, z, w = values[3:].tolist()
+    s = 2 / (x * x + y * y + z * z + w * w)
+    return np.array(
+        [
+            [1 - s * (y * y + z * z), s * (x * y - z * w), s * (x * z + y * w), values[0]],
+            [s * (x * y + z * w), 1 - s * (x * x + z * z), s * (y * z - x * w), values[1]],
+            [s * (x * z - y * w), s * (y * z + x * w), 1 - s * (x * x + y * y), values[2]],
+            [0, 0, 0, 1],
+        ]
+    )
 
 
 def moved(pose: np.ndarray, points: np.ndarray) -> np.ndarray:

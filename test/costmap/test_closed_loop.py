@@ -24,7 +24,9 @@ def test_the_first_episodes_of_each_kind(kind, seeds):
     assert figures(outcomes)[2] < 1.5
 
 
-@pytest.mark.parametrize("kind", ["obstacle", "stairwell", "someone stands", "approaching", "leader"])
+@pytest.mark.parametrize(
+    "kind", ["obstacle", "stairwell", "someone stands", "approaching", "leader", "crossing"]
+)
 def test_the_judge_fails_a_robot_that_never_brakes_and_draws_it(kind, seeds, monkeypatch):
     monkeypatch.setattr(CostmapUpdate, "speed_limit", property(lambda update: update.settings.max_speed))
     crashed = next(outcome for outcome in map(judge.run, seeds[kind]) if outcome.contact)

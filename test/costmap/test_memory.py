@@ -178,3 +178,12 @@ def test_an_obstacle_is_not_blamed_for_unseen_ground_well_before_it():
     p = replace(sure(labels), framing=Mounting(body=masked).framing(SIZE))
     assert "'tree'" in str(Robot().look(labels).limit)
     assert str(robot.look(p).limit).startswith("ground that is not seen at 7.")
+
+
+def test_many_small_jumps_do_not_multiply_the_obstacles():
+    car = parked()
+    count = car.update.obstacles().shape[1]
+    for _ in range(10):
+        car.odometry_error += (0.5, 0, 0)
+        car.look(), car.look(), car.look()
+    assert count < car.update.obstacles().shape[1] <= 11 * count

@@ -117,3 +117,39 @@ def test_tracks_are_published_and_drawn():
         False,
         True,
     ]
+
+
+def test_someone_who_stood_beside_the_way_excuses_nobody_who_steps_into_it():
+    car = Vehicle(Scene([person(5, 1.1)]), 1.4, 0)
+    while car.x < 3:
+        car.move(0.1)
+        assert car.look().free_distance > 10
+    car.scene.boxes.append(person(car.x + 1.0, 0.5))
+    assert car.look().free_distance == 0
+
+
+def test_a_robot_that_has_stopped_in_a_bend_may_set_off_straight():
+    car = Vehicle(Scene(), sensors=["depth"])
+    for _ in range(30):
+        car.move(0.1, 0.3)
+        car.look()
+    x, y = car.x + 2.5 * np.cos(car.heading), car.y + 2.5 * np.sin(car.heading)
+    car.scene.boxes.append(Box(x, y, 0.1, 1.7, label=PERSON, yaw=car.heading))
+    assert [car.look() for _ in range(40)][-1].free_distance < 2
+
+
+@RANGED
+def test_someone_who_walks_along_a_wall_is_tracked(sensors):
+    walls = [Box(-2, side, 0.2, 2.5, length=40, label=WALL) for side in (-0.85, 0.85)]
+    car = Vehicle(
+        Scene([walker := person(6, 0.4), *walls]),
+        0.6,
+        sensors=sensors,
+        robot_width=0.5,
+        max_range=20,
+        resolution=0.1,
+    )
+    tracks = walk(car, walker, (-1.2, 0), 20, speed=0.5)[-1].tracks()
+    assert [track.velocity[0] for track in tracks if abs(track.centre[1] - 0.4) < 0.25] == [
+        pytest.approx(-1.2, abs=0.3)
+    ]

@@ -162,3 +162,7 @@ def test_depth_that_changes_its_unit_after_the_floor_was_found_is_named():
     depth = np.where(depth < 60, depth, 0)
     assert not robot.look(labels, depth).problem
     assert "depth_scale" in robot.look(labels, 1000 * depth).problem
+
+
+def test_depth_that_is_too_near_everywhere_stops_the_robot():
+    assert Robot().look(CLEAR, np.full_like(FLOOR, -np.inf)).free_distance == 0

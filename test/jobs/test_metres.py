@@ -44,7 +44,18 @@ def test_a_bag_gives_metres_from_one_pass(tmp_path, dbnn, drive, monkeypatch):
         "novelty",
     ]
 
-    dbnn("segment", bag, *OUTPUTS, "--ranging-topic", "none", "--out", tmp_path / "c.mcap", *QUICK)
+    dbnn(
+        "segment",
+        bag,
+        *OUTPUTS,
+        "--ranging-topic",
+        "none",
+        "--set",
+        "max_speed=9",
+        "--out",
+        tmp_path / "c.mcap",
+        *QUICK,
+    )
     assert read_bag(tmp_path / "c.mcap")["/dbnn/speed_limit"][0].speed_limit > 2.7
 
 

@@ -182,8 +182,6 @@ def stopped_in_a_bend(node, **settings):
     for _ in range(15):
         car.look()
         car.move(0.04, -2.5)
-    for _ in range(25):
-        car.look()
     assert car.update.free_distance < car.settings.stop_margin and "not seen" in car.update.limit.cause
     return car
 
@@ -193,7 +191,8 @@ def test_a_bend_that_leaves_the_view_does_not_trap_the_robot(merge):
     car = stopped_in_a_bend(node)
     assert car.update.speed_limit == node["escape_speed"]
     assert car.look("covered").speed_limit < 0.01
-    assert stopped_in_a_bend(node, escape_speed=0.0).update.speed_limit < 0.01
+    car = stopped_in_a_bend(node, escape_speed=0.0)
+    assert car.update.speed_limit < 0.01 and [car.look() for _ in range(40)][-1].speed_limit > 0.1
 
 
 def test_ground_that_is_not_seen_straight_ahead_allows_no_escape(merge):

@@ -22,7 +22,7 @@ from simulator.scene import FAR
 
 def describe(episode):
     s, rig = episode.settings, episode.rig
-    sensor = "depth" if rig.depth else f"{rig.rings} rings" if rig.rings else "camera"
+    sensor = " and ".join(["depth"] * bool(rig.depth) + [f"{rig.rings} rings"] * bool(rig.rings)) or "camera"
     return f"{episode.seed} {episode.kind}, {sensor}, {s.robot_width:.2f} m wide at {s.max_speed:.1f} m/s"
 
 
@@ -99,8 +99,8 @@ def main():
     print(f"{'':16}Episodes  Contacts  Arrivals  Time over the oracle's  Routes closed")
     for kind, some in (*sorted(kinds.items()), ("all", outcomes)):
         print("{:16}{:8}{:10}{:10.1%}{:24.2f}{:15}".format(kind, len(some), *figures(some)))
-    contacts, arrivals, ratio, _ = figures(outcomes)
-    return int(contacts > 0 or arrivals < 0.98 or ratio > 1.2)
+    contacts, arrivals, ratio, closed = figures(outcomes)
+    return int(contacts > 0 or closed > 0 or arrivals < 0.98 or ratio > 1.2)
 
 
 if __name__ == "__main__":

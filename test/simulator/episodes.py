@@ -11,6 +11,7 @@ from simulator.sensors import FOCAL, RINGS, SIZE, Rig
 
 STEP = 0.02
 """Metres between a route's samples."""
+_CAR = {"width": 1.7, "length": 4, "top": 1.5, "bottom": 0.2, "label": CAR}
 _STEEPEST = 0.25
 """Ground may rise or fall this steeply between two rays, so a lower step can hide there."""
 
@@ -156,14 +157,17 @@ def _robot(seed, random):
         turn[:3, :3] = cv2.Rodrigues(axis / np.linalg.norm(axis) * np.radians(random.uniform(0, 2)))[0]
         return turn
 
-    height, sensor = tall * random.uniform(0.65, 0.95), random.choice(["", "depth", "planar", "lidar"])
+    height, sensor = (
+        tall * random.uniform(0.65, 0.95),
+        random.choice(["", "", "depth", "depth", "planar", "lidar", "lidar", "depth lidar"]),
+    )
     rig = Rig(
         pose(front * random.uniform(0, 0.9), 0, height, pitch=np.radians(random.uniform(2, 18))),
         pose(
             front * random.uniform(0, 0.5), 0, tall * (random.uniform(0.3, 0.6) if sensor == "planar" else 1)
         ),
-        depth=random.uniform(5, 12) * (sensor == "depth") * (1 + size),
-        rings={"planar": 1, "lidar": int(random.choice([16, 32, 64]))}.get(sensor, 0),
+        depth=random.uniform(5, 12) * ("depth" in sensor) * (1 + size),
+        rings=int(random.choice([16, 32, 64])) if "lidar" in sensor else int(sensor == "planar"),
         camera_error=error(),
         lidar_error=error(),
         noise=random.uniform(0, 0.01 if sensor == "depth" else 0.004),
@@ -228,6 +232,13 @@ def _person(random, least=0.0):
     return {"width": width, "length": 0.3, "top": max(random.uniform(0.9, 1.9), least), "label": PERSON}
 
 
+def _someone(episode, random):
+    """A person or, for a robot that is fast enough to meet one, perhaps a car."""
+    if episode.settings.max_speed > 4 and random.random() < 0.4:
+        return dict(_CAR)
+    return _person(random, episode.least_labelled)
+
+
 def _aside(episode, random):
     """Metres to the left at which someone is well out of the way."""
     return random.choice([-1, 1]) * (episode.settings.robot_width + 2.5)
@@ -245,6 +256,14 @@ def _open_road(episode, random, first):
         shape = _person(random) if random.random() < 0.5 else {"width": 0.5, "top": random.uniform(0.1, 1)}
         left = random.choice([-1, 1]) * (_clearance(episode, random) + shape["width"] / 2)
         episode.scene.boxes.append(episode.route.box(metres, left, **shape))
+    if random.random() < 0.5:  # Someone comes the other way, and passes.
+        shape, s = _someone(episode, random), episode.settings
+        speed = random.uniform(3, 10) if shape["label"] == CAR else random.uniform(0.7, 1.5)
+        left = _clearance(episode, random) + shape["width"] / 2 + 0.6
+        start = first * (1 + speed / s.max_speed)
+        episode.movers.append(
+            Mover(shape, -FAR, np.array([(0, start, left), (20, start - 20 * speed, left)]))
+        )
 
 
 def _doorway(episode, random, first):
@@ -343,7 +362,7 @@ def _time_to_stop(episode, distance):
 
 
 def _someone_stands(episode, random, first):
-    shape = _person(random, episode.least_labelled)
+    shape = _someone(episode, random)
     left, trigger = _in_the_way(episode, random, shape["width"]), first - episode.sight - 1
     leaves, aside = _time_to_stop(episode, episode.sight) + random.uniform(0, 1), _aside(episode, random)
     plan = [(leaves, first, left), (leaves + abs(aside) / 1.3, first, left + aside)]
@@ -354,9 +373,7 @@ def _leader(episode, random, first):
     """Someone walks or drives ahead, stops as hard as a car can, and goes on."""
     s = episode.settings
     is_car = s.max_speed > 4
-    shape = (
-        {"width": 1.7, "length": 4, "top": 1.5, "bottom": 0.2, "label": CAR} if is_car else _person(random)
-    )
+    shape = _CAR if is_car else _person(random)
     speed = s.max_speed * random.uniform(0.6, 1) if is_car else min(s.max_speed * random.uniform(0.6, 1), 1.5)
     braking = np.linspace(0, speed / random.uniform(3, 8), 6)
     begins, left = random.uniform(2, 4), random.uniform(-0.3, 0.3) * s.robot_width
@@ -370,7 +387,7 @@ def _leader(episode, random, first):
 
 def _approaching(episode, random, first):
     """Someone walks at the robot, perhaps up to its bumper, and then away again."""
-    s, shape, speed = episode.settings, _person(random, episode.least_labelled), random.uniform(0.6, 1.5)
+    s, shape, speed = episode.settings, _someone(episode, random), random.uniform(0.6, 1.5)
     left, seconds = _in_the_way(episode, random, shape["width"]), random.uniform(2, 4)
     start = first + seconds * (speed + s.max_speed / 2)
     plan = [(0, start, left), (seconds + 2, start - (seconds + 2) * speed, left)]
@@ -383,10 +400,13 @@ def _approaching(episode, random, first):
 
 
 def _crossing(episode, random, first):
-    """Someone crosses at about the time when the robot would be there."""
-    s, shape, speed = episode.settings, _person(random, episode.least_labelled), random.uniform(0.7, 2)
-    aside = _aside(episode, random)
-    early = random.uniform(0, 1.5) * s.max_speed + s.robot_front + random.uniform(0, 1)
+    """Someone crosses, timed to meet a robot that keeps its speed, give or take a little."""
+    s, shape = episode.settings, _someone(episode, random)
+    speed, aside = random.uniform(0.7, 2), _aside(episode, random)
+    if shape["label"] == CAR:
+        shape.update(width=4, length=1.7)
+        speed, aside = random.uniform(2, 5), aside * 3
+    early = s.robot_front + random.uniform(-0.5, 1) * (s.robot_width + shape["width"]) * s.max_speed / speed
     plan = [(0, first, aside), (2 * abs(aside) / speed, first, -aside)]
     start = first - early - abs(aside) / speed * s.max_speed
     plan = np.array(plan) + [min(start, 0) / s.max_speed, 0, 0]

@@ -13,7 +13,7 @@ import numpy as np
 
 from dbnn_ros import Prediction
 from simulator.episodes import draw
-from simulator.scene import FAR, PERSON, ROAD, TREE, pose
+from simulator.scene import CAR, FAR, PERSON, ROAD, TREE, pose
 from simulator.sensors import FOCAL, SIZE, Node, predicted, with_edge_errors
 
 TICK = 1 / 30
@@ -221,7 +221,7 @@ class Senses:
                     taken,
                     rig.noisy(np.where((metres < rig.depth) & (self.fault != "dead"), metres, 0), random),
                 )
-            else:
+            if rig.rings:
                 points, struck = rig.scan(before, then, random)
                 node.hear_cloud(taken, points[:, : 0 if self.fault == "dead" else None])
                 self.seen |= set(np.flatnonzero(np.bincount(struck[struck >= 0]) >= 4))
@@ -313,7 +313,10 @@ def run(seed):
 
     def in_the_way(index):
         metres, left = drive.episode.movers[index].place(drive.clocks[index])
-        return abs(left) < s.robot_width + 1.5 and metres < drive.metres + s.max_range
+        return (
+            abs(left) < s.robot_width + 3.5 * (episode.kind == "crossing") + 1
+            and 0 < metres - drive.metres < s.max_range
+        )
 
     for _ in _loop(drive, limit_now, 2 * outcome.oracle_seconds + 20):
         past.append((drive.time, drive.pose(), drive.scene()))
@@ -323,7 +326,7 @@ def run(seed):
             if not crosses or (drive.time >= stoppable.get(index, FAR) and _is_ahead(drive)):
                 box = drive.scene().boxes[index] if index >= 0 else None
                 what = (
-                    {PERSON: "a person", ROAD: "an unlabelled box"}.get(box.label, "a box")
+                    {PERSON: "a person", CAR: "a car", ROAD: "an unlabelled box"}.get(box.label, "a box")
                     if box
                     else "an edge"
                 )
