@@ -17,7 +17,6 @@ from dbnn_ros.costmap.evidence import Evidence, FrameScans
 from dbnn_ros.costmap.grid import GroundGrid, shifted
 from dbnn_ros.costmap.limit import Limit, find_limit
 from dbnn_ros.costmap.range_scan import RangeScan
-from dbnn_ros.costmap.tracks import MEMORY
 from dbnn_ros.costmap.update import Costmap, CostmapUpdate
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.sensors.buffer import Observation, SensorBuffer
@@ -71,7 +70,8 @@ class CostmapBuilder:
     def _restart_clock(self, stamp: int) -> None:
         self._cameras = [_Camera() for _ in self._cameras]
         self._newest: int | None = None
-        self._jumped, self._last_moving = -math.inf, (0, Limit(math.inf, ""))
+        self._jumped = -math.inf
+        self._evidence.forget_tracks()
         self._evidence.cells["stamp"] = self._evidence.cells["since"] = stamp
 
     def update(
@@ -198,7 +198,8 @@ class CostmapBuilder:
         prediction: Prediction | None = None,
     ) -> CostmapUpdate:
         pose, cells = self._odometry.level_pose, self._evidence.cells
-        cells = occupancy.transformed(cells.compress(cells["occupied"]), np.linalg.inv(pose))
+        cells = occupancy.joined(cells.compress(cells["occupied"]), self._evidence.coasting)
+        cells = occupancy.transformed(cells, np.linalg.inv(pose))
         limit = self._find_limit(cells, table, settings, warnings)
         self._limit = stopping_speed(limit.distance, 0, settings)
         oldest = min((camera.stamp for camera in self._cameras if camera.stamp is not None), default=stamp)
@@ -215,7 +216,7 @@ class CostmapBuilder:
             prediction=prediction,
             marked=marked,
             unmarked=unmarked,
-            moving=cells.compress(occupancy.are_moving(cells)),
+            moving=cells.compress(occupancy.are_moving(cells) & cells["live"]),
             recent_speed=self._odometry.recent_speed,
         )
 
@@ -228,7 +229,6 @@ class CostmapBuilder:
         begins, whole = (min(distances) for distances in zip(*blind, strict=True))
         assumed = begins if begins <= settings.blind_distance else 0.0
         limit = find_limit(cells, self._grid, self._odometry, assumed, table, settings)
-        limit = self._bridged(limit)
         if whole > assumed:
             where = "nowhere" if whole == math.inf else f"only from {whole:.1f} m before the bumper"
             warnings.append(
@@ -246,16 +246,6 @@ class CostmapBuilder:
             if limit.distance <= reach
             else Limit(reach, "the range that the camera alone can vouch for")
         )
-
-    def _bridged(self, limit: Limit) -> Limit:
-        """A track that is lost, or passed on to another sensor, takes a moment to have its velocity again."""
-        now, (since, last) = self._newest or 0, self._last_moving
-        if limit.speed:
-            self._last_moving = now, limit
-        seconds = (now - since) / NANOSECONDS
-        distance = max(last.distance - self._odometry.speed * seconds, 0)
-        is_bridged = not limit.speed and 0 <= seconds <= 1.5 * MEMORY and distance < limit.distance
-        return replace(last, distance=distance, remembered=True) if is_bridged else limit
 
     @property
     def _lethal(self) -> np.ndarray:

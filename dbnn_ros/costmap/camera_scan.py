@@ -194,17 +194,22 @@ class CameraScan:
         heights = _middle(cells) * [[0], [0.5], [1]]
         return np.asarray(self.shows_ground(cells, cells["place"], heights).max(axis=0))
 
-    def lengths(self) -> np.ndarray:
-        """For each contact, the metres of range that its whole line in the view spans.
+    def for_tracking(self, largest: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each contact's place without its jitter, and whether its thing is at most ``largest`` metres long.
 
-        Far off, the foot of a hedge falls into pieces on the ground, which seem to move as the robot does.
+        A thing is a line of contacts of one class in the view. Far off, the foot of a hedge falls into pieces
+        on the ground, which seem to move as the robot does, and so does that of a car, which must stay whole.
         """
-        lines = self.view.spread(self.rows, self.columns, np.ones(len(self.rows)), (JITTER / 4, JITTER / 4))
-        count, lines = cv2.connectedComponents(lines)
-        lines, (nearest, furthest) = lines[self.rows, self.columns], np.full((2, count), [[np.inf], [0]])
-        np.minimum.at(nearest, lines, self._ranges)
-        np.maximum.at(furthest, lines, self._ranges)
-        return np.asarray((furthest - nearest)[lines])
+        view, ranges = self.view, self._ranges
+        lines = view.spread(self.rows, self.columns, np.ones(len(self.rows)), (JITTER / 4, JITTER / 4))
+        lines = cv2.connectedComponents(lines)[1][self.rows, self.columns] * 256 + self.contacts["label"]
+        _, lines, sizes = np.unique(lines, return_inverse=True, return_counts=True)
+        nearest, dips = np.full(len(sizes), np.inf), view.origin[2] / ranges
+        np.minimum.at(nearest, lines, ranges)
+        beyond, dip = (np.bincount(lines, v) / sizes for v in (ranges > nearest[lines] + largest, dips))
+        is_short = 3 * beyond < nearest / (nearest + largest)  # That share of an endless wall lies beyond.
+        steady = view.origin[2] / (dips - (dips - dip[lines]).clip(-JITTER, JITTER))
+        return view.origin[:2] + (steady * unit(view.bearings[self.columns])).T, is_short[lines]
 
     def hide(self, contacts: np.ndarray, measured: np.ndarray, width: float) -> np.ndarray:
         """Cast shadows from the ``contacts`` (flags) and from ``measured`` places (N×2) that are ``width``

@@ -11,14 +11,17 @@ import numpy as np
 
 from dbnn_ros.costmap import blind_zone, occupancy
 from dbnn_ros.costmap.camera_scan import JITTER, CameraScan
+from dbnn_ros.costmap.costs import HIDDEN
 from dbnn_ros.costmap.occupancy import CAMERA, CUT_OFF, OCCUPIED, SUNK, WHOLE, are_moving, joined, transformed
 from dbnn_ros.costmap.range_scan import RangeScan
-from dbnn_ros.costmap.tracks import LARGEST, Tracker
+from dbnn_ros.costmap.tracks import LARGEST, MEMORY, Tracker
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.conventions import NANOSECONDS
 
 _BRIEFLY = NANOSECONDS
 """How long a cell is kept unseen if it is not occupied, or is too poorly placed to be of use later."""
+_REGAINED, _COASTING = 1.5 * MEMORY * NANOSECONDS, 3 * NANOSECONDS
+"""How long a lost track is predicted: in view, and at all."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,10 @@ class FrameScans:
 
 
 class Evidence:
-    """``cells`` lie in the map's frame."""
+    """``cells`` lie in the map's frame. So do the ``coasting`` ones, which stand for lost tracks."""
 
     def __init__(self, resolution: float) -> None:
-        self.cells = occupancy.NO_CELLS
+        self.cells = self.coasting = occupancy.NO_CELLS
         self._trackers: dict[tuple[int, int], Tracker] = defaultdict(partial(Tracker, resolution))
 
     def jump(self, change: np.ndarray, may_be_real: bool) -> None:
@@ -54,6 +57,7 @@ class Evidence:
 
     def forget_tracks(self) -> None:
         self._trackers.clear()
+        self.coasting = occupancy.NO_CELLS
 
     def add(self, frame: FrameScans, settings: GeometrySettings) -> None:
         old = transformed(self.cells, np.linalg.inv(frame.pose))
@@ -66,10 +70,28 @@ class Evidence:
         measured = joined(*layers[1:])
         _look_with_camera(measured, frame)
         cells = joined(self._add_contacts(layers[CAMERA], measured, frame, settings), measured)
+        self._coast(old.compress(are_moving(old) & old["occupied"]), cells, frame)
         cells["occupied"] &= cells["log_odds"] >= occupancy.FREED
         lasts = (cells["occupied"] & cells["placed"]) | (frame.stamp - cells["stamp"] < _BRIEFLY)
         is_near = abs(cells["near"]).max(axis=1, initial=0) < 1.5 * settings.max_range
         self.cells = transformed(cells.compress(lasts & is_near & (cells["log_odds"] > 0)), frame.pose)
+
+    def _coast(self, moved: np.ndarray, cells: np.ndarray, frame: FrameScans) -> None:
+        """A track that loses its velocity is predicted on, until it has been in view for long enough to have
+        one again. ``since`` is when it was last hidden.
+        """
+        lost = joined(transformed(self.coasting, np.linalg.inv(frame.pose)), moved)
+        if not len(lost):
+            return
+        lost = lost.compress(~np.isin(lost["track"], cells["track"][are_moving(cells)]))
+        step = lost["velocity"] * frame.seconds * (lost["camera"] == frame.camera)[:, None]
+        lost["place"] += step
+        lost["near"] += step
+        is_hidden = frame.scan.ground_costs(*lost["place"].T) >= HIDDEN
+        is_hidden &= ~np.isin(lost["track"], cells["track"][cells["live"]])
+        lost["since"][lost["live"] | is_hidden], lost["live"] = frame.stamp, False
+        lasts = (frame.stamp - lost["since"] < _REGAINED) & (frame.stamp - lost["stamp"] < _COASTING)
+        self.coasting = transformed(lost.compress(lasts), frame.pose)
 
     def _add_readings(
         self, old: np.ndarray, new: np.ndarray, scan: RangeScan, frame: FrameScans, settings: GeometrySettings
@@ -85,7 +107,9 @@ class Evidence:
         new["bottom"][again] = np.minimum(new["bottom"][again], earlier["bottom"])
         new["occupied"], new["label"] = new["log_odds"] >= OCCUPIED, frame.scan.label_near(new)
         tracker = self._trackers[frame.camera, scan.sensor]
-        advance = tracker.follow(new, ~new["flat"], scan.readings.stamp, frame.pose, scan.origin)
+        advance = tracker.follow(
+            new, new["place"], ~new["flat"], scan.readings.stamp, frame.pose, scan.origin
+        )
         blind_zone.flag_readings(new, joined(old, earlier), scan, frame.seconds, settings)
 
         empty, silent = scan.look_at(old, advance)
@@ -139,9 +163,11 @@ class Evidence:
             blind_zone.flag_contacts(new, scan, earlier(~stands) > 0, frame.seconds, settings)
         at = np.flatnonzero(is_news)
         at = at[occupancy.one_for_each_cell(new[at], frame.pose, settings.resolution)]
-        new, is_small = new.take(at), scan.lengths()[at] < LARGEST
-        may_move = is_small & new["occupied"] & ~new["flat"] & (new["in_view"] == WHOLE)
-        self._trackers[frame.camera, CAMERA].follow(new, may_move, frame.stamp, frame.pose, view.origin)
+        new, (places, is_small) = new.take(at), scan.for_tracking(LARGEST)
+        may_move = is_small[at] & new["occupied"] & ~new["flat"] & (new["in_view"] == WHOLE)
+        self._trackers[frame.camera, CAMERA].follow(
+            new, places[at], may_move, frame.stamp, frame.pose, view.origin
+        )
 
         sureness = scan.sees_past(old)
         if (sunk := old["in_view"] == SUNK).any():

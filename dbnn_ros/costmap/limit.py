@@ -151,6 +151,8 @@ def _described(cell: np.ndarray, distance: float, table: CostTable, settings: Ge
     words = _CAUSES.get(cause) or _named(cause, table)
     if cell["in_view"] != occupancy.WHOLE:
         words += ", whose foot is out of view,"
+    elif not cell["placed"]:
+        words += f", which may be as near as {np.hypot(*cell['near']):.1f} m,"
     speed = float(np.hypot(*cell["velocity"]))
     marked = bool(cell["placed"] and cell["in_view"] == occupancy.WHOLE and not speed)
     x, y = cell["place"].tolist()

@@ -35,6 +35,7 @@ CELL = np.dtype(
         ("error", "f4"),  # One standard deviation of the place, in metres.
         ("bottom", "f4"),  # The span of heights above the ground that is occupied.
         ("top", "f4"),
+        ("ground", "f4"),  # The height of that ground above the robot's, when it was detected.
         ("cause", "i2"),
         ("label", "u1"),  # The class that the camera showed there, or 255 for passable ground.
         ("sensor", "u1"),

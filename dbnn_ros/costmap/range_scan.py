@@ -150,14 +150,20 @@ class RangeScan:
             near[:2], cause=occupancy.TOO_NEAR, log_odds=1, bottom=near[2], top=near[2]
         )
         found = occupancy.joined(raised, too_near, self._edges)
-        found["sensor"] = self.sensor
+        found["sensor"], found["ground"] = self.sensor, self.ground.height_at(*found["place"].T)
         return found
+
+    def _ground_under(self, cells: np.ndarray) -> np.ndarray:
+        """The top of a step passes for ground once its face is under the view, so ground may not rise."""
+        return np.asarray(
+            np.minimum(self.ground.height_at(*cells["place"].T), np.maximum(cells["ground"], 0))
+        )
 
     def is_sinking(self, cells: np.ndarray, metres: float) -> np.ndarray:
         """Whether each cell would be under the lowest ray, were it so many metres nearer."""
         x, y = cells["place"].T
         ranges, columns, _ = self._image.directions(x, y, cells["top"])
-        top = self.ground.height_at(x, y) + cells["top"] - self.origin[2]
+        top = self._ground_under(cells) + cells["top"] - self.origin[2]
         return np.asarray(
             (top < self._image.lowest_slopes(columns) * (ranges - metres)) & (not self.readings.planar)
         )
@@ -170,13 +176,12 @@ class RangeScan:
         """
         (x, y), top = cells["place"].T, cells["top"]
         low = np.maximum(cells["bottom"], np.minimum(top, self.origin[2]) / 2)
-        ranges, columns, (first, last) = self._image.directions(
-            x, y, self.ground.height_at(x, y) + [low, top]
-        )
+        ranges, columns, (first, last) = self._image.directions(x, y, self._ground_under(cells) + [low, top])
         # A ray that passes low over a place meets the ground soon after it.
         nearest, has_rays = self._image.nearest_in(columns, first - (low > 3 * BIN * ranges), last + 1)
         margin = np.minimum(tolerance(ranges), low * ranges / (2 * self.origin[2]))
         empty, is_edge = np.isfinite(nearest) & (nearest > ranges + margin), cells["cause"] == occupancy.DROP
+        empty[empty] = ~self.is_sinking(cells[empty], 0)  # The lowest ray passes over it.
         if is_edge.any():
             empty[is_edge] = self._goes_on(columns[is_edge], ranges[is_edge], top[is_edge], advance)
         return empty, np.isinf(nearest) & has_rays & ~is_edge

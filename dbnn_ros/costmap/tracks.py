@@ -36,15 +36,21 @@ class Tracker:
         self._places, self._starts = np.empty((0, 2)), np.empty(0, int)
 
     def follow(
-        self, cells: np.ndarray, among: np.ndarray, stamp: int, pose: np.ndarray, origin: np.ndarray
+        self,
+        cells: np.ndarray,
+        places: np.ndarray,
+        among: np.ndarray,
+        stamp: int,
+        pose: np.ndarray,
+        origin: np.ndarray,
     ) -> float:
         """Fill in ``track``, ``velocity`` and ``closing``, ``among`` those cells (flags) that may move.
 
-        The cells and the sensor's ``origin`` are in the ground frame that has this ``pose``. Returns the
-        metres that the sensor has moved since its last reading.
+        Their ``places`` and the sensor's ``origin`` are in the ground frame that has this ``pose``. Returns
+        the metres that the sensor has moved since its last reading.
         """
         seconds, axes = (stamp - self._stamp) / NANOSECONDS, pose[:2, :2]
-        offsets, origin = cells["place"] - origin[:2], axes @ origin[:2] + pose[:2, 3]
+        offsets, origin = places - origin[:2], axes @ origin[:2] + pose[:2, 3]
         advance = float(np.linalg.norm(origin - self._origin)) if self._stamp else 0.0
         is_old = stamp - cells["since"] > _settling(seconds) * NANOSECONDS
         at, sizes = _clusters(offsets, np.flatnonzero(among), self._gap)
@@ -170,6 +176,7 @@ def _less_ranging_error(
     square of the range as the robot closes in. Across the line of sight it feigns very little.
     """
     ranges, slope = np.maximum(abs(offsets[:, 0]), _GAP), _slopes(offsets)
-    feigned = slack * (1 + 2 * abs(velocity[:, 0] - own[0]) / ranges)
+    closing = abs(velocity[:, 0] - own[0])
+    feigned = slack * (1 + 2 * closing / ranges)
     velocity[:, 1] = _lesser(velocity[:, 1], velocity[:, 1] - velocity[:, 0].clip(-feigned, feigned) * slope)
-    return np.asarray(np.c_[feigned, abs(own[0] * slope) * slack / ranges])
+    return np.asarray(np.c_[feigned, closing * abs(slope) * slack / (ranges + slack)])

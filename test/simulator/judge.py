@@ -313,10 +313,8 @@ def run(seed):
 
     def in_the_way(index):
         metres, left = drive.episode.movers[index].place(drive.clocks[index])
-        return (
-            abs(left) < s.robot_width + 3.5 * (episode.kind == "crossing") + 1
-            and 0 < metres - drive.metres < s.max_range
-        )
+        crosses = episode.kind == "crossing" and drive.clocks[index] < episode.movers[index].plan[-1, 0]
+        return abs(left) < s.robot_width + 3.5 * crosses + 1 and 0 < metres - drive.metres < s.max_range
 
     for _ in _loop(drive, limit_now, 2 * outcome.oracle_seconds + 20):
         past.append((drive.time, drive.pose(), drive.scene()))
