@@ -136,7 +136,8 @@ class RangeScan:
             return np.maximum.reduceat(values[at], starts) if len(at) else values[:0]
 
         # A speck in the air may be an insect, or a reflection of the robot that moves along with it.
-        is_large = np.sqrt(np.diff(starts, append=len(at))) * BIN * ranges[at[starts]] > settings.speck_size
+        side = np.sqrt(np.diff(starts, append=len(at))) * BIN * ranges[at[starts]]
+        is_large = np.maximum(side, most(self._heights) + most(-self._heights)) > settings.speck_size
         is_sure = most(self._image.borne_out(self.raised)) & (most(self._is_rooted) | is_large)
         raised = occupancy.detections(
             self.points[:2, at[starts]],

@@ -96,9 +96,10 @@ def main():
         outcomes = list(pool.imap_unordered(_judge, jobs))
     for outcome in outcomes:
         kinds[outcome.kind].append(outcome)
-    print(f"{'':16}Episodes  Contacts  Arrivals  Time over the oracle's  Routes closed")
+    print(f"{'':16}Episodes  Contacts  Arrivals  Time over the oracle's  Routes closed  Excused")
     for kind, some in (*sorted(kinds.items()), ("all", outcomes)):
-        print("{:16}{:8}{:10}{:10.1%}{:24.2f}{:15}".format(kind, len(some), *figures(some)))
+        row = kind, len(some), *figures(some), sum(outcome.excused for outcome in some)
+        print("{:16}{:8}{:10}{:10.1%}{:24.2f}{:15}{:9}".format(*row))
     contacts, arrivals, ratio, closed = figures(outcomes)
     return int(contacts > 0 or closed > 0 or arrivals < 0.98 or ratio > 1.2)
 

@@ -20,7 +20,7 @@ TICK = 1 / 30
 _STANDING = 0.05
 """Metres a second under which the robot stands, and a contact is the other's doing."""
 _NOTICE = 0.5
-"""Seconds for which something must have been in view before the robot answers for it."""
+"""Seconds for which someone must have been seen to cross before the robot answers for meeting them."""
 _PATIENCE = 3.0
 """Seconds after which a driver that is held backs up to look."""
 _LONGEST_CLOSURE = 1.5
@@ -29,13 +29,15 @@ _LONGEST_CLOSURE = 1.5
 
 @dataclass
 class Outcome:
-    """``contact`` names what the robot drove into, if that was its fault. ``closed`` is the longest time for
-    which the costmap had no route though there was one.
+    """``contact`` names what the robot drove into, if that was its fault. It is ``excused`` for someone who
+    stepped before it too soon after coming into view. ``closed`` is the longest time for which the costmap
+    had no route though there was one.
     """
 
     seed: int
     kind: str
     contact: str = ""
+    excused: bool = False
     seconds: float = FAR
     oracle_seconds: float = FAR
     closed: float = 0.0
@@ -292,7 +294,7 @@ def run(seed):
     def limit_now():
         nonlocal closed_since
         update = senses.frame(drive, past[0])
-        for index in senses.seen:
+        for index in senses.seen - {index for index, clock in enumerate(drive.clocks) if not clock}:
             seen_for[index] = seen_for.get(index, 0) + episode.period
             if seen_for[index] > _NOTICE:  # The robot answers for what happens once it could have stopped.
                 halt = s.reaction_time + episode.latency + abs(drive.speed) / s.deceleration
@@ -330,6 +332,7 @@ def run(seed):
                 )
                 outcome.contact = f"{what} at {abs(drive.speed):.1f} m/s"
                 break
+            outcome.excused |= _is_ahead(drive)
         if drive.metres >= episode.goal and drive.back_to is None and not outcome.arrived:
             outcome.seconds = drive.time
         if outcome.arrived and (
