@@ -84,9 +84,9 @@ class Evidence:
         if not len(lost):
             return
         lost = lost.compress(~np.isin(lost["track"], cells["track"][are_moving(cells)]))
-        step = lost["velocity"] * frame.seconds * (lost["camera"] == frame.camera)[:, None]
-        lost["place"] += step
-        lost["near"] += step
+        lost["place"] += lost["velocity"] * frame.seconds * (lost["camera"] == frame.camera)[:, None]
+        # Its error lay along a line of sight that no longer holds.
+        lost["near"], lost["error"], lost["placed"] = lost["place"], 0, True
         is_hidden = frame.scan.ground_costs(*lost["place"].T) >= HIDDEN
         is_hidden &= ~np.isin(lost["track"], cells["track"][cells["live"]])
         lost["since"][lost["live"] | is_hidden], lost["live"] = frame.stamp, False

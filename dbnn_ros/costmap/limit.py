@@ -73,7 +73,7 @@ def find_limit(
     """``cells`` are occupied, and in the ground frame. The first ``assumed`` metres need not have been
     seen."""
     braking = max(odometry.speed, 0) / settings.deceleration
-    usable = _distances(cells, odometry.curvatures, settings.reaction_time + braking + _FORESIGHT, settings)
+    usable = _distances(cells, odometry.curvatures, braking, settings)
     usable = np.maximum(usable - braking * cells["closing"], 0)
     unseen = _unseen(grid, odometry.level_pose, odometry.likely_curvature, assumed, settings)
     if unseen.place and unseen.distance and odometry.likely_curvature:
@@ -95,10 +95,9 @@ def find_limit(
 
 
 def _distances(
-    cells: np.ndarray, curvatures: tuple[float, float], horizon: float, settings: GeometrySettings
+    cells: np.ndarray, curvatures: tuple[float, float], braking: float, settings: GeometrySettings
 ) -> np.ndarray:
-    """For each cell, the metres that the robot may drive for all that it cares, within ``horizon``
-    seconds."""
+    """For each cell, the metres that a robot which needs ``braking`` seconds to stand may still drive."""
 
     def distance(cells: np.ndarray, shift: np.ndarray | float = 0.0) -> np.ndarray:
         (near, near_miss), (travel, miss) = (
@@ -120,11 +119,18 @@ def _distances(
     usable, moving = here.copy(), np.flatnonzero(occupancy.are_moving(cells))
     if len(moving):
         velocity = cells["velocity"][moving]
-        later = distance(cells[moving], np.linspace(0, horizon, 16)[:, None, None] * velocity).min(axis=0)
+        horizon = settings.reaction_time + braking + _FORESIGHT
+        times = np.linspace(0, horizon, 16)[:, None]
+        later = distance(cells[moving], times[..., None] * velocity)
+        # Braking is of no use against someone who gets there only after the bumper has passed.
+        passed = (
+            settings.deceleration / 2 * (braking**2 - (braking + _FORESIGHT - times).clip(0, braking) ** 2)
+        )
+        later = np.where(later + 2 * cells["error"][moving] < passed, math.inf, later).min(axis=0)
         arrives = np.isfinite(here[moving]) & (here[moving] + velocity[:, 0] * horizon < 0)
-        braking = max(_HARDEST_BRAKING, settings.deceleration)
-        leading = np.maximum(velocity[:, 0] - braking * MEMORY, 0)  # It may be braking already.
-        usable[moving] = np.where(arrives, 0, later + leading**2 / (2 * braking))
+        hardest = max(_HARDEST_BRAKING, settings.deceleration)
+        leading = np.maximum(velocity[:, 0] - hardest * MEMORY, 0)  # It may be braking already.
+        usable[moving] = np.where(arrives, 0, later + leading**2 / (2 * hardest))
     return usable
 
 

@@ -154,20 +154,22 @@ class RangeScan:
         found["sensor"], found["ground"] = self.sensor, self.ground.height_at(*found["place"].T)
         return found
 
-    def _ground_under(self, cells: np.ndarray) -> np.ndarray:
-        """The top of a step passes for ground once its face is under the view, so ground may not rise."""
-        return np.asarray(
-            np.minimum(self.ground.height_at(*cells["place"].T), np.maximum(cells["ground"], 0))
-        )
+    def _ground_under(self, cells: np.ndarray, metres: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """The height of each cell's ground, and that of the lowest ray so many metres before the cell.
+
+        The top of a step passes for ground once its face is under the view. So the ground may have risen only
+        where the lowest ray comes down well before the cell.
+        """
+        (x, y), before = cells["place"].T, np.maximum(cells["ground"], 0)
+        ranges, columns, _ = self._image.directions(x, y, cells["top"])
+        slopes, now = self._image.lowest_slopes(columns), self.ground.height_at(x, y)
+        in_view = self.origin[2] + 0.8 * ranges * slopes < before
+        return np.where(in_view, now, np.minimum(now, before)), self.origin[2] + (ranges - metres) * slopes
 
     def is_sinking(self, cells: np.ndarray, metres: float) -> np.ndarray:
         """Whether each cell would be under the lowest ray, were it so many metres nearer."""
-        x, y = cells["place"].T
-        ranges, columns, _ = self._image.directions(x, y, cells["top"])
-        top = self._ground_under(cells) + cells["top"] - self.origin[2]
-        return np.asarray(
-            (top < self._image.lowest_slopes(columns) * (ranges - metres)) & (not self.readings.planar)
-        )
+        ground, lowest = self._ground_under(cells, metres)
+        return np.asarray((ground + cells["top"] < lowest) & (not self.readings.planar))
 
     def look_at(self, cells: np.ndarray, advance: float) -> tuple[np.ndarray, np.ndarray]:
         """For each cell: whether it is seen empty, and whether the rays through it met nothing at all.
@@ -177,12 +179,13 @@ class RangeScan:
         """
         (x, y), top = cells["place"].T, cells["top"]
         low = np.maximum(cells["bottom"], np.minimum(top, self.origin[2]) / 2)
-        ranges, columns, (first, last) = self._image.directions(x, y, self._ground_under(cells) + [low, top])
+        ground, lowest = self._ground_under(cells)
+        ranges, columns, (first, last) = self._image.directions(x, y, ground + [low, top])
         # A ray that passes low over a place meets the ground soon after it.
         nearest, has_rays = self._image.nearest_in(columns, first - (low > 3 * BIN * ranges), last + 1)
         margin = np.minimum(tolerance(ranges), low * ranges / (2 * self.origin[2]))
         empty, is_edge = np.isfinite(nearest) & (nearest > ranges + margin), cells["cause"] == occupancy.DROP
-        empty[empty] = ~self.is_sinking(cells[empty], 0)  # The lowest ray passes over it.
+        empty &= (ground + top >= lowest) | self.readings.planar
         if is_edge.any():
             empty[is_edge] = self._goes_on(columns[is_edge], ranges[is_edge], top[is_edge], advance)
         return empty, np.isinf(nearest) & has_rays & ~is_edge

@@ -54,14 +54,17 @@ class Tracker:
         advance = float(np.linalg.norm(origin - self._origin)) if self._stamp else 0.0
         is_old = stamp - cells["since"] > _settling(seconds) * NANOSECONDS
         at, sizes = _clusters(offsets, np.flatnonzero(among), self._gap)
-        is_small = _are_small(offsets[at], sizes)
+        # What may be nearer than it seems may be smaller too.
+        ranges = np.linalg.norm(offsets, axis=1, keepdims=True)
+        least = offsets * ranges / np.maximum(ranges + 2 * cells["error"][:, None], 1e-6)
+        is_small = _are_small(least[at], sizes)
         # Someone who walks along a wall is one cluster with it, but keeps entering new cells, as a bus does.
         is_split = ~is_small | (2 * np.add.reduceat(is_old[at], np.cumsum(sizes) - sizes) >= sizes)
         parts, more = _clusters(offsets, at[np.repeat(is_split, sizes) & ~is_old[at]], self._gap)
         at, whole, is_part_small = (
             at[np.repeat(is_small, sizes)],
             sizes[is_small],
-            _are_small(offsets[parts], more),
+            _are_small(least[parts], more),
         )
         at, sizes = np.r_[at, parts[np.repeat(is_part_small, more)]], np.r_[whole, more[is_part_small]]
         starts = np.cumsum(sizes) - sizes

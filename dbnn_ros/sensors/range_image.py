@@ -86,7 +86,7 @@ class RangeImage:
 
     def lowest_slopes(self, columns: np.ndarray) -> np.ndarray:
         """Rise over run of the lowest ray on each of these bearings."""
-        return np.asarray(np.tan((self._lowest + np.isfinite(self._image[columns]).argmax(axis=1)) * BIN))
+        return np.asarray(np.tan((self._lowest + np.isfinite(self._image).argmax(axis=1)[columns]) * BIN))
 
     def nearest_in(
         self, columns: np.ndarray, low: np.ndarray, high: np.ndarray
