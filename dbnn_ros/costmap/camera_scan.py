@@ -200,15 +200,17 @@ class CameraScan:
         A thing is a line of contacts of one class in the view. Far off, the foot of a hedge falls into pieces
         on the ground, which seem to move as the robot does, and so does that of a car, which must stay whole.
         """
-        view, ranges = self.view, self._ranges
+        view = self.view
         lines = view.spread(self.rows, self.columns, np.ones(len(self.rows)), (JITTER / 4, JITTER / 4))
         lines = cv2.connectedComponents(lines)[1][self.rows, self.columns] * 256 + self.contacts["label"]
         _, lines, sizes = np.unique(lines, return_inverse=True, return_counts=True)
-        nearest, dips = np.full(len(sizes), np.inf), view.origin[2] / ranges
-        np.minimum.at(nearest, lines, ranges)
-        beyond, dip = (np.bincount(lines, v) / sizes for v in (ranges > nearest[lines] + largest, dips))
+        dips, nearest = view.origin[2] / self._ranges, np.full(len(sizes), np.inf)
+        steady = view.origin[2] / (
+            dips - (dips - (np.bincount(lines, dips) / sizes)[lines]).clip(-JITTER, JITTER)
+        )
+        np.minimum.at(nearest, lines, steady)
+        beyond = np.bincount(lines, steady > nearest[lines] + largest) / sizes
         is_short = 3 * beyond < nearest / (nearest + largest)  # That share of an endless wall lies beyond.
-        steady = view.origin[2] / (dips - (dips - dip[lines]).clip(-JITTER, JITTER))
         return view.origin[:2] + (steady * unit(view.bearings[self.columns])).T, is_short[lines]
 
     def hide(self, contacts: np.ndarray, measured: np.ndarray, width: float) -> np.ndarray:
