@@ -76,13 +76,11 @@ class Tracker:
             before = _corners((self._places - origin) @ axes, self._starts)
             slack = 2 * np.maximum.reduceat(cells["error"][at], starts)
             self._filter(tracks, corners, before, slack, own, axes, seconds)
-            (ahead, right), (_, left) = (tracks["velocity"][members] @ axes).transpose(1, 2, 0)
+            velocity, error = _less_ranging_error(tracks["velocity"] @ axes, corners, own, slack)
             # The nearest edge of something that recedes keeps entering new cells.
             has_stood = np.logical_or.reduceat(is_old[at] & (offsets[:, 0] <= corners[members, 0, 0]), starts)
-            velocity = np.c_[ahead * ((ahead < 0) | ~has_stood[members]), _lesser(left, right)]
-            error = _noise(tracks[members], seconds) + _less_ranging_error(
-                velocity, own, slack[members], offsets
-            )
+            velocity[has_stood & (velocity[:, 0] > 0), 0] = 0
+            velocity, error = velocity[members], (error + _noise(tracks, seconds))[members]
             is_sure = abs(velocity) > _SLOWEST + error
             closing = (error[:, 0] - velocity[:, 0]).clip(0, _WALKING) * ~is_sure[:, 0]
             counts |= is_sure.any(axis=1)  # A part speaks for its cells only if it moves.
@@ -171,15 +169,16 @@ def _noise(tracks: np.ndarray, seconds: float) -> np.ndarray:
 
 
 def _less_ranging_error(
-    velocity: np.ndarray, own: np.ndarray, slack: np.ndarray, offsets: np.ndarray
-) -> np.ndarray:
-    """Take from the sideways velocity what an error of ``slack`` in range explains, and bound what is left.
+    velocities: np.ndarray, corners: np.ndarray, own: np.ndarray, slack: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each box's velocity, less what an error of ``slack`` in range explains, and a bound on what is left.
 
     That error feigns a motion along the line of sight: it changes as the robot nods, and shrinks with the
-    square of the range as the robot closes in. Across the line of sight it feigns very little.
+    square of the range as the robot closes in. Across that line it only scales the robot's own motion.
     """
-    ranges, slope = np.maximum(abs(offsets[:, 0]), _GAP), _slopes(offsets)
-    closing = abs(velocity[:, 0] - own[0])
+    (ahead, aside), slopes = velocities.T, _slopes(corners).T
+    ranges, closing = np.maximum(abs(corners[:, 0, 0]), _GAP), abs(ahead[0] - own[0])
     feigned = slack * (1 + 2 * closing / ranges)
-    velocity[:, 1] = _lesser(velocity[:, 1], velocity[:, 1] - velocity[:, 0].clip(-feigned, feigned) * slope)
-    return np.asarray(np.c_[feigned, closing * abs(slope) * slack / (ranges + slack)])
+    aside = _lesser(*_lesser(aside, aside - ahead.clip(-feigned, feigned) * slopes))
+    scaled = np.minimum(closing, abs(own[0])) * abs(slopes).min(axis=0) * slack / (ranges + slack)
+    return np.c_[ahead[0], aside], np.c_[feigned, scaled]
