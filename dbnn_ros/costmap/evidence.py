@@ -77,19 +77,20 @@ class Evidence:
         self.cells = transformed(cells.compress(lasts & is_near & (cells["log_odds"] > 0)), frame.pose)
 
     def _coast(self, moved: np.ndarray, cells: np.ndarray, frame: FrameScans) -> None:
-        """A track that loses its velocity is predicted on, until it has been in view for long enough to have
-        one again. ``since`` is when it was last hidden.
+        """Every moving cell is predicted on, since a track loses its velocity as it goes out of sight.
+
+        A prediction ends when it has been in view, counting from ``since``, long enough to be tracked again.
         """
         lost = joined(transformed(self.coasting, np.linalg.inv(frame.pose)), moved)
         if not len(lost):
             return
-        lost = lost.compress(~np.isin(lost["track"], cells["track"][are_moving(cells)]))
         lost["place"] += lost["velocity"] * frame.seconds * (lost["camera"] == frame.camera)[:, None]
         # Its error lay along a line of sight that no longer holds.
         lost["near"], lost["error"], lost["placed"] = lost["place"], 0, True
         is_hidden = frame.scan.ground_costs(*lost["place"].T) >= HIDDEN
         is_hidden &= ~np.isin(lost["track"], cells["track"][cells["live"]])
-        lost["since"][lost["live"] | is_hidden], lost["live"] = frame.stamp, False
+        lost["since"][is_hidden] += round(frame.seconds * NANOSECONDS)
+        lost["since"][lost["live"]], lost["live"] = frame.stamp, False
         lasts = (frame.stamp - lost["since"] < _REGAINED) & (frame.stamp - lost["stamp"] < _COASTING)
         self.coasting = transformed(lost.compress(lasts), frame.pose)
 

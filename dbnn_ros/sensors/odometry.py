@@ -45,7 +45,8 @@ class OdometryTracker:
         self.restart(np.eye(4))
 
     def restart(self, pose: np.ndarray) -> None:
-        self.pose, self.curvature, self.speed = pose, 0.0, 0.0
+        self.pose = pose
+        self.curvature = self._coming_curvature = self.speed = 0.0
         self._velocity: np.ndarray | None = None
         self._last_jump: np.ndarray | None = None
         self._ground_pitch, self._lasting_curvature = self._pitch, 0.0
@@ -74,11 +75,13 @@ class OdometryTracker:
 
     @property
     def curvatures(self) -> tuple[float, float]:
-        """The robot may go on as it steers now, or as it has on the whole, which after a stop is straight.
+        """The least and the most of how the robot steers now, and has on the whole.
 
-        The lesser comes first.
+        It may go straight after a stop, and as it unwinds a turn.
         """
-        return min(self.curvature, self._lasting_curvature), max(self.curvature, self._lasting_curvature)
+        unwound = sorted([0.0, self._coming_curvature, self.curvature])[1]
+        known = self.curvature, unwound, self._lasting_curvature
+        return min(known), max(known)
 
     def advance(self, pose: np.ndarray, seconds: float) -> Jump | None:
         before, self.pose = self.pose, pose
@@ -111,7 +114,10 @@ class OdometryTracker:
     def _turn(self, ahead: float, turn: float, seconds: float) -> None:
         """The curvature is averaged over distance, so that it outlasts a stop in a bend."""
         if ahead < -0.002 or abs(turn) > _TIGHTEST * abs(ahead) + 0.003:
-            self.curvature = 0.0
+            self.curvature = self._coming_curvature = 0.0
         elif ahead > 0:
             share = -math.expm1(-ahead / max(0.3, 0.25 * ahead / seconds))
-            self.curvature += share * (min(max(turn / ahead, -_TIGHTEST), _TIGHTEST) - self.curvature)
+            change = min(max(turn / ahead, -_TIGHTEST), _TIGHTEST) - self.curvature
+            # As far ahead of this step's as the average lags behind it, unless the step is too short to tell.
+            self._coming_curvature = self.curvature + min(8 * share, 2) * change
+            self.curvature += share * change

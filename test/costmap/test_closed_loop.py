@@ -27,9 +27,10 @@ def test_the_first_episodes_of_each_kind(kind, seeds):
 @pytest.mark.parametrize(
     "kind", ["obstacle", "stairwell", "someone stands", "approaching", "leader", "crossing"]
 )
-def test_the_judge_fails_a_robot_that_never_brakes_and_draws_it(kind, seeds, monkeypatch):
+def test_the_judge_fails_a_robot_that_never_brakes_and_draws_it(kind, monkeypatch):
     monkeypatch.setattr(CostmapUpdate, "speed_limit", property(lambda update: update.settings.max_speed))
-    crashed = next(outcome for outcome in map(judge.run, seeds[kind]) if outcome.contact)
+    some = (seed for seed in range(100) if draw(seed).kind == kind)
+    crashed = next(outcome for outcome in map(judge.run, some) if outcome.contact)
     assert crashed.failure.startswith("drove into") and picture(crashed).std() > 20
 
 

@@ -153,3 +153,20 @@ def test_someone_who_walks_along_a_wall_is_tracked(sensors):
     assert [track.velocity[0] for track in tracks if abs(track.centre[1] - 0.4) < 0.25] == [
         pytest.approx(-1.2, abs=0.3)
     ]
+
+
+@RANGED
+def test_someone_who_crosses_behind_a_screen_is_predicted(sensors):
+    car = Vehicle(Scene([walker := person(6, 4.25), Box(4, 1.4, 0.8, 2.5, length=0.1)]), sensors=sensors)
+    update = walk(car, walker, (0, -1.5), 17)[-1]
+    assert not update.tracks() and update.limit.speed == pytest.approx(1.5, abs=0.4)
+    assert update.limit.remembered and update.free_distance < 6
+    assert walk(car, walker, (0, 0), 35)[-1].free_distance > 10, "the prediction ends"
+
+
+def test_a_robot_does_not_brake_for_someone_who_will_cross_behind_it():
+    def limit(ahead):
+        car = Vehicle(Scene([walker := person(8 + ahead, 5.2)]), sensors=["lidar"], max_range=40)
+        return walk(car, walker, (0, -1.5), 8, speed=10)[-1].speed_limit
+
+    assert limit(3) > 10 > limit(25)
