@@ -11,9 +11,10 @@ import numpy as np
 
 from dbnn_ros.costmap.camera_scan import JITTER, CameraScan
 from dbnn_ros.costmap.costs import UNSEEN
-from dbnn_ros.costmap.occupancy import CAMERA, CUT_OFF, SUNK, WHOLE, are_moving
+from dbnn_ros.costmap.occupancy import CAMERA, CUT_OFF, FRAME, SUNK, WHOLE, are_moving
 from dbnn_ros.costmap.range_scan import RangeScan
 from dbnn_ros.sensors.buffer import leaving_the_body
+from dbnn_ros.sensors.polar_view import PolarView
 from dbnn_ros.settings.geometry import GeometrySettings
 
 RUNNING = 2.5
@@ -21,7 +22,12 @@ RUNNING = 2.5
 
 
 def flag_readings(
-    cells: np.ndarray, before: np.ndarray, scan: RangeScan, seconds: float, settings: GeometrySettings
+    cells: np.ndarray,
+    before: np.ndarray,
+    scan: RangeScan,
+    view: PolarView,
+    seconds: float,
+    settings: GeometrySettings,
 ) -> None:
     """A track that approaches has sunk if all of it could be under the lowest ray two frames later.
 
@@ -30,6 +36,9 @@ def flag_readings(
     apart = cells["place"][:, None] - before["place"][(before["in_view"] == SUNK) & before["live"]]
     follows = (abs(apart).max(axis=2) < 2 * RUNNING * seconds).any(axis=1)
     at = np.flatnonzero(follows | ((cells["velocity"] * (cells["place"] - scan.origin[:2])).sum(axis=1) < 0))
+    if len(at) and scan.readings.role == "depth":  # At the picture's side, a foot may be all that shows.
+        above_and_outside = np.c_[cells["place"][at] * [1, 1.1], cells["top"][at] + 0.2]
+        at = at[view.pixel_indices(above_and_outside.T) >= 0]
     if len(at):
         tracks = cells["track"][at]
         at = at[~np.isin(tracks, tracks[~scan.is_sinking(cells[at], 2 * RUNNING * seconds)])]
@@ -54,17 +63,22 @@ def flag_contacts(
     edge, top = np.tan(view.elevations[[scan.rows[at], tops[0, scan.columns[at]].astype(int)]])
     # Its range is not known, so it is taken to be half that of the view's edge.
     ranges = np.linalg.norm(cells["place"][at] - view.origin[:2], axis=1) / 2
-    is_low = top < edge * (1 - np.minimum(RUNNING * seconds / ranges, 0.9))
+    # A gap between frames gives someone more time to sink, but makes nothing smaller.
+    seconds_left = np.where(has_moved[at], seconds, min(seconds, FRAME))
+    is_low = top < edge * (1 - np.minimum(RUNNING * seconds_left / ranges, 0.9))
     cells["in_view"][at] = np.where(is_low, np.where(has_moved[at], SUNK, WHOLE), CUT_OFF)
     at = np.flatnonzero(cells["in_view"] != WHOLE)
     cells["near"][at] = leaving_the_body(view.origin, cells["place"][at], settings)
 
 
-def have_a_place(scan: CameraScan, remembered: np.ndarray, settings: GeometrySettings) -> np.ndarray:
+def have_a_place(
+    scan: CameraScan, remembered: np.ndarray, had_none: np.ndarray, settings: GeometrySettings
+) -> np.ndarray:
     """Which contacts are cut off, but belong to something of their class whose place is known.
 
-    That is so on the bearing of a cell that stands under the view's edge. It is also so for a wall beside the
-    way, whose foot runs out of the view without a break.
+    That is so on the bearing of a cell that stands under the view's edge, unless the contact ``had_none`` in
+    the last frame, as when someone steps before that thing. It is also so for a wall beside the way, whose
+    foot runs out of the view without a break.
     """
     new, view = scan.contacts, scan.view
     known = remembered.compress(
@@ -75,6 +89,7 @@ def have_a_place(scan: CameraScan, remembered: np.ndarray, settings: GeometrySet
     known = known.compress((rows <= edge.take(columns, mode="clip")) & ~known["flat"])
     found = np.isfinite(scan.nearest_by_bearing(known["place"], 2 * settings.resolution, scan.slack))
     found = found[scan.columns] & np.isin(new["label"], known["label"])
+    found &= ~had_none | (abs(new["place"][:, 1]) > settings.robot_width)
 
     at_the_edge, labels = (scan.rows <= edge[scan.columns]) & ~new["flat"], np.full(len(edge), -1)
     labels[scan.columns[at_the_edge]] = new["label"][at_the_edge]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -99,7 +100,8 @@ class CostmapBuilder:
         try:
             turns = prediction.framing.mounting.turns if prediction.framing else 0
             observation = sensors.observe(stamp, frame_id, prediction.size, turns, settings)
-            warnings = [*observation.warnings, *self._advance(stamp, observation.odometry, settings)]
+            warnings = [*observation.warnings, *self._catch_up(stamp, sensors, settings)]
+            warnings += self._advance(stamp, observation.odometry, settings)
             # A pose from before a jump is of no use, and a repeated picture was taken somewhere else.
             if stamp < self._jumped or (prediction.repeats and self._odometry.is_moving and state.blind):
                 return self._result(stamp, table, settings, warnings)
@@ -166,6 +168,15 @@ class CostmapBuilder:
         return CostmapUpdate(
             settings, self._costmap(settings), self._odometry.level_pose, limit, problem=problem
         )
+
+    def _catch_up(self, stamp: int, sensors: SensorBuffer, settings: GeometrySettings) -> list[str]:
+        """Follow odometry through a gap between frames, over the whole of which a jump passes for motion."""
+        step, warnings = round(2 * occupancy.FRAME * NANOSECONDS), []
+        if self._newest is not None and self._has_odometry:
+            for moment in range(max(self._newest + step, stamp - 50 * step), stamp - step // 2, step):
+                with suppress(GeometryError):
+                    warnings += self._advance(moment, sensors.odometry(moment, settings), settings)
+        return warnings[:1]
 
     def _advance(self, stamp: int, pose: np.ndarray | None, settings: GeometrySettings) -> list[str]:
         """Move the grid on to this frame, unless another camera has a newer one. It returns any warning."""

@@ -98,11 +98,10 @@ class Evidence:
         self, old: np.ndarray, new: np.ndarray, scan: RangeScan, frame: FrameScans, settings: GeometrySettings
     ) -> np.ndarray:
         """A detection takes the place of the one before it in its cell."""
-        before = occupancy.matches(
-            *(occupancy.keys(c["place"], settings.resolution, frame.pose) for c in (old, new))
-        )
+        keys = [occupancy.keys(cells["place"], settings.resolution, frame.pose) for cells in (old, new)]
+        before = occupancy.matches(*keys)
         again, new["since"] = np.flatnonzero(before >= 0), frame.stamp
-        earlier, old = old.take(before[again]), np.delete(old, before[again])
+        earlier, old = old.take(before[again]), old.compress(occupancy.matches(*keys[::-1]) < 0)
         new["since"][again] = earlier["since"]
         new["log_odds"][again] = occupancy.after_hit(earlier["log_odds"], new["log_odds"][again])
         new["bottom"][again] = np.minimum(new["bottom"][again], earlier["bottom"])
@@ -111,7 +110,7 @@ class Evidence:
         advance = tracker.follow(
             new, new["place"], ~new["flat"], scan.readings.stamp, frame.pose, scan.origin
         )
-        blind_zone.flag_readings(new, joined(old, earlier), scan, frame.seconds, settings)
+        blind_zone.flag_readings(new, joined(old, earlier), scan, frame.scan.view, frame.seconds, settings)
 
         empty, silent = scan.look_at(old, advance)
         # A cloud leaves out the rays that hit nothing, and also those that failed, so the camera must agree.
@@ -160,7 +159,8 @@ class Evidence:
         hiding = standing["place"].compress(standing["velocity"][:, 0] <= blind_zone.RUNNING, axis=0)
         is_news &= scan.hide(new["occupied"] & is_news, hiding, settings.resolution)
         if new["in_view"].any():
-            is_news &= ~blind_zone.have_a_place(scan, joined(old, measured), settings)
+            had_none = earlier(old["live"] & (old["in_view"] == CUT_OFF)) > 0
+            is_news &= ~blind_zone.have_a_place(scan, joined(old, measured), had_none, settings)
             blind_zone.flag_contacts(new, scan, earlier(~stands) > 0, frame.seconds, settings)
         at = np.flatnonzero(is_news)
         at = at[occupancy.one_for_each_cell(new[at], frame.pose, settings.resolution)]

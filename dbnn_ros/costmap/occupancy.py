@@ -81,8 +81,8 @@ def after_hit(earlier: np.ndarray, found: np.ndarray, seconds: float = FRAME) ->
 
 
 def after_miss(log_odds: np.ndarray, sureness: np.ndarray, seconds: float) -> np.ndarray:
-    """One sure frame never frees a cell, and three always do."""
-    frames = sureness * min(seconds / FRAME, 3)
+    """One frame of labels never frees a cell of the most log-odds, however long the gap before it."""
+    frames = sureness * min(seconds / FRAME, 2)
     return np.asarray(log_odds * 0.75**frames - 0.2 * frames)
 
 

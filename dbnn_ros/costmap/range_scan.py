@@ -150,7 +150,10 @@ class RangeScan:
         too_near = occupancy.detections(
             near[:2], cause=occupancy.TOO_NEAR, log_odds=1, bottom=near[2], top=near[2]
         )
-        found = occupancy.joined(raised, too_near, self._edges)
+        others = (
+            c[occupancy.one_for_each_cell(c, pose, settings.resolution)] for c in (too_near, self._edges)
+        )
+        found = occupancy.joined(raised, *others)
         found["sensor"], found["ground"] = self.sensor, self.ground.height_at(*found["place"].T)
         return found
 

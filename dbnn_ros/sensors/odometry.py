@@ -42,6 +42,7 @@ class OdometryTracker:
     forwards."""
 
     def __init__(self) -> None:
+        self.recent_speed = self._peak_age = 0.0
         self.restart(np.eye(4))
 
     def restart(self, pose: np.ndarray) -> None:
@@ -50,7 +51,6 @@ class OdometryTracker:
         self._velocity: np.ndarray | None = None
         self._last_jump: np.ndarray | None = None
         self._ground_pitch, self._lasting_curvature = self._pitch, 0.0
-        self.recent_speed = self._peak_age = 0.0
 
     @property
     def level_pose(self) -> np.ndarray:

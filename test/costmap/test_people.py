@@ -170,3 +170,17 @@ def test_a_robot_does_not_brake_for_someone_who_will_cross_behind_it():
         return walk(car, walker, (0, -1.5), 8, speed=10)[-1].speed_limit
 
     assert limit(3) > 10 > limit(25)
+
+
+def test_someone_whose_place_is_known_excuses_nobody_who_steps_before_them():
+    car = Vehicle(Scene([person(4)]), 1.5, 0, mounting_error=2)
+    assert walk(car, car.scene.boxes[0], (0, 0), 28, speed=0.5)[-1].free_distance > 1
+    car.scene.boxes.append(child := person(car.x + 1.2, 1.5, top=1.1))
+    walk(car, child, (0, -1), 15)
+    assert walk(car, child, (0, 0), 20)[-1].free_distance == 0
+
+
+@pytest.mark.parametrize("start", [5, 5.06, 6])
+def test_an_adult_who_walks_past_does_not_seem_to_sink(start):
+    car = Vehicle(Scene([walker := person(start, 1.1)]), sensors=["depth"], mounting_error=2)
+    assert walk(car, walker, (-1.2, 0), 90)[-1].free_distance > 10
