@@ -1,4 +1,4 @@
-"""``dbnn learn`` on four kinds of source, scored by the whole node's hazard on frames that it never saw."""
+"""``dbnn learn`` on several kinds of source, scored by the whole node's hazard on other frames."""
 
 from __future__ import annotations
 
@@ -18,11 +18,15 @@ from other_cameras import ROAD, read
 from dbnn_ros import Segmenter
 from dbnn_ros.data.recordings.cutouts import read_cutouts
 from dbnn_ros.images.resize import resize_picture
-from dbnn_ros.util.classes import VOID
+from dbnn_ros.io.store import Bundle
+from dbnn_ros.learning.own_ground.knowledge import merged
+from dbnn_ros.util.classes import CAMVID, VOID
 
 Case = tuple[np.ndarray, np.ndarray, np.ndarray]
 """A picture, where it is truly safe, and where truly unsafe."""
 OFFROAD = "void smooth_trail traversable_grass rough_trail puddle obstacle low_vegetation high_vegetation sky"
+PARTS = ["corridors", "hospital", "hospital added to indoor", "offroad", "kitti stills", "merged", "rgbd"]
+PARTS += ["kitti drive", "kitti, ten minutes"]
 
 
 def labelled(
@@ -62,73 +66,96 @@ def ground_scores(segmenter: Segmenter, cases: Iterable[Case], objects: list[np.
     }
 
 
+def learn(out: Path, *words: object) -> dict[str, float]:
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "dbnn_ros", "learn", *words, "--out", out, "--overwrite"]
+    subprocess.run(list(map(str, command)), check=True)
+    most = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+    return {"seconds": time.perf_counter() - start, "most GB so far": most}
+
+
+def lesson(part: str, data: Path, folder: Path) -> tuple[list[object], Iterable[Case]]:
+    """The words for ``dbnn learn``, and the frames to score."""
+
+    def ten(source: str, step: int) -> str:
+        return f"{data / source}@{','.join(str(step * number) for number in range(10))}"
+
+    def listed(name: str, names: str) -> Path:
+        (folder / name).write_text(names.replace(" ", "\n"))
+        return folder / name
+
+    words: list[object]
+    floors: list[object] = [
+        "--safe-classes=floor",
+        "--classes",
+        Path(__file__).parents[1] / "recipes/floors.txt",
+    ]
+    if part == "corridors":
+        return [ten("floors/corridors", 15), *floors], labelled(data / "floors/corridors", [1], 150)
+    if part.startswith("hospital"):
+        words = ["--add-to=indoor"] if "indoor" in part else floors
+        return [ten("floors/hospital", 3), *words], labelled(data / "floors/hospital", [1], 35)
+    if part == "offroad":
+        words = [ten("offroad/images", 20), "--labels", data / "offroad/masks"]
+        words += [
+            "--classes",
+            listed("offroad.txt", OFFROAD[5:]),
+            "--label-classes",
+            listed("ids.txt", OFFROAD),
+        ]
+        words += ["--safe-classes=smooth_trail,traversable_grass,rough_trail"]
+        return words, labelled(data / "offroad", [1, 2, 3], 210, "masks", 0)
+    if part == "rgbd":
+        cases = [(rgb, abs(up) < 0.05, up > 0.2) for rgb, _, _, up in rgbd_frames(data / "rgbd")[50:]]
+        return [f"{write_rgbd(data / 'rgbd', folder / 'rgbd.mcap')}@0:50"], cases
+    if part == "kitti stills":
+        names = " ".join(CAMVID.names)
+        words = [ten("kitti/semantics", 2), "--classes", listed("camvid.txt", names), "--safe-classes=road"]
+        words += ["--label-classes", listed("camvid_ids.txt", f"{names} void")]
+    else:
+        words = [write_kitti(data / "kitti/drive", folder / f"{part}.mcap", 60 if "ten" in part else 1)]
+        words += [f"--set={name}={value}" for name, value in CAR.items()]
+    return words, labelled(data / "kitti/semantics", [ROAD], 20, void=11)
+
+
+def epistemic(segmenter: Segmenter, cases: Iterable[Case]) -> float:
+    """Its mean on true ground."""
+    levels = []
+    for rgb, safe, _ in cases:
+        segmenter.reset()
+        levels.append(segmenter.step(rgb).epistemic[safe])
+    return float(np.concatenate(levels).mean())
+
+
+def adding(data: Path, folder: Path, objects: list[np.ndarray]) -> dict[str, dict[str, float]]:
+    """Two of the bundles that were just learnt, alone and merged, on every third frame of both places."""
+    places, rows = ("hospital", "offroad"), {}
+    merged([Bundle.open(folder / place) for place in places]).write(folder / "merged")
+    cases = {place: list(lesson(place, data, folder)[1])[::3] for place in places}
+    for name in (*places, "merged"):
+        segmenter = Segmenter.load(folder / name)
+        for place in places:
+            rows[f"{name} on {place}"] = ground_scores(segmenter, cases[place], objects)
+            rows[f"{name} on {place}"]["epistemic"] = epistemic(segmenter, cases[place])
+    return rows
+
+
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument(
-        "--parts",
-        nargs="+",
-        default=["corridors", "offroad", "rgbd", "kitti", "kitti, no path", "kitti, ten minutes"],
-    )
+    options.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options.add_argument("--keep", type=Path, help="a folder for the bundles and their previews")
     arguments = options.parse_args()
-    data, results, objects = (
-        arguments.data,
-        Results(arguments.out),
-        list(read_cutouts(arguments.data / "cutouts")),
-    )
+    data, results = arguments.data, Results(arguments.out)
+    objects = list(read_cutouts(data / "cutouts"))
     with tempfile.TemporaryDirectory() as scratch:
-        folder, car = (
-            arguments.keep or Path(scratch),
-            [f"--set={name}={value}" for name, value in CAR.items()],
-        )
+        folder = arguments.keep or Path(scratch)
         folder.mkdir(exist_ok=True)
-        (folder / "offroad.txt").write_text(OFFROAD.replace("void ", "").replace(" ", "\n"))
-        (folder / "ids.txt").write_text(OFFROAD.replace(" ", "\n"))
         for part in arguments.parts:
-            words: list[object]
-            if part == "corridors":
-                words = [
-                    f"{data}/floors/corridors@{','.join(map(str, range(0, 150, 15)))}",
-                    "--safe-classes=floor",
-                ]
-                words += ["--classes", Path(__file__).parents[1] / "recipes/floors.txt"]
-                cases: Iterable[Case] = labelled(data / "floors/corridors", [1], 150)
-            elif part == "offroad":
-                words = [
-                    f"{data}/offroad/images@{','.join(map(str, range(0, 200, 20)))}",
-                    "--labels",
-                    data / "offroad/masks",
-                ]
-                words += ["--classes", folder / "offroad.txt", "--label-classes", folder / "ids.txt"]
-                words += ["--safe-classes=smooth_trail,traversable_grass,rough_trail"]
-                cases = labelled(data / "offroad", [1, 2, 3], 210, "masks", 0)
-            elif part == "rgbd":
-                words = [f"{write_rgbd(data / 'rgbd', Path(scratch, 'rgbd.mcap'))}@0:50"]
-                cases = [(rgb, abs(up) < 0.05, up > 0.2) for rgb, _, _, up in rgbd_frames(data / "rgbd")[50:]]
-            else:
-                words = [
-                    write_kitti(
-                        data / "kitti/drive", Path(scratch, f"{part}.mcap"), 60 if "ten" in part else 1
-                    ),
-                    *car,
-                    *["--no-path"] * ("no" in part),
-                ]
-                cases = labelled(data / "kitti/semantics", [ROAD], 20, void=11)
-            command = [
-                sys.executable,
-                "-m",
-                "dbnn_ros",
-                "learn",
-                *map(str, words),
-                "--out",
-                str(folder / part),
-                "--overwrite",
-            ]
-            start = time.perf_counter()
-            subprocess.run(command, check=True)
-            row = {"seconds": time.perf_counter() - start}
-            row["most GB so far"] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
-            row |= ground_scores(Segmenter.load(folder / part), cases, objects)
+            if part == "merged":
+                results.add(part, adding(data, folder, objects), places={"epistemic": 4})
+                continue
+            words, cases = lesson(part, data, folder)
+            row = learn(folder / part, *words) | ground_scores(Segmenter.load(folder / part), cases, objects)
             results.add(part, {"learnt": row}, places={"seconds": 0})
 
 

@@ -25,6 +25,7 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None], Callable[[Arguments], int |
     "evaluate": (offline.add_evaluate, offline.evaluate),
     "nav2": (nav2.add_nav2, nav2.nav2),
     "learn": (learn.add_learn, learn.learn),
+    "merge": (learn.add_merge, learn.merge),
     "import": (importing.add_import, importing.import_),
     "train": (bundles.add_train, bundles.train),
     "fit": (bundles.add_fit, bundles.fit),
@@ -36,7 +37,7 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None], Callable[[Arguments], int |
     "play": (live.add_play, live.play),
     "bench": (live.add_bench, live.bench),
 }
-_CHANGES = dict.fromkeys(("import", "train", "learn", "copy"), "out") | dict.fromkeys(
+_CHANGES = dict.fromkeys(("import", "train", "learn", "merge", "copy"), "out") | dict.fromkeys(
     ("fit", "calibrate", "sample"), "bundle"
 )
 """For each command that writes a bundle, the argument that names it."""

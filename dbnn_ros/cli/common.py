@@ -180,6 +180,16 @@ def add_source_options(parser: Parser, *, labels: bool = False) -> None:
         )
 
 
+def add_fleet(
+    parser: Parser, title: str = "many sources (each is one task; a rerun keeps what is finished)"
+) -> None:
+    group = parser.add_argument_group(title)
+    group.add_argument("--workers", type=number(int, 1), default=1, help="local processes")
+    group.add_argument(
+        "--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see the same paths"
+    )
+
+
 def source_options(arguments: Arguments, classes: Classes | None = None) -> SourceOptions:
     """With ``classes``, labels are read too."""
     from dbnn_ros.data.recordings.options import SourceOptions

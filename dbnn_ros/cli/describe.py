@@ -56,6 +56,11 @@ def describe(bundle: Bundle) -> str:
         lines["Calibration"] = "temperature " + ", ".join(
             f"{m} {t}" for m, t in calibration.temperatures.items()
         )
+    if manifest.taught:
+        lines["Taught"] = f"\n{'':15}".join(
+            f"{t.id}  {t.name}: {t.frames} frames, {t.labels}{'' if t.classes else ', for novelty only'}"
+            for t in manifest.taught
+        )
     if "samples" in manifest.files:
         lines["Weight set"] = "{count} samples stored, for seed {seed}".format(
             **manifest.provenance["samples"]

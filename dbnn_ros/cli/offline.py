@@ -20,14 +20,6 @@ _NOT_MET = 3
 """The exit status when a requirement fails. An error is 1, and a wrong option 2."""
 
 
-def _add_fleet(parser: Parser) -> None:
-    group = parser.add_argument_group("many sources (each is one task; a rerun keeps what is finished)")
-    group.add_argument("--workers", type=common.number(int, 1), default=1, help="local processes")
-    group.add_argument(
-        "--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see the same paths"
-    )
-
-
 def _run(arguments: Arguments, labelled: bool) -> Run:
     from dbnn_ros.io.store import Bundle
     from dbnn_ros.jobs.runs import Run
@@ -61,7 +53,7 @@ def add_segment(parser: Parser) -> None:
     common.add_source_options(parser)
     common.add_ranging_option(parser)
     common.add_settings(parser)
-    _add_fleet(parser)
+    common.add_fleet(parser)
 
 
 def segment(arguments: Arguments) -> None:
@@ -117,7 +109,7 @@ def add_evaluate(parser: Parser) -> None:
     common.add_source_options(parser, labels=True)
     common.add_ranging_option(parser)
     common.add_settings(parser, method=False)
-    _add_fleet(parser)
+    common.add_fleet(parser)
 
 
 def evaluate(arguments: Arguments) -> int:

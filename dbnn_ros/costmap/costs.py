@@ -12,7 +12,7 @@ import torch
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.stream.unknown import GUESSED
-from dbnn_ros.util.classes import Classes
+from dbnn_ros.util.classes import VERGE, Classes
 from dbnn_ros.util.errors import SettingError, did_you_mean
 
 FREE, LETHAL = 0, 100
@@ -76,6 +76,8 @@ class CostTable:
         costs, doubt = np.full(256, UPRIGHT, np.uint8), _DOUBT
         costs[named("flat_classes", _USUALLY_FLAT)] = LETHAL
         costs[list(safe)] = FREE
+        if (verge := classes.find(VERGE)) in safe:
+            costs[verge] = _DOUBT
         for entry in settings.class_costs:
             name, _, cost = entry.rpartition("=")
             if name.strip().lower() == classes.mask_names[-1].lower():

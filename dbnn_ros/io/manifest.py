@@ -15,10 +15,10 @@ from dbnn_ros.settings.policy import Calibration, Policy, make_policy
 from dbnn_ros.util.classes import Classes
 
 FORMAT = "dbnn-bundle"
-VERSION = 3
+VERSION = 4
 """Version 2 adds novelty and its levels, graphs and wirings. Version 3 adds safe classes, the anomaly head
-and the DINOv2 network. A bundle is written in the oldest version that holds it, so that it keeps its hash.
-A release refuses later versions, since it would drop what it does not know."""
+and the DINOv2 network. Version 4 adds what was taught. A bundle is written in the oldest version that holds
+it, so that it keeps its hash. A release refuses later versions, since it would drop what it does not know."""
 
 
 def _number(value: Any, name: str, low: float = -math.inf) -> float:
@@ -66,6 +66,36 @@ class PosteriorSpec:
         )
 
 
+@dataclass(frozen=True)
+class Taught:
+    """One source of a learnt bundle. ``id`` follows from its content, and ``labels`` says who made those.
+
+    On its held-out frames, ``temperature`` calibrated the head, whose mean Gini impurity was ``impurity``.
+    """
+
+    id: str
+    name: str
+    labels: str
+    frames: int
+    classes: tuple[str, ...]
+    safe: tuple[str, ...]
+    temperature: float = 1.0
+    impurity: float = 0.1
+
+    @classmethod
+    def parse(cls, data: dict[str, Any]) -> Taught:
+        return cls(
+            str(data["id"]),
+            str(data["name"]),
+            str(data["labels"]),
+            int(_number(data["frames"], "a source's frames", 0)),
+            tuple(map(str, data["classes"])),
+            tuple(map(str, data["safe"])),
+            _number(data["temperature"], "a source's temperature", 0),
+            _number(data["impurity"], "a source's impurity"),
+        )
+
+
 def _parse_calibration(data: dict[str, Any]) -> Calibration:
     return Calibration(
         {key: _number(value, "a temperature", 0) for key, value in data["temperatures"].items()},
@@ -92,7 +122,7 @@ def _parse_novelty(data: dict[str, Any]) -> NoveltySpec:
     )
     compared = tuple(data["compared"])
     if (
-        not (compared or len(taps) == 1)
+        not (compared or len(taps) in (1, 2))
         or any(index not in range(len(taps)) for index in compared)
         or any(tap.form not in FORMS for tap in taps)
     ):
@@ -113,6 +143,7 @@ class Manifest:
     files: dict[str, dict[str, str]] = field(default_factory=dict)
     novelty: NoveltySpec | None = None
     safe_classes: tuple[str, ...] = ()
+    taught: tuple[Taught, ...] = ()
 
     @property
     def scorers(self) -> tuple[str, ...]:
@@ -129,6 +160,9 @@ class Manifest:
 
     def to_json(self) -> str:
         data: dict[str, Any] = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        if not self.taught:
+            data["version"] = 3
+            del data["taught"]
         new_network = self.network.keys() & {"wiring", "arguments", "steps"}
         anomaly_head = self.novelty and not self.novelty.compared
         if not (self.safe_classes or anomaly_head or self.network.get("name") == "dinov2"):
@@ -174,6 +208,7 @@ class Manifest:
                 },
                 novelty=_parse_novelty(data["novelty"]) if data.get("novelty") else None,
                 safe_classes=tuple(map(str, data.get("safe_classes", ()))),
+                taught=tuple(map(Taught.parse, data.get("taught", ()))),
             )
         except KeyError as error:
             raise ValueError(f"the entry {error} is missing") from error

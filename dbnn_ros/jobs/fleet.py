@@ -7,17 +7,19 @@ import logging
 import multiprocessing
 import signal
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from dbnn_ros.jobs.jobs import Job, R
 from dbnn_ros.util.atomic import write_atomically
 from dbnn_ros.util.errors import BundleError, DbnnError, SettingError
 
 _TRIES = 3
+T = TypeVar("T", covariant=True)
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +31,14 @@ class Failure:
     error: str
 
 
-def attempt(job: Job[R]) -> R | Failure:
+class Runnable(Protocol[T]):
+    @property
+    def source(self) -> str: ...
+
+    def run(self) -> T: ...
+
+
+def attempt(job: Runnable[T]) -> T | Failure:
     """What is wrong with one source stays with it; what is wrong for all of them is raised."""
     try:
         return job.run()
@@ -57,13 +66,7 @@ def run_jobs(
     if results:
         _log.info(f"{len(results)} of {len(jobs)} sources are done already")
     todo = {index: job for index, job in enumerate(jobs) if index not in results}
-    if scheduler:
-        finished = _on_cluster(todo, scheduler)
-    elif workers > 1:
-        finished = _on_workers(todo, workers)
-    else:
-        finished = ((index, attempt(job)) for index, job in todo.items())
-    for index, result in finished:
+    for index, result in as_finished(todo, workers, scheduler):
         results[index] = result
         # A failed pass, such as out of memory, may go better next time.
         if store and not isinstance(result, Failure) and not result.get("failed_passes"):
@@ -75,11 +78,21 @@ def run_jobs(
     return [results[index] for index in range(len(jobs))]
 
 
-def _on_workers(jobs: dict[int, Job[R]], workers: int) -> Iterator[tuple[int, R | Failure]]:
+def as_finished(
+    jobs: Mapping[int, Runnable[T]], workers: int, scheduler: str | None
+) -> Iterator[tuple[int, T | Failure]]:
+    if scheduler:
+        return _on_cluster(jobs, scheduler)
+    return (
+        _on_workers(jobs, workers) if workers > 1 else ((index, attempt(job)) for index, job in jobs.items())
+    )
+
+
+def _on_workers(jobs: Mapping[int, Runnable[T]], workers: int) -> Iterator[tuple[int, T | Failure]]:
     """Each worker is a pool of one, since a pool fails as a whole when a process of it dies."""
     waiting, tries = deque(jobs), dict.fromkeys(jobs, 0)
     idle: list[ProcessPoolExecutor] = []
-    running: dict[Future[R | Failure], tuple[int, ProcessPoolExecutor]] = {}
+    running: dict[Future[T | Failure], tuple[int, ProcessPoolExecutor]] = {}
     context, others = multiprocessing.get_context("spawn"), set(multiprocessing.active_children())
     try:
         while waiting or running:
@@ -114,7 +127,7 @@ def _leave_interrupts_to_parent() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _on_cluster(jobs: dict[int, Job[R]], scheduler: str) -> Iterator[tuple[int, R | Failure]]:
+def _on_cluster(jobs: Mapping[int, Runnable[T]], scheduler: str) -> Iterator[tuple[int, T | Failure]]:
     try:
         from distributed import Client, KilledWorker, as_completed
     except ImportError as error:

@@ -14,6 +14,8 @@ ANOMALY = 254
 """In training, the label of an object of no known class."""
 MAX_CLASSES = 254
 """Ids are bytes, and both ``unknown`` (after the last class) and void need one."""
+VERGE = "verge"
+"""The class of level ground that looks unlike any that was driven on. Where it is safe, it has a cost."""
 
 Colour = tuple[int, int, int]
 

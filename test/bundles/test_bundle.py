@@ -32,7 +32,7 @@ def test_the_version_1_bundle_opens_whole(tiny, drive):
 @pytest.mark.parametrize(
     "change, words",
     [
-        (lambda m: m.update(version=4), "format version 4"),
+        (lambda m: m.update(version=5), "format version 5"),
         (lambda m: m.pop("classes"), "'classes' is missing"),
         (lambda m: m["classes"].pop(), "of another shape"),
         (lambda m: m["input"].update(std=[0, 1, 1]), "input std"),

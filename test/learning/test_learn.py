@@ -1,29 +1,28 @@
-"""``dbnn learn``, on the real backbone at a small size."""
-
-from dataclasses import replace
+"""``dbnn learn``, on the real backbone."""
 
 import numpy as np
 import pytest
+import torch
 from support import SMALL, bag_messages, with_geometry, write_folder, write_mcap
 
 from dbnn_ros import Segmenter
+from dbnn_ros.costmap.costs import CostTable
 from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.images.mounting import Mounting
 from dbnn_ros.images.street.scene import Street
 from dbnn_ros.io.store import Bundle
-from dbnn_ros.learning.own_ground import learn
-from dbnn_ros.learning.own_ground.gather import Gatherer
+from dbnn_ros.jobs import learn
+from dbnn_ros.learning.own_ground.gather import Gatherer, Lesson
 from dbnn_ros.learning.own_ground.hints import DRIVEN, LEVEL, OFF_GROUND, OVERHEAD
+from dbnn_ros.learning.own_ground.labelling import label
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.classes import CAMVID
 
 ROAD, PAVEMENT = 3, 4
 
 
-@pytest.fixture(autouse=True)
-def small(monkeypatch, backbone):
-    monkeypatch.setattr(learn, "RECIPE", replace(learn.RECIPE, size=(112, 84), crop=84, patch=14))
+pytestmark = pytest.mark.usefixtures("backbone")
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +54,7 @@ def test_depth_and_the_path_mark_the_right_pixels(bag, views):
 
 
 def test_a_bag_with_no_labels_gives_a_finished_bundle_that_can_teach_a_small_one(dbnn, bag, views, tmp_path):
-    said = dbnn("learn", bag, "--out", out := tmp_path / "mine", "--steps", 60, "--no-path")
+    said = dbnn("learn", f"{bag}@0:10", "--out", out := tmp_path / "mine", "--no-path")
     manifest = Bundle.open(out).manifest
     assert manifest.posterior.kind == "inf" and manifest.novelty and manifest.calibration.labelled
     assert manifest.safe_classes == ("ground",) and "held out" in said and (out / "preview.png").is_file()
@@ -68,6 +67,18 @@ def test_a_bag_with_no_labels_gives_a_finished_bundle_that_can_teach_a_small_one
     assert Bundle.open(tmp_path / "small").manifest.safe_classes == ("ground",)
 
 
+def test_level_ground_unlike_the_path_is_a_verge_that_costs_but_is_not_lethal():
+    hints, rgb = np.full((40, 60), LEVEL, np.uint8), np.zeros((40, 60, 3), np.uint8)
+    hints[:, :20], hints[:10], rgb[:, 40:] = DRIVEN, OVERHEAD, 255
+    lessons = [Lesson(str(number), rgb, None, hints) for number in range(3)]
+    task = label(
+        lessons, None, lambda rgb: torch.tensor(np.stack([rgb[..., 0] > 0, rgb[..., 0] == 0])).float()
+    )
+    assert task.classes.names == ("other", "ground", "verge") and task.safe == (1, 2)
+    assert lessons[0].labels[[5, 30, 30, 30], [10, 10, 30, 50]].tolist() == [0, 1, 1, 2]
+    assert CostTable.of(task.classes, task.safe, GeometrySettings()).by_class[1:3].tolist() == [0, 50]
+
+
 def test_labels_need_their_classes_and_an_interrupted_run_leaves_nothing(dbnn, folder, tmp_path, monkeypatch):
     (place := tmp_path / "models").mkdir()
     assert "--classes" in dbnn("learn", folder, "--out", place / "mine", fails=True)
@@ -76,9 +87,9 @@ def test_labels_need_their_classes_and_an_interrupted_run_leaves_nothing(dbnn, f
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(learn, "fit_inf", interrupt)
+    monkeypatch.setattr(learn, "teach", interrupt)
     labels = ("--classes", tmp_path / "c.txt", "--safe-classes", "road")
-    dbnn("learn", folder, "--out", place / "mine", "--steps", 2, *labels, status=130)
+    dbnn("learn", folder, "--out", place / "mine", *labels, status=130)
     assert not list(place.iterdir())
 
 

@@ -66,10 +66,10 @@ class BundleTeacher:
             )
         network = trained_network(bundle).to(device).model
         assert isinstance(network, DinoSegmenter)
-        # Novelty becomes one more channel of the classifier, which reads the same map.
-        head, classifier = bundle.read(NOVELTY), network.classifier
-        for name, own in list(classifier.named_parameters()):
-            own.data = torch.cat([own, head[f"head.{name}"].to(device)])
+        # Novelty becomes one more channel of the heads, which read the same maps.
+        for name, novelty in bundle.read(NOVELTY).items():
+            own = network.get_parameter(name if "token" in name else name.replace("head", "classifier"))
+            own.data = torch.cat([own, novelty.to(device)])
         self.network = network
 
     def __call__(self, images: Tensor) -> dict[str, Tensor]:

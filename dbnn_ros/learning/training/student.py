@@ -51,7 +51,10 @@ class Student:
             weights = network.state_dict() | backbone_weights(start)
         if start:
             weights |= start.read("weights")
-            if start.manifest.classes.names != names:  # The classifier starts afresh.
+            token_head = weights.pop("token_head.weight", None)
+            if (
+                start.manifest.classes.names != names or token_head is not None
+            ):  # The classifier starts afresh.
                 weights |= network.classifier.state_dict(prefix="classifier.")
         if weights:
             load_weights(network, weights, str(start.path) if start else "DINOv2")

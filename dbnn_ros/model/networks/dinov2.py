@@ -16,6 +16,7 @@ _WIDTH, _HEADS, _DEPTH, _PATCH, _GRID = 384, 6, 12, 14, 37
 TOKEN_WIDTH = _WIDTH
 _TAPPED = (5, 8, 11)
 """The blocks whose tokens the decoder reads."""
+TOKEN_FEATURES = _WIDTH * len(_TAPPED)
 
 
 class _Block(nn.Module):
@@ -65,7 +66,7 @@ class _Backbone(nn.Module):
             x = block(x)
             if index in _TAPPED:
                 tapped.append(F.layer_norm(x[:, 1:], (_WIDTH,)))
-        return torch.cat(tapped, 2).transpose(1, 2).reshape(-1, _WIDTH * len(_TAPPED), rows, columns)
+        return torch.cat(tapped, 2).transpose(1, 2).reshape(-1, TOKEN_FEATURES, rows, columns)
 
 
 class DinoSegmenter(nn.Module):
@@ -73,6 +74,7 @@ class DinoSegmenter(nn.Module):
 
     The tokens say what things are, and the fine branch, which reads the picture itself, says where their
     edges lie. A ``patch`` of 28 shows the backbone the picture at half size, for a quarter of the work.
+    With a ``token_head``, which ``dbnn learn`` solves for, the tokens also add to the logits directly.
     """
 
     imagenet_weights = None
@@ -80,10 +82,10 @@ class DinoSegmenter(nn.Module):
     head_layers = ("lateral*", "context*", "fuse*", "classifier")
     """Those that get a posterior."""
 
-    def __init__(self, classes: int, width: int = 32, patch: int = _PATCH) -> None:
+    def __init__(self, classes: int, width: int = 32, patch: int = _PATCH, token_head: bool = False) -> None:
         super().__init__()
         self.backbone = _Backbone(patch).requires_grad_(False)
-        self.lateral = nn.Sequential(nn.Dropout2d(0.1), conv_block(_WIDTH * len(_TAPPED), 3 * width, 1))
+        self.lateral = nn.Sequential(nn.Dropout2d(0.1), conv_block(TOKEN_FEATURES, 3 * width, 1))
         self.context = nn.Sequential(conv_block(3 * width, 3 * width), conv_block(3 * width, 2 * width))
         self.fine4 = nn.Sequential(
             conv_block(3, width // 2, stride=2), conv_block(width // 2, width, stride=2)
@@ -91,16 +93,24 @@ class DinoSegmenter(nn.Module):
         self.fine8 = conv_block(width, 2 * width, stride=2)
         self.fuse8, self.fuse4 = conv_block(2 * width, width), conv_block(width, width)
         self.classifier = nn.Conv2d(width, classes, 1)
+        self.token_head = nn.Conv2d(TOKEN_FEATURES, classes, 1, bias=False) if token_head else None
 
     def forward(self, image: Tensor) -> Tensor:
         return self.decode(image, self.backbone(image))
 
     def decode(self, image: Tensor, tokens: Tensor) -> Tensor:
+        return self.classify(self.last_map(image, tokens), tokens)
+
+    def classify(self, last_map: Tensor, tokens: Tensor) -> Tensor:
+        logits = self.classifier(last_map)
+        return logits if self.token_head is None else logits + upsample_like(self.token_head(tokens), logits)
+
+    def last_map(self, image: Tensor, tokens: Tensor) -> Tensor:
         x = self.context(self.lateral(tokens))
         stride4 = self.fine4(image)
         stride8 = self.fine8(stride4)
         x = self.fuse8(stride8 + upsample_like(x, stride8))
-        return self.classifier(self.fuse4(stride4 + upsample_like(x, stride4)))
+        return self.fuse4(stride4 + upsample_like(x, stride4))
 
 
 @contextmanager

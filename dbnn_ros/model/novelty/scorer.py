@@ -56,14 +56,18 @@ class NoveltyScorer(Scorer):
 
 
 class AnomalyHead(Scorer):
-    """The logit of novelty from a 1×1 convolution that was trained with the network, on pasted objects."""
+    """The logit of novelty from a 1×1 convolution that learnt from pasted objects. A learnt model's has a
+    second one, on the tokens.
+    """
 
     def __init__(self, spec: NoveltySpec) -> None:
         super().__init__()
-        self.layers, self.head = (spec.taps[0].layer,), nn.Conv2d(spec.taps[0].channels, 1, 1)
+        self.layers, self.head = tuple(tap.layer for tap in spec.taps), nn.Conv2d(spec.taps[0].channels, 1, 1)
+        self.token_head = nn.Conv2d(spec.taps[1].channels, 1, 1, bias=False) if spec.taps[1:] else None
 
     def forward(self, outputs: Sequence[Any], image: Tensor, logits: Tensor) -> Tensor:
-        return self.head(outputs[0])
+        score = self.head(outputs[0])
+        return score if self.token_head is None else score + upsample_like(self.token_head(outputs[1]), score)
 
 
 def entropy_share(logits: Tensor) -> Tensor:
