@@ -77,9 +77,10 @@ class Evidence:
         self.cells = transformed(cells.compress(lasts & is_near & (cells["log_odds"] > 0)), frame.pose)
 
     def _coast(self, moved: np.ndarray, cells: np.ndarray, frame: FrameScans) -> None:
-        """Every moving cell is predicted on, since a track loses its velocity as it goes out of sight.
+        """Predict the cells of tracks that have lost their velocity, as they do on going out of sight.
 
-        A prediction ends when it has been in view, counting from ``since``, long enough to be tracked again.
+        A prediction lasts as long as a track takes to be regained, counting from ``since``. Time out of
+        sight is added only for someone who was seen to walk, since clutter often seems to move for a moment.
         """
         lost = joined(transformed(self.coasting, np.linalg.inv(frame.pose)), moved)
         if not len(lost):
@@ -87,12 +88,14 @@ class Evidence:
         lost["place"] += lost["velocity"] * frame.seconds * (lost["camera"] == frame.camera)[:, None]
         # Its error lay along a line of sight that no longer holds.
         lost["near"], lost["error"], lost["placed"] = lost["place"], 0, True
-        is_hidden = frame.scan.ground_costs(*lost["place"].T) >= HIDDEN
+        walked = (lost["moved"] > MEMORY) & (np.hypot(*lost["velocity"].T) < blind_zone.RUNNING)
+        is_hidden = walked & (frame.scan.ground_costs(*lost["place"].T) >= HIDDEN)
+        is_regained = np.isin(lost["track"], cells["track"][are_moving(cells)]) & ~is_hidden
         is_hidden &= ~np.isin(lost["track"], cells["track"][cells["live"]])
         lost["since"][is_hidden] += round(frame.seconds * NANOSECONDS)
         lost["since"][lost["live"]], lost["live"] = frame.stamp, False
         lasts = (frame.stamp - lost["since"] < _REGAINED) & (frame.stamp - lost["stamp"] < _COASTING)
-        self.coasting = transformed(lost.compress(lasts), frame.pose)
+        self.coasting = transformed(lost.compress(lasts & ~is_regained), frame.pose)
 
     def _add_readings(
         self, old: np.ndarray, new: np.ndarray, scan: RangeScan, frame: FrameScans, settings: GeometrySettings

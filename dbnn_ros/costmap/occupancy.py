@@ -32,6 +32,7 @@ CELL = np.dtype(
         ("track", "i8"),
         ("log_odds", "f4"),
         ("closing", "f4"),  # How fast it may be coming nearer, for all that its track can tell.
+        ("moved", "f4"),  # For how many seconds on end its track has surely moved.
         ("error", "f4"),  # One standard deviation of the place, in metres.
         ("bottom", "f4"),  # The span of heights above the ground that is occupied.
         ("top", "f4"),

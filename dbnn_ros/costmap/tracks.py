@@ -23,7 +23,9 @@ _NEAR = 4.0
 """Metres beyond which that gap grows with the distance, as the gaps between rays do."""
 _SLOWEST, _WALKING, _FASTEST = 0.2, 1.5, 25.0
 """Metres a second. A thing that is slower than the first stands still."""
-_TRACK = np.dtype([("id", "i8"), ("age", "f8"), ("velocity", "f8", (2, 2)), ("variance", "f8", (2, 2))])
+_TRACK = np.dtype(
+    [("id", "i8"), ("age", "f8"), ("moved", "f8"), ("velocity", "f8", (2, 2)), ("variance", "f8", (2, 2))]
+)
 """The velocities of both corners in the map's frame, and their innovations' variances on the robot's axes."""
 _ids = count(1)
 
@@ -83,12 +85,14 @@ class Tracker:
             velocity, error = velocity[members], (error + _noise(tracks, seconds))[members]
             is_sure = abs(velocity) > _SLOWEST + error
             closing = (error[:, 0] - velocity[:, 0]).clip(0, _WALKING) * ~is_sure[:, 0]
+            tracks["moved"] = (tracks["moved"] + seconds) * is_sure[starts].any(axis=1)
             counts |= is_sure.any(axis=1)  # A part speaks for its cells only if it moves.
             cells["velocity"][at[counts]], cells["closing"][at[counts]] = (
                 (velocity * is_sure)[counts],
                 closing[counts],
             )
         cells["track"][at[counts]] = tracks["id"][members[counts]]
+        cells["moved"][at[counts]] = tracks["moved"][members[counts]]
         self._stamp, self._origin, self._tracks = stamp, origin, tracks
         self._places, self._starts = offsets @ axes.T + origin, starts
         return advance

@@ -184,3 +184,10 @@ def test_someone_whose_place_is_known_excuses_nobody_who_steps_before_them():
 def test_an_adult_who_walks_past_does_not_seem_to_sink(start):
     car = Vehicle(Scene([walker := person(start, 1.1)]), sensors=["depth"], mounting_error=2)
     assert walk(car, walker, (-1.2, 0), 90)[-1].free_distance > 10
+
+
+def test_what_seemed_to_move_for_a_moment_is_not_predicted_for_long():
+    car = Vehicle(Scene([walker := person(6, 3.7), Box(4, 1.4, 0.8, 2.5, length=0.1)]), sensors=["lidar"])
+    assert walk(car, walker, (0, -1.5), 4)[-1].tracks()
+    car.scene.boxes.remove(walker)
+    assert not any(update.limit.speed for update in walk(car, walker, (0, 0), 30))
