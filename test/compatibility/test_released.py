@@ -20,6 +20,8 @@ PUBLIC = json.loads((RELEASED / "public.json").read_text())
 PUBLIC_0_2 = json.loads((RELEASED / "0.2/public.json").read_text())
 each_release = pytest.mark.parametrize("public", [PUBLIC, PUBLIC_0_2], ids=["0.1", "0.2"])
 REMOVED_SETTINGS = ("burst_trunks", "predict_flow")
+CHANGED_DEFAULTS = {"obstacle_height": 0.05}
+"""Each has its step in docs/upgrading.md."""
 REMOVED_KEYS = {f"settings/{name}" for name in REMOVED_SETTINGS}
 
 
@@ -127,7 +129,8 @@ def test_every_option_and_parameter_is_still_there(public):
     assert all(
         values.items() <= now["presets"][name].items() for name, values in before.pop("presets").items()
     )
-    assert {k: v for k, v in before.items() if k not in REMOVED_SETTINGS}.items() <= now.items()
+    expected = {k: CHANGED_DEFAULTS.get(k, v) for k, v in before.items() if k not in REMOVED_SETTINGS}
+    assert expected == {name: now[name] for name in expected}
 
 
 @pytest.mark.parametrize("name", REMOVED_SETTINGS)
