@@ -84,7 +84,10 @@ class Vehicle:
 def test_a_vehicle_keeps_its_speed_and_stops_short_of_trouble():
     # The limit allows for the real time that a frame takes, so a busy machine needs the range to spare.
     with rig(
-        base={"device": "cpu", "half_precision": False, "samples": 8}, stale_after=3600.0, max_speed=TOP_SPEED
+        base={"device": "cpu", "half_precision": False, "samples": 8},
+        stale_after=3600.0,
+        max_speed=TOP_SPEED,
+        mounting_error=0.0,  # The rendered camera is exactly where TF has it.
     ) as r:
         vehicle = Vehicle(r, Street())
         for _ in range(8):
