@@ -19,7 +19,7 @@ from scipy.spatial.transform import Rotation
 
 from dbnn_ros import Prediction, Segmenter
 from dbnn_ros.costmap.builder import CostmapBuilder
-from dbnn_ros.costmap.costs import HIDDEN
+from dbnn_ros.costmap.costs import HIDDEN, SUSPECT
 from dbnn_ros.costmap.update import Costmap, CostmapUpdate
 from dbnn_ros.data.recordings.bag_writer import BAG
 from dbnn_ros.images.intrinsics import Intrinsics
@@ -147,7 +147,7 @@ def range_error(update: CostmapUpdate, corners: np.ndarray) -> tuple[float, floa
     margin = 0.1 * np.ptp(bearings)
     x, y = update.marked
     within = (np.arctan2(y, x) > bearings.min() + margin) & (np.arctan2(y, x) < bearings.max() - margin)
-    hidden = update.frame.scan.ground_costs(1.05 * x, 1.05 * y) == HIDDEN
+    hidden = np.isin(update.frame.scan.ground_costs(1.05 * x, 1.05 * y), (HIDDEN, SUSPECT))
     feet = np.hypot(x, y)[within & hidden]
     return true_range, abs(feet.min(initial=2 * true_range) - true_range)
 

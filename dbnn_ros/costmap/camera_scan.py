@@ -213,9 +213,9 @@ class CameraScan:
         is_short = 3 * beyond < nearest / (nearest + largest)  # That share of an endless wall lies beyond.
         return view.origin[:2] + (steady * unit(view.bearings[self.columns])).T, is_short[lines]
 
-    def hide(self, contacts: np.ndarray, measured: np.ndarray, width: float) -> np.ndarray:
+    def hide(self, contacts: np.ndarray, measured: np.ndarray, hides: np.ndarray, width: float) -> np.ndarray:
         """Cast shadows from the ``contacts`` (flags) and from ``measured`` places (N×2) that are ``width``
-        wide.
+        wide. Behind one that ``hides`` (flags) nothing, the ground is only suspect.
 
         Returns which of all the contacts are not themselves in one.
         """
@@ -230,7 +230,9 @@ class CameraScan:
         )
         rim = contacts & self.contacts["flat"]
         np.minimum.at(self._unsafe, self.columns[rim], self._ranges[rim])
-        self.shadow = np.minimum(self.shadow, self.nearest_by_bearing(measured, width))
+        self.shadow = np.minimum(self.shadow, self.nearest_by_bearing(measured[hides], width))
+        if not hides.all():
+            self._suspect = np.minimum(self._suspect, self.nearest_by_bearing(measured[~hides], width))
         return np.asarray(visible)
 
     def nearest_by_bearing(self, places: np.ndarray, width: float, slack: float = 0.0) -> np.ndarray:

@@ -159,8 +159,8 @@ class Evidence:
         ]
         is_news = new["flat"] | (nearest >= scan.far + settings.resolution)  # Else its range is measured.
         # A vehicle that drives ahead vouches for the ground that it hides, as far as the limit needs it.
-        hiding = standing["place"].compress(standing["velocity"][:, 0] <= blind_zone.RUNNING, axis=0)
-        is_news &= scan.hide(new["occupied"] & is_news, hiding, settings.resolution)
+        hides = standing["velocity"][:, 0] <= blind_zone.RUNNING
+        is_news &= scan.hide(new["occupied"] & is_news, standing["place"], hides, settings.resolution)
         if new["in_view"].any():
             had_none = earlier(old["live"] & (old["in_view"] == CUT_OFF)) > 0
             is_news &= ~blind_zone.have_a_place(scan, joined(old, measured), had_none, settings)

@@ -53,7 +53,10 @@ def test_a_leader_is_followed_more_closely_than_a_parked_car_is_neared(sensors):
     def free(speed):
         ahead = Box(14 if speed else 24, 0, 1.8, 1.5, 0.2, 4, CAR)
         car = Vehicle(Scene([ahead]), 1.6, sensors=sensors, max_range=40, robot_width=1.8)
-        return walk(car, ahead, (speed, 0), 10, speed=10)[-1].free_distance
+        update = walk(car, ahead, (speed, 0), 10, speed=10)[-1]
+        under = (np.array([ahead.x + 1, 0]) - update.costmap.origin) / update.costmap.resolution
+        assert update.costmap.costs[int(under[1]), int(under[0])] != 0, "the road beneath it is not free"
+        return update.free_distance
 
     assert free(0) == pytest.approx(13.4, abs=0.3)
     assert 16 < free(10) < 13.5 + 10**2 / (2 * 8), "no further than where it could stop"
