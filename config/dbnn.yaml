@@ -217,6 +217,10 @@
     # vehicle.
     overhanging_classes: [""]
 
+    # Classes that do not move, unless they are seen to for a while. Empty means those that are
+    # named like buildings, plants, poles and signs, if the model has a class for people.
+    fixed_classes: [""]
+
     # Metres under the overhanging classes. Ground that may be seen beneath one is not freed. (0.0
     # to 2.0)
     ground_clearance: 0.25

@@ -36,16 +36,16 @@ def flag_readings(
     apart = cells["place"][:, None] - before["place"][(before["in_view"] == SUNK) & before["live"]]
     follows = (abs(apart).max(axis=2) < 2 * RUNNING * seconds).any(axis=1)
     at = np.flatnonzero(follows | ((cells["velocity"] * (cells["place"] - scan.origin[:2])).sum(axis=1) < 0))
+    if len(at):
+        is_high = ~scan.is_sinking(cells, 2 * RUNNING * seconds)
+        at = at[~is_high[at] & ~np.isin(cells["track"][at], cells["track"][is_high])]
     if len(at) and scan.readings.role == "depth":  # At the picture's side, a foot may be all that shows.
         above_and_outside = np.c_[cells["place"][at] * [1, 1.1], cells["top"][at] + 0.2]
         at = at[view.pixel_indices(above_and_outside.T) >= 0]
-    if len(at):
-        tracks = cells["track"][at]
-        at = at[~np.isin(tracks, tracks[~scan.is_sinking(cells[at], 2 * RUNNING * seconds)])]
-        cells["in_view"][at], cells["near"][at] = (
-            SUNK,
-            leaving_the_body(scan.origin, cells["place"][at], settings),
-        )
+    cells["in_view"][at], cells["near"][at] = (
+        SUNK,
+        leaving_the_body(scan.origin, cells["place"][at], settings),
+    )
 
 
 def flag_contacts(

@@ -110,7 +110,7 @@ class CostmapBuilder:
             frame, problems = self._scan(camera, stamp, seconds, prediction, observation, table, settings)
         except GeometryError as error:
             return self.fault(camera, str(error), settings)
-        self._evidence.add(frame, settings)
+        self._evidence.add(frame, self._grid, settings)
         if not self._has_odometry:
             self._grid.withdraw(camera)
             self._evidence.forget_tracks()

@@ -50,7 +50,7 @@ class CameraScan:
         table: CostTable,
         settings: GeometrySettings,
     ) -> None:
-        self.view, self.pixels, self.slack = view, pixels, slack
+        self.view, self.pixels, self.slack, self._table = view, pixels, slack, table
         self.ground = next((scan.ground for scan in reversed(ranging) if not scan.readings.planar), Ground())
         self.costs, self.sureness = view.sample(pixels.costs, UNSEEN), view.sample(pixels.sureness, 0)
         self.labels, novel = view.sample(pixels.labels, 255), view.sample(pixels.novel, 0)
@@ -79,13 +79,15 @@ class CameraScan:
         begins = (kinds == LETHAL) | (kinds == UPRIGHT)
         begins[1:] &= (kinds[:-1] != kinds[1:]) & (kinds[:-1] != UPRIGHT)
         rows, columns = np.divmod(np.flatnonzero(begins), costs.shape[1])
+        # Ground that is seen above the horizon rises, so what stands on it is nearer than it seems.
+        first_unsafe = view.elevations[((kinds > 0) & (kinds < UNSEEN)).argmax(axis=0)]
+        rise = max(self.slack, float(np.quantile(first_unsafe, 0.9)))
         elevations = (
-            view.elevations[rows] - view.rise / 2 + np.array([[-1], [0], [1]], np.float32) * self.slack
+            view.elevations[rows] - view.rise / 2 + np.array([[-rise], [0], [self.slack]], np.float32)
         )
         ends = self.ground.intersect(view.origin, view.bearings[columns], elevations)
-        ends[2] = np.maximum(
-            ends[2], Ground().intersect(view.origin, columns, elevations[2])
-        )  # A sparse sensor may take a thing for ground.
+        # A sparse sensor may take a thing for ground.
+        ends[2] = np.maximum(ends[2], Ground().intersect(view.origin, columns, elevations[2]))
         within = ends[0] < settings.max_range
         self.rows, self.columns = rows, columns = rows[within], columns[within]
         near, ranges, self.far = np.minimum(ends[:, within], 3 * settings.max_range)
@@ -118,6 +120,7 @@ class CameraScan:
             cause=np.where(is_novel, occupancy.NOVEL, labels.astype(np.int16)),
             top=np.clip(view.origin[2] + ranges * np.tan(view.elevations[self.tops]), 0, 2) * ~flat,
             label=labels,
+            fixed=table.is_fixed[labels],
             flat=flat,
             in_view=cut_off * occupancy.CUT_OFF,
         )
@@ -166,15 +169,25 @@ class CameraScan:
         return self.view.locate(x, y, self.ground.height_at(x, y) + heights)
 
     def label_near(self, cells: np.ndarray) -> np.ndarray:
-        """The class of what is unsafe within ``slack`` of each measured cell in the view, or else 255."""
+        """The class of what is unsafe within ``slack`` of each measured cell in the view, or else 255.
+
+        Of several, one that may move comes first.
+        """
         rows, columns, _ = self.locate(cells["place"], _middle(cells))
         return self.view.at(self._unsafe_labels, rows, columns, 255)
 
+    def are_fixed(self, cells: np.ndarray) -> np.ndarray:
+        return np.asarray(self._table.is_fixed[cells["label"]])
+
     @cached_property
     def _unsafe_labels(self) -> np.ndarray:
+        found = np.full_like(self.labels, 255)
         is_unsafe = (self.costs == LETHAL) | (self.costs == UPRIGHT)
-        beside = cv2.erode(np.where(is_unsafe, self.labels, np.uint8(255)), self._window(self.slack))
-        return np.where(is_unsafe, self.labels, beside)
+        is_fixed = cv2.LUT(self.labels, self._table.is_fixed.view(np.uint8)).view(bool)
+        for among in (is_unsafe & is_fixed, (self.costs == UPRIGHT) & ~is_fixed):
+            beside = cv2.erode(np.where(among, self.labels, np.uint8(255)), self._window(self.slack))
+            found = np.where(among, self.labels, np.where(beside < 255, beside, found))
+        return found
 
     def shows_ground(
         self, cells: np.ndarray, places: np.ndarray, heights: np.ndarray | float = 0.0

@@ -13,7 +13,6 @@ from dbnn_ros.prediction import Prediction
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.stream.unknown import GUESSED
 from dbnn_ros.util.classes import VERGE, Classes
-from dbnn_ros.util.errors import SettingError, did_you_mean
 
 FREE, LETHAL = 0, 100
 """Costs between these are graded. A LETHAL pixel lies flat, so the ground behind it is seen."""
@@ -33,6 +32,11 @@ _SURE_LOGIT = 2.2
 """Odds of 9 to 1 past a threshold are as sure as one frame can be, since a network's errors repeat."""
 _USUALLY_FLAT = ("pavement", "sidewalk", "terrain", "grass", "verge")
 _VEHICLES = ("car", "truck", "bus", "van", "trailer", "vehicle")
+_PEOPLE = ("pedestrian", "person", "people", "human", "child", "bicyclist", "cyclist", "rider")
+_FIXED = (
+    *("building", "wall", "fence", "pole", "sign", "traffic sign", "traffic light", "sky"),
+    *("tree", "vegetation", *_USUALLY_FLAT),
+)
 
 
 @dataclass(frozen=True)
@@ -50,28 +54,25 @@ class PixelEvidence:
 
 @dataclass(frozen=True)
 class CostTable:
-    """``by_class`` has the cost of each of 256 ids, ``overhangs`` is true for those that overhang, and
+    """``by_class`` has the cost of each of 256 ids, and the three flags say what each id is.
+
     ``doubt`` is the cost of ground that is probably safe but ``unknown``.
     """
 
     names: tuple[str, ...]
     by_class: np.ndarray
     overhangs: np.ndarray
+    may_be_person: np.ndarray
+    is_fixed: np.ndarray
     doubt: int
 
     @classmethod
     @lru_cache(maxsize=8)
     def of(cls, classes: Classes, safe: tuple[int, ...], settings: GeometrySettings) -> CostTable:
-        def find(name: str, setting: str) -> int:
-            if (index := classes.find(name.strip())) is None:
-                hint = did_you_mean(name, classes.names) or f"; it has {', '.join(classes.names)}"
-                raise SettingError(f"{setting}: the model has no class '{name.strip()}'{hint}")
-            return index
-
         def named(setting: str, usual: tuple[str, ...]) -> list[int]:
             """The classes in a setting, or if it is empty, those of the usual ones that the model has."""
-            names = getattr(settings, setting) or [name for name in usual if classes.find(name) is not None]
-            return [find(name, setting) for name in classes.join_split(names)]
+            names = getattr(settings, setting, ()) or [n for n in usual if classes.find(n) is not None]
+            return list(classes.ids(names, setting))
 
         costs, doubt = np.full(256, UPRIGHT, np.uint8), _DOUBT
         costs[named("flat_classes", _USUALLY_FLAT)] = LETHAL
@@ -83,10 +84,12 @@ class CostTable:
             if name.strip().lower() == classes.mask_names[-1].lower():
                 doubt = int(cost)
             else:
-                costs[find(name, "class_costs")] = int(cost)
-        overhangs = np.zeros(256, bool)
-        overhangs[named("overhanging_classes", _VEHICLES)] = True
-        return cls(tuple(classes.names), costs, overhangs, doubt)
+                costs[classes.ids([name], "class_costs")] = int(cost)
+        people = named("", _PEOPLE)
+        # A model with no class for people gives them any other.
+        ids = named("overhanging_classes", _VEHICLES), people, named("fixed_classes", _FIXED * bool(people))
+        overhangs, is_person, is_fixed = (np.isin(np.arange(256), some) for some in ids)
+        return cls(tuple(classes.names), costs, overhangs, is_person | (not people), is_fixed, doubt)
 
     def evidence(self, p: Prediction) -> PixelEvidence:
         """Improbable ground and novelty are evidence of an obstacle. Other doubt only raises the cost."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,14 +12,17 @@ import numpy as np
 from dbnn_ros.costmap import blind_zone, occupancy
 from dbnn_ros.costmap.camera_scan import JITTER, CameraScan
 from dbnn_ros.costmap.costs import HIDDEN
+from dbnn_ros.costmap.grid import GroundGrid
 from dbnn_ros.costmap.occupancy import CAMERA, CUT_OFF, OCCUPIED, SUNK, WHOLE, are_moving, joined, transformed
-from dbnn_ros.costmap.range_scan import RangeScan
+from dbnn_ros.costmap.range_scan import EMPTY, SILENT, RangeScan
 from dbnn_ros.costmap.tracks import LARGEST, MEMORY, Tracker
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.conventions import NANOSECONDS
 
 _BRIEFLY = NANOSECONDS
 """How long a cell is kept unseen if it is not occupied, or is too poorly placed to be of use later."""
+_A_MOMENT = NANOSECONDS // 2
+"""Someone who walks slowly has moved by more than a sensor's noise in this time."""
 _REGAINED, _COASTING = 1.5 * MEMORY * NANOSECONDS, 3 * NANOSECONDS
 """How long a lost track is predicted: in view, and at all."""
 
@@ -47,6 +50,9 @@ class Evidence:
     def __init__(self, resolution: float) -> None:
         self.cells = self.coasting = occupancy.NO_CELLS
         self._trackers: dict[tuple[int, int], Tracker] = defaultdict(partial(Tracker, resolution))
+        self._scans: dict[tuple[int, int], deque[tuple[RangeScan, np.ndarray]]] = defaultdict(
+            partial(deque, maxlen=30)
+        )
 
     def jump(self, change: np.ndarray, may_be_real: bool) -> None:
         """What was near the robot stays near it. If it may really have moved, both places are kept."""
@@ -57,9 +63,10 @@ class Evidence:
 
     def forget_tracks(self) -> None:
         self._trackers.clear()
+        self._scans.clear()
         self.coasting = occupancy.NO_CELLS
 
-    def add(self, frame: FrameScans, settings: GeometrySettings) -> None:
+    def add(self, frame: FrameScans, grid: GroundGrid, settings: GeometrySettings) -> None:
         old = transformed(self.cells, np.linalg.inv(frame.pose))
         layers = [old.compress(old["sensor"] == sensor) for sensor in range(len(occupancy.SENSORS))]
         for scan, found in zip(frame.ranging, frame.measured, strict=True):
@@ -69,7 +76,7 @@ class Evidence:
                 )
         measured = joined(*layers[1:])
         _look_with_camera(measured, frame)
-        cells = joined(self._add_contacts(layers[CAMERA], measured, frame, settings), measured)
+        cells = joined(self._add_contacts(layers[CAMERA], measured, frame, grid, settings), measured)
         self._coast(old.compress(are_moving(old) & old["occupied"]), cells, frame)
         cells["occupied"] &= cells["log_odds"] >= occupancy.FREED
         lasts = (cells["occupied"] & cells["placed"]) | (frame.stamp - cells["stamp"] < _BRIEFLY)
@@ -109,13 +116,15 @@ class Evidence:
         new["log_odds"][again] = occupancy.after_hit(earlier["log_odds"], new["log_odds"][again])
         new["bottom"][again] = np.minimum(new["bottom"][again], earlier["bottom"])
         new["occupied"], new["label"] = new["log_odds"] >= OCCUPIED, frame.scan.label_near(new)
-        tracker = self._trackers[frame.camera, scan.sensor]
+        new["fixed"], tracker = frame.scan.are_fixed(new), self._trackers[frame.camera, scan.sensor]
+        new["entered"] = self._have_entered(new, scan, frame)
         advance = tracker.follow(
             new, new["place"], ~new["flat"], scan.readings.stamp, frame.pose, scan.origin
         )
         blind_zone.flag_readings(new, joined(old, earlier), scan, frame.scan.view, frame.seconds, settings)
 
-        empty, silent = scan.look_at(old, advance)
+        seen = scan.look_at(old, advance)
+        empty, silent = seen == EMPTY, seen == SILENT
         # A cloud leaves out the rays that hit nothing, and also those that failed, so the camera must agree.
         if scan.readings.role == "points":
             empty[silent] = frame.scan.sees_past(old[silent]) > 0
@@ -124,8 +133,25 @@ class Evidence:
         # A ray counts as two frames of labels. The one that frees an edge may be the last to pass it.
         return _merged(old, empty * (2 + old["flat"]), new, frame)
 
+    def _have_entered(self, cells: np.ndarray, scan: RangeScan, frame: FrameScans) -> np.ndarray:
+        """Whether each cell's place may have been empty a moment ago.
+
+        Only that tells what moves from what comes into view (Schmid et al., Dynablox, arXiv:2304.10049).
+        """
+        past = self._scans[frame.camera, scan.sensor]
+        past.append((scan, frame.pose))
+        while len(past) > 2 and scan.readings.stamp - past[1][0].readings.stamp > _A_MOMENT:
+            past.popleft()
+        earlier, pose = past[0]
+        return earlier.may_have_been_empty(transformed(cells, np.linalg.solve(pose, frame.pose)))
+
     def _add_contacts(
-        self, old: np.ndarray, measured: np.ndarray, frame: FrameScans, settings: GeometrySettings
+        self,
+        old: np.ndarray,
+        measured: np.ndarray,
+        frame: FrameScans,
+        grid: GroundGrid,
+        settings: GeometrySettings,
     ) -> np.ndarray:
         """A contact point takes the place of those before it that lie near it in the view."""
         scan, view, new = frame.scan, frame.scan.view, joined(frame.scan.contacts)
@@ -165,9 +191,14 @@ class Evidence:
             had_none = earlier(old["live"] & (old["in_view"] == CUT_OFF)) > 0
             is_news &= ~blind_zone.have_a_place(scan, joined(old, measured), had_none, settings)
             blind_zone.flag_contacts(new, scan, earlier(~stands) > 0, frame.seconds, settings)
+            at = np.flatnonzero(new["fixed"] & (new["in_view"] == CUT_OFF))
+            _push_back(new, at, lambda places: grid.is_free(places, frame.pose))
         at = np.flatnonzero(is_news)
         at = at[occupancy.one_for_each_cell(new[at], frame.pose, settings.resolution)]
         new, (places, is_small) = new.take(at), scan.for_tracking(LARGEST)
+        for ranging in frame.ranging:
+            uncertain = np.flatnonzero(~new["placed"] & ~new["flat"] & (new["in_view"] == WHOLE))
+            _push_back(new, uncertain, partial(ranging.sees_through, new[uncertain]))
         may_move = is_small[at] & new["occupied"] & ~new["flat"] & (new["in_view"] == WHOLE)
         self._trackers[frame.camera, CAMERA].follow(
             new, places[at], may_move, frame.stamp, frame.pose, view.origin
@@ -180,6 +211,17 @@ class Evidence:
         # Novelty on ground that is measured to be flat was never an obstacle.
         sureness[(old["cause"] == occupancy.NOVEL) & view.at(scan.flat, rows, columns, False)] = 10
         return _merged(old.compress(~is_replaced), sureness[~is_replaced], new, frame)
+
+
+def _push_back(cells: np.ndarray, at: np.ndarray, is_empty: Callable[[np.ndarray], np.ndarray]) -> None:
+    """Move the near ends of these cells towards their places, for as far as the way is empty."""
+    if len(at):
+        near, place = cells["near"][at], cells["place"][at]
+        way = near + np.linspace(0, 1, 6)[:, None, None] * (place - near)
+        empty = np.logical_and.accumulate(is_empty(way[:-1])).sum(axis=0)
+        cells["near"][at] = way[
+            np.where(empty == len(way) - 1, empty, (empty - 1).clip(0)), np.arange(len(at))
+        ]
 
 
 def _look_with_camera(measured: np.ndarray, frame: FrameScans) -> None:

@@ -24,6 +24,8 @@ _HARDEST_BRAKING = 8.0
 """Metres a second squared at which a leader may stop."""
 _FORESIGHT = 0.7
 """Seconds for which others are predicted beyond the robot's own stop, for the lag of frames and tracks."""
+_SIDESTEP = 0.3
+"""Metres a second at which someone may be coming into the way, before a track can show it."""
 _CAUSES = {
     occupancy.NOVEL: "an unknown object (max_novelty)",
     occupancy.RAISED: "something over obstacle_height",
@@ -73,7 +75,7 @@ def find_limit(
     """``cells`` are occupied, and in the ground frame. The first ``assumed`` metres need not have been
     seen."""
     braking = max(odometry.speed, 0) / settings.deceleration
-    usable = _distances(cells, odometry.curvatures, braking, settings)
+    usable = _distances(cells, odometry.curvatures, braking, table, settings)
     usable = np.maximum(usable - braking * cells["closing"], 0)
     unseen = _unseen(grid, odometry.level_pose, odometry.likely_curvature, assumed, settings)
     if unseen.place and unseen.distance and odometry.likely_curvature:
@@ -95,7 +97,11 @@ def find_limit(
 
 
 def _distances(
-    cells: np.ndarray, curvatures: tuple[float, float], braking: float, settings: GeometrySettings
+    cells: np.ndarray,
+    curvatures: tuple[float, float],
+    braking: float,
+    table: CostTable,
+    settings: GeometrySettings,
 ) -> np.ndarray:
     """For each cell, the metres that a robot which needs ``braking`` seconds to stand may still drive."""
 
@@ -105,18 +111,18 @@ def _distances(
         )
         # An error of the mounting moves a thing to its near end, or else sideways.
         is_nearer = (miss <= 0) | ((near_miss <= 1e-3) & (near > -settings.resolution) & ~cells["flat"])
-        is_aside = (
-            miss
-            < math.radians(settings.mounting_error) * (travel + settings.robot_front)
-            - settings.robot_width / 4
-        )
+        turned = math.radians(settings.mounting_error) * (travel + settings.robot_front)
+        berth = _SIDESTEP * braking * (table.may_be_person[cells["label"]] & (cells["track"] > 0))
+        is_aside = miss < np.maximum(turned - settings.robot_width / 4, 0) + berth
         found = np.where(is_nearer, np.minimum(near, travel), np.where(is_aside, travel, math.inf))
         return np.where(
             travel > -settings.resolution, np.maximum(found - settings.resolution / 2, 0), math.inf
         )
 
     here = distance(cells)
-    usable, moving = here.copy(), np.flatnonzero(occupancy.are_moving(cells))
+    # What is not yet ahead of the bumper answers for its own cutting in.
+    is_ahead = cells["place"][:, 0] > settings.robot_front
+    usable, moving = here.copy(), np.flatnonzero(occupancy.are_moving(cells) & is_ahead)
     if len(moving):
         velocity = cells["velocity"][moving]
         horizon = settings.reaction_time + braking + _FORESIGHT

@@ -21,6 +21,9 @@ from dbnn_ros.sensors.buffer import Readings
 from dbnn_ros.sensors.range_image import BIN, RangeImage, tolerance
 from dbnn_ros.settings.geometry import GeometrySettings
 
+EMPTY, SILENT, BLOCKED, NO_RAYS = range(4)
+"""The rays through a place all end beyond it; meet nothing at all; end there or before; or do not exist."""
+
 _NOISE = 0.01
 """Metres of error in a reading's height, for each metre of range."""
 _STRAY = 0.4
@@ -157,41 +160,57 @@ class RangeScan:
         found["sensor"], found["ground"] = self.sensor, self.ground.height_at(*found["place"].T)
         return found
 
-    def _ground_under(self, cells: np.ndarray, metres: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        """The height of each cell's ground, and that of the lowest ray so many metres before the cell.
+    def _ground_under(self, cells: np.ndarray, ranges: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """The height of each cell's ground. ``slopes`` are those of the lowest rays.
 
         The top of a step passes for ground once its face is under the view. So the ground may have risen only
         where the lowest ray comes down well before the cell.
         """
-        (x, y), before = cells["place"].T, np.maximum(cells["ground"], 0)
-        ranges, columns, _ = self._image.directions(x, y, cells["top"])
-        slopes, now = self._image.lowest_slopes(columns), self.ground.height_at(x, y)
-        in_view = self.origin[2] + 0.8 * ranges * slopes < before
-        return np.where(in_view, now, np.minimum(now, before)), self.origin[2] + (ranges - metres) * slopes
+        before, now = np.maximum(cells["ground"], 0), self.ground.height_at(*cells["place"].T)
+        return np.where(self.origin[2] + 0.8 * ranges * slopes < before, now, np.minimum(now, before))
 
     def is_sinking(self, cells: np.ndarray, metres: float) -> np.ndarray:
         """Whether each cell would be under the lowest ray, were it so many metres nearer."""
-        ground, lowest = self._ground_under(cells, metres)
-        return np.asarray((ground + cells["top"] < lowest) & (not self.readings.planar))
+        ranges, columns, _ = self._image.directions(cells["place"][:, 0], cells["place"][:, 1], 0.0)
+        slopes = self._image.lowest_slopes[columns]
+        top = self._ground_under(cells, ranges, slopes) + cells["top"]
+        return np.asarray((top < self.origin[2] + (ranges - metres) * slopes) & (not self.readings.planar))
 
-    def look_at(self, cells: np.ndarray, advance: float) -> tuple[np.ndarray, np.ndarray]:
-        """For each cell: whether it is seen empty, and whether the rays through it met nothing at all.
+    def look_at(self, cells: np.ndarray, advance: float = 0.0) -> np.ndarray:
+        """What the rays through the upper half of each cell's span say: EMPTY, SILENT, BLOCKED or NO_RAYS.
 
-        It is seen empty if every ray through the upper half of its span ends beyond it. An edge is, once the
-        ground is measured to go on behind it. The robot has come ``advance`` metres since the last reading.
+        An edge is empty once the ground is measured to go on behind it. The robot has come ``advance`` metres
+        since the last reading.
         """
-        (x, y), top = cells["place"].T, cells["top"]
+        (x, y), top, image = cells["place"].T, cells["top"], self._image
         low = np.maximum(cells["bottom"], np.minimum(top, self.origin[2]) / 2)
-        ground, lowest = self._ground_under(cells)
-        ranges, columns, (first, last) = self._image.directions(x, y, ground + [low, top])
+        ranges, columns, _ = image.directions(x, y, 0.0)
+        slopes = image.lowest_slopes[columns]
+        ground = self._ground_under(cells, ranges, slopes)
+        first, last = image.rows_of(ranges, ground + [low, top])
         # A ray that passes low over a place meets the ground soon after it.
-        nearest, has_rays = self._image.nearest_in(columns, first - (low > 3 * BIN * ranges), last + 1)
-        margin = np.minimum(tolerance(ranges), low * ranges / (2 * self.origin[2]))
-        empty, is_edge = np.isfinite(nearest) & (nearest > ranges + margin), cells["cause"] == occupancy.DROP
-        empty &= (ground + top >= lowest) | self.readings.planar
-        if is_edge.any():
-            empty[is_edge] = self._goes_on(columns[is_edge], ranges[is_edge], top[is_edge], advance)
-        return empty, np.isinf(nearest) & has_rays & ~is_edge
+        nearest, has_rays = image.nearest_in(columns, first - (low > 3 * BIN * ranges), last + 1)
+        passes = nearest > ranges + np.minimum(tolerance(ranges), low * ranges / (2 * self.origin[2]))
+        passes &= (ground + top >= self.origin[2] + ranges * slopes) | self.readings.planar
+        found = np.where(
+            np.isinf(nearest), np.where(has_rays, SILENT, NO_RAYS), np.where(passes, EMPTY, BLOCKED)
+        )
+        if (is_edge := cells["cause"] == occupancy.DROP).any():
+            goes_on = self._goes_on(columns[is_edge], ranges[is_edge], top[is_edge], advance)
+            found[is_edge] = np.where(goes_on, EMPTY, BLOCKED)
+        return found
+
+    def may_have_been_empty(self, cells: np.ndarray) -> np.ndarray:
+        """Whether each cell was in view, with no reading at it or before it."""
+        in_view = self._image.has_bearings(cells["place"]) | self.readings.planar
+        return np.asarray(in_view & (self.look_at(cells) != BLOCKED))
+
+    def sees_through(self, contacts: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Whether what a camera shows cannot be at these places (…×N×2), where it would look the same."""
+        cells = occupancy.joined(*[contacts] * len(places))
+        nearer = np.hypot(*places.reshape(-1, 2).T) / np.hypot(*cells["place"].T)
+        cells["place"], cells["top"] = places.reshape(-1, 2), cells["top"] * nearer
+        return np.asarray(self.look_at(cells) == EMPTY).reshape(places.shape[:-1])
 
     def _goes_on(
         self, columns: np.ndarray, ranges: np.ndarray, heights: np.ndarray, advance: float

@@ -16,6 +16,11 @@ from dbnn_ros.util.conventions import NANOSECONDS
 
 MEMORY = 0.3
 """Seconds over which a velocity is averaged, and so by which it lags."""
+_PROOF = 0.7
+"""Seconds for which something of a fixed class must move before its label is disbelieved. What is seen of a
+hedge often seems to move for a moment."""
+_ENTERED = 0.1
+"""The share of its cells. The side of a slow car is long, and little of it is new."""
 _GAP, LARGEST = 0.3, 6.0
 """Metres. Cells that are nearer each other are one thing, and a larger thing is followed by the part of it
 that is new."""
@@ -72,7 +77,11 @@ class Tracker:
         starts = np.cumsum(sizes) - sizes
         members = np.repeat(np.arange(len(starts)), sizes)
         offsets, tracks, counts = offsets[at], np.zeros(len(starts), _TRACK), members < len(whole)
-        tracks["id"], cells["closing"][at[counts]] = [next(_ids) for _ in starts], _WALKING
+        fixed, entered = (np.add.reduceat(cells[flag][at], starts) / sizes for flag in ("fixed", "entered"))
+        tracks["id"], cells["closing"][at[counts]] = (
+            [next(_ids) for _ in starts],
+            _WALKING * (fixed < 0.5)[members[counts]],
+        )
         if len(starts) and len(self._starts) and 0 < seconds < 1:
             own, corners = (origin - self._origin) @ axes / seconds, _corners(offsets, starts)
             before = _corners((self._places - origin) @ axes, self._starts)
@@ -83,14 +92,17 @@ class Tracker:
             has_stood = np.logical_or.reduceat(is_old[at] & (offsets[:, 0] <= corners[members, 0, 0]), starts)
             velocity[has_stood & (velocity[:, 0] > 0), 0] = 0
             velocity, error = velocity[members], (error + _noise(tracks, seconds))[members]
-            is_sure = abs(velocity) > _SLOWEST + error
+            # What comes nearer or crosses enters empty places. Only what recedes may have hidden them.
+            has_entered = (entered > _ENTERED) | (tracks["moved"] > _PROOF)
+            is_sure = (abs(velocity) > _SLOWEST + error) & (
+                has_entered[members, None] | (velocity * [1, 0] > 0)
+            )
             closing = (error[:, 0] - velocity[:, 0]).clip(0, _WALKING) * ~is_sure[:, 0]
             tracks["moved"] = (tracks["moved"] + seconds) * is_sure[starts].any(axis=1)
-            counts |= is_sure.any(axis=1)  # A part speaks for its cells only if it moves.
-            cells["velocity"][at[counts]], cells["closing"][at[counts]] = (
-                (velocity * is_sure)[counts],
-                closing[counts],
-            )
+            is_believed = ((fixed < 0.5) | (tracks["moved"] > _PROOF))[members]
+            velocity, closing = velocity * is_sure * is_believed[:, None], closing * is_believed
+            counts |= velocity.any(axis=1)  # A part speaks for its cells only if it moves.
+            cells["velocity"][at[counts]], cells["closing"][at[counts]] = velocity[counts], closing[counts]
         cells["track"][at[counts]] = tracks["id"][members[counts]]
         cells["moved"][at[counts]] = tracks["moved"][members[counts]]
         self._stamp, self._origin, self._tracks = stamp, origin, tracks

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import cv2
 import numpy as np
 
@@ -46,11 +48,22 @@ class RangeImage:
             abs(self.ranges - self.before(self.ranges)) < tolerance(self.ranges)
         )
 
-    def directions(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, ...]:
+    def directions(self, x: np.ndarray, y: np.ndarray, z: np.ndarray | float) -> tuple[np.ndarray, ...]:
         """Each place's range, and its bins of bearing and of elevation."""
         ranges, bearings = polar(x, y, self.origin)
         columns = np.minimum(((bearings + np.float32(np.pi)) / BIN).astype(np.int32), _BEARINGS - 1)
-        return ranges, columns, np.rint(np.arctan2(z - self.origin[2], ranges) / BIN).astype(np.int32)
+        return ranges, columns, self.rows_of(ranges, z)
+
+    def rows_of(self, ranges: np.ndarray, z: np.ndarray | float) -> np.ndarray:
+        return np.asarray(np.rint(np.arctan2(z - self.origin[2], ranges) / BIN), np.int32)
+
+    def has_bearings(self, places: np.ndarray) -> np.ndarray:
+        """Whether there is a reading on the bearing of each place (N×2), and on both of its sides."""
+        columns, has = (
+            self.directions(places[:, 0], places[:, 1], 0.0)[1],
+            np.bincount(self.columns, minlength=_BEARINGS) > 0,
+        )
+        return np.asarray(has.take(columns + np.array([[-2], [2]]), mode="wrap").all(axis=0))
 
     def before(self, values: np.ndarray) -> np.ndarray:
         """For each reading, the value of the one under it. The first of a bearing gets 0."""
@@ -84,9 +97,16 @@ class RangeImage:
         found[alone] = (abs(image.take(beside, mode="wrap") - ranges) < tolerance(ranges)).any(axis=0)
         return np.asarray(found)
 
-    def lowest_slopes(self, columns: np.ndarray) -> np.ndarray:
-        """Rise over run of the lowest ray on each of these bearings."""
-        return np.asarray(np.tan((self._lowest + np.isfinite(self._image).argmax(axis=1)[columns]) * BIN))
+    @cached_property
+    def lowest_slopes(self) -> np.ndarray:
+        """Rise over run of the lowest ray on each bearing."""
+        return np.asarray(np.tan((self._lowest + np.isfinite(self._image).argmax(axis=1)) * BIN))
+
+    @cached_property
+    def _windows(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least of each three bearings, and how many elevations under each have rays."""
+        least = np.append(cv2.erode(self._image, np.ones((3, 1), np.uint8)), np.float32(np.inf))
+        return least, np.r_[0, np.cumsum(np.isfinite(self._image).any(axis=0))]
 
     def nearest_in(
         self, columns: np.ndarray, low: np.ndarray, high: np.ndarray
@@ -94,10 +114,9 @@ class RangeImage:
         """For windows of three bearings, from the elevation ``low`` to ``high``: the least range in each, and
         whether the sensor has any ray of those elevations."""
         first, last = (low - self._lowest).clip(0, self._rows), (high - self._lowest + 1).clip(0, self._rows)
-        image = np.append(cv2.erode(self._image, np.ones((3, 1), np.uint8)), np.float32(np.inf))
+        image, rays = self._windows
         runs, nearest = columns[:, None] * self._rows + np.c_[first, last], np.full(len(columns), np.inf)
         order = runs[:, 0].argsort()  # In this order the gaps between the runs add up to one image at most.
         if len(order):
             nearest[order] = np.minimum.reduceat(image, runs[order].ravel())[::2]
-        rays = np.r_[0, np.cumsum(np.isfinite(self._image).any(axis=0))]
         return np.where((last > first) & (nearest < _APART), nearest, np.inf), rays[last] > rays[first]

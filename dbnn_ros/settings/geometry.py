@@ -49,6 +49,12 @@ class GeometrySettings(Checked):
         "Classes that the camera can see beneath. Empty means car, truck, bus, van, trailer and vehicle.",
         live=True,
     )
+    fixed_classes: tuple[str, ...] = setting(
+        (),
+        "Classes that do not move, unless they are seen to for a while. Empty means those that are named "
+        "like buildings, plants, poles and signs, if the model has a class for people.",
+        live=True,
+    )
     ground_clearance: float = setting(
         0.25,
         "Metres under the overhanging classes. Ground that may be seen beneath one is not freed.",

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from simulator.scene import CAR, PERSON, WALL, Box, Scene
+from simulator.sensors import UNNAMED
 from simulator.vehicle import Vehicle
 
 from dbnn_ros.data.recordings.bag_writer import BAG
@@ -194,3 +195,35 @@ def test_what_seemed_to_move_for_a_moment_is_not_predicted_for_long():
     assert walk(car, walker, (0, -1.5), 4)[-1].tracks()
     car.scene.boxes.remove(walker)
     assert not any(update.limit.speed for update in walk(car, walker, (0, 0), 30))
+
+
+@pytest.mark.parametrize("sensors", [["depth"], ["lidar"]])
+def test_walls_that_sweep_through_the_view_in_a_turn_do_not_come_at_the_robot(sensors):
+    walls = [Box(1.7, 2.5, 3.0, 2.5, length=3, label=WALL), Box(-2, -1.5, 0.1, 2.5, length=9, label=WALL)]
+    car = Vehicle(Scene(walls), 0.3, rate=5, sensors=sensors, resolution=0.05, max_range=8, robot_width=0.44)
+    car.node.pipeline.segmenter.classes = UNNAMED
+    for _ in range(14):
+        car.move(0.08, 1.3)
+        limit = car.look().limit
+        assert not limit.speed and "out of view" not in str(limit)
+
+
+@pytest.mark.parametrize(("label", "frames"), [(PERSON, range(3, 7)), (WALL, range(9, 14))])
+def test_a_class_that_does_not_move_is_believed_to_later_but_not_never(label, frames):
+    car = Vehicle(Scene([walker := Box(5, 2.5, 0.5, 1.7, label=label)]), sensors=["depth"])
+    updates = walk(car, walker, (0, -1.2), 15)
+    assert next(frame for frame, update in enumerate(updates) if update.tracks()) in frames
+
+
+def test_a_person_gets_a_wider_berth_than_a_post_and_only_at_speed():
+    def free(label, speed):
+        car = Vehicle(Scene([thing := Box(9, 1.1, 0.5, 1.7, label=label)]), sensors=["depth"])
+        return walk(car, thing, (0, 0), 8, speed)[-1].free_distance
+
+    assert free(PERSON, 4) < 5.5 and free(WALL, 4) > 9 and free(PERSON, 0.5) > 9
+
+
+def test_ground_above_the_horizon_brings_what_stands_on_it_nearer():
+    ramp = ((-99, 0), (4, 0), (30, 3.9), (999, 3.9))
+    car = Vehicle(Scene([Box(10, 0, 0.6, 2.7, label=PERSON)], ramp), max_range=30, mounting_error=2)
+    assert [car.look() for _ in range(3)][-1].free_distance < 9.5

@@ -14,7 +14,7 @@ import numpy as np
 from dbnn_ros import Prediction
 from simulator.episodes import draw
 from simulator.scene import CAR, FAR, PERSON, ROAD, TREE, pose
-from simulator.sensors import FOCAL, SIZE, Node, predicted, with_edge_errors
+from simulator.sensors import FOCAL, SIZE, UNNAMED, Node, predicted, with_edge_errors
 
 TICK = 1 / 30
 _STANDING = 0.05
@@ -166,6 +166,8 @@ class Senses:
 
     def __init__(self, episode):
         self.episode, self.node = episode, Node(episode.rig, episode.settings)
+        if episode.seed % 4 == 3:
+            self.node.pipeline.segmenter.classes = UNNAMED
         self.random = np.random.default_rng([episode.seed, 1])
         self.frames, self.origin = 0, np.eye(4)
         self.fault, self.fault_ends, self.blot = "", 0.0, None

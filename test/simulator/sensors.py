@@ -27,6 +27,10 @@ RINGS = {1: (0, 0), 16: (-15, 15), 32: (-25, 15), 64: (-25, 2)}
 """The lowest and highest ring of each kind of lidar, in degrees."""
 
 
+UNNAMED = replace(CAMVID, names=tuple(n if n == "road" else f"class{i}" for i, n in enumerate(CAMVID.names)))
+"""The classes of a model that cannot say what moves, as a floor model cannot."""
+
+
 class GivenLabels:
     """Stands where the Segmenter would, so that only the geometry is on trial. Set ``prediction`` first."""
 
