@@ -25,7 +25,7 @@
   <!-- For the example subscriber. The node has its own codec: see docs/architecture.md. -->
   <exec_depend>cv_bridge</exec_depend>
 
-  <!-- torch, safetensors, rosbags, mcap and simplejpeg come from pip: see docs/install.md. -->
+  <!-- torch, safetensors, rosbags, mcap, msgspec and simplejpeg come from pip: see docs/install.md. -->
   <exec_depend>python3-jinja2</exec_depend>
   <exec_depend>python3-matplotlib</exec_depend>
   <exec_depend>python3-numpy</exec_depend>

@@ -39,6 +39,7 @@ setup(
         "jinja2>=3.0",
         "matplotlib>=3.5",
         "mcap>=1.1",
+        "msgspec>=0.18",
         "numpy>=1.21",
         "opencv-python-headless>=4.5",
         "pillow>=9.0",

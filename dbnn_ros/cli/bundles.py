@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from dbnn_ros.cli import common
 from dbnn_ros.cli.common import Arguments, Parser, number
@@ -13,6 +14,9 @@ from dbnn_ros.settings.specs import METHODS
 from dbnn_ros.util.errors import SettingError, SourceError
 from dbnn_ros.util.threads import limit_threads
 
+_VIEWS = 4000
+_UNLABELLED_SHARE = 17
+"""Per cent of the crops that come from frames which only the teacher has labelled."""
 _CUTOUTS_HELP = "pictures of objects of no known class, on a transparent background"
 
 
@@ -47,7 +51,7 @@ def add_train(parser: Parser) -> None:
     parser.add_argument(
         "--views",
         type=number(int, 2, 20_000),
-        help="crops to encode, for dinov2 (2000) or a bundle as teacher",
+        help="crops to encode, for dinov2 (2000) or a teacher (4000)",
     )
     parser.add_argument("--patch", type=number(int, 14, 56), help="for dinov2: input pixels a token (14)")
     parser.add_argument(
@@ -78,10 +82,9 @@ def add_train(parser: Parser) -> None:
     parser.add_argument(
         "--teacher",
         nargs="?",
-        const="facebook/dinov2-small",
-        metavar="MODEL",
-        help="imitate the features of a DINOv2 model, by name or folder (facebook/dinov2-small); or distil a "
-        "bundle on that backbone, such as large",
+        const=True,
+        metavar="BUNDLE",
+        help="imitate DINOv2's features; or distil a bundle on that backbone, such as large",
     )
     parser.add_argument(
         "--unlabelled", nargs="+", default=[], metavar="SOURCE", help="more frames, which the teacher labels"
@@ -113,36 +116,34 @@ def train(arguments: Arguments) -> None:
     from dbnn_ros.data.recordings.frames import Selection
     from dbnn_ros.data.recordings.label_map import LabelSets
     from dbnn_ros.data.recordings.opening import open_source
-    from dbnn_ros.io.store import MANIFEST, Bundle, check_new_bundle, is_shipped_name
-    from dbnn_ros.learning.training.distil import model_labelled
+    from dbnn_ros.io.store import Bundle, check_new_bundle
+    from dbnn_ros.learning.own_ground.labelling import Task
+    from dbnn_ros.learning.training import trainer
     from dbnn_ros.learning.training.mix import MixEntry, frame_weights, read_mix
     from dbnn_ros.learning.training.recipe import Recipe
     from dbnn_ros.learning.training.split import labelled_frames, rendered_frames, split
-    from dbnn_ros.learning.training.trainer import Material
-    from dbnn_ros.learning.training.trainer import train as run
-    from dbnn_ros.segmenter import Segmenter
+    from dbnn_ros.learning.training.teacher import Teacher, learn_teacher, model_labelled
     from dbnn_ros.util.classes import CAMVID
 
     a = arguments
     check_new_bundle(a.out, a.overwrite)
     settings = Settings(device=a.device, threads=a.threads)
     limit_threads(settings.threads)
-    if a.teacher and (is_shipped_name(Path(a.teacher)) or Path(a.teacher, MANIFEST).expanduser().is_file()):
-        a.teacher = Bundle.open(a.teacher)
-    if a.architecture != "dinov2" and (a.patch or (a.views and not isinstance(a.teacher, Bundle))):
-        raise SettingError(
-            "--views and --patch go with --architecture dinov2; --views also with a bundle as --teacher"
-        )
+    device = choose_device(settings.device)
+    if a.architecture != "dinov2" and (a.patch or (a.views and not a.teacher)):
+        raise SettingError("--views and --patch go with --architecture dinov2; --views also with --teacher")
     if a.architecture == "dinov2" and a.teacher:
         raise SettingError("--architecture dinov2 is its own teacher; leave --teacher out")
-    start, teacher = Bundle.open(a.start_from) if a.start_from else None, None
+    if a.unlabelled and not a.teacher:
+        raise SourceError("--unlabelled frames need a --teacher to label them")
+    start, labeller = Bundle.open(a.start_from) if a.start_from else None, None
     classes = read_classes(a.classes) if a.classes else CAMVID
     if start and start.manifest.network.get("name") == "dinov2" != a.architecture:
         if a.classes and classes.names != start.manifest.classes.names:
             raise SettingError(f"{start.path} can teach only its own classes; leave --classes out")
-        teacher = Segmenter.load(start.path, method="dnn", device=a.device, threads=settings.threads)
-        classes, a.safe_classes, start = teacher.classes, a.safe_classes or start.manifest.safe_classes, None
-    sets = LabelSets(len(classes))
+        classes, a.safe_classes = start.manifest.classes, a.safe_classes or start.manifest.safe_classes
+        start, labeller = None, start
+    sets, safe = LabelSets(len(classes)), classes.ids(a.safe_classes, "--safe-classes")
     options = replace(common.source_options(a, classes), sets=sets)
     given = {name: value for name in vars(Recipe()) if (value := getattr(a, name, None)) is not None}
     recipe = Recipe.of(**given, pretrained=not a.from_scratch)
@@ -150,24 +151,31 @@ def train(arguments: Arguments) -> None:
     entries += read_mix(a.mix, a.data, options) if a.mix else []
     holdout = Selection.parse(a.holdout) if a.holdout else None
     sources = [open_source(entry.source, entry.options) for entry in entries]
-    parts = [split(model_labelled(s, teacher) if teacher else s, holdout, bool(a.validate)) for s in sources]
+    parts = [split(s, holdout, bool(a.validate)) for s in model_labelled(sources, labeller, settings)]
     learn = [part for part, _ in parts] + [rendered_frames(a.rendered, classes)]
     check = [frame for _, held in parts for frame in held]
     check += [frame for spec in a.validate for frame in labelled_frames(open_source(spec, options))]
     if not any(learn) or not check:
         raise SourceError(f"{sum(map(len, learn))} frames to learn from and {len(check)} held out: need both")
-    material = Material(
-        [frame for part in learn for frame in part],
-        check,
+    frames, shares, teacher = sum(learn, []), [*(entry.share for entry in entries), None], None
+    if a.teacher:
+        recipe = replace(recipe, views=recipe.views or min(recipe.steps * recipe.batch, _VIEWS))
+        with TemporaryDirectory() as folder:
+            task = Task(classes, safe or (classes.find("road") or 0,), sets)
+            is_learnt = a.teacher is True
+            bundle = (
+                learn_teacher(frames, task, Path(folder), device) if is_learnt else Bundle.open(a.teacher)
+            )
+            teacher = Teacher(bundle, classes, device, answers=not is_learnt)
+            if unlabelled := [open_source(spec, common.source_options(a)) for spec in a.unlabelled]:
+                learn.append([frame for s in model_labelled(unlabelled, bundle, settings) for frame in s])
+                frames, shares = frames + learn[-1], [*shares, _UNLABELLED_SHARE]
+    cutouts, weights = (
         read_cutouts(a.cutouts) if a.cutouts else (),
-        a.teacher,
-        [frame for spec in a.unlabelled for frame in open_source(spec, common.source_options(a))],
-        start,
-        frame_weights([len(part) for part in learn], [*(entry.share for entry in entries), None]),
-        sets.members,
-        classes.ids(a.safe_classes, "--safe-classes"),
+        frame_weights(list(map(len, learn)), shares),
     )
-    print(describe(run(classes, recipe, material, a.out, choose_device(settings.device))))
+    material = trainer.Material(frames, check, cutouts, teacher, start, weights, sets.members, safe)
+    print(describe(trainer.train(classes, recipe, material, a.out, device)))
 
 
 def add_fit(parser: Parser) -> None:

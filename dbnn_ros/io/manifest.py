@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import json
-import math
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any, TypedDict
+
+import msgspec
 
 from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.model.novelty.spec import NOVELTY, NoveltySpec
-from dbnn_ros.model.novelty.taps import FORMS, Tap
 from dbnn_ros.settings import Settings
 from dbnn_ros.settings.policy import Calibration, Policy, make_policy
 from dbnn_ros.util.classes import Classes
+from dbnn_ros.util.numbers import Count, Finite, Positive
 
 FORMAT = "dbnn-bundle"
 VERSION = 4
@@ -21,22 +22,18 @@ and the DINOv2 network. Version 4 adds what was taught. A bundle is written in t
 it, so that it keeps its hash. A release refuses later versions, since it would drop what it does not know."""
 
 
-def _number(value: Any, name: str, low: float = -math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, (int, float)):
-        raise ValueError(f"{name} must be a number, not {value!r}")
-    if not low < value < math.inf:
-        wanted = f"finite and above {low:g}" if low > -math.inf else "finite"
-        raise ValueError(f"{name} must be {wanted}, not {value!r}")
-    return float(value)
+_REQUIRED = {
+    "": {"classes", "posterior", "calibration", "files"},
+    "input": {"width", "height", "mean", "std"},
+    "posterior": {"n", "tau", "folds"},
+    "calibration": {"temperatures", "min_confidence", "max_epistemic"},
+}
+"""Every version has these, so a default would hide damage."""
 
 
 def parse_input(data: dict[str, Any]) -> InputSpec:
-    width, height = (int(_number(data[key], f"input {key}", 15)) for key in ("width", "height"))
-    mean = tuple(_number(value, "input mean") for value in data["mean"])
-    std = tuple(_number(value, "input std", 0) for value in data["std"])
-    if len(mean) != 3 or len(std) != 3:
-        raise ValueError("the input's mean and std need three numbers each")
-    return InputSpec(width, height, mean, std)
+    """Raises ValueError with the cause."""
+    return msgspec.convert(data, InputSpec)
 
 
 @dataclass(frozen=True)
@@ -48,22 +45,13 @@ class PosteriorSpec:
     before fitting. ``dropout`` needs none of these.
     """
 
-    kind: str
-    n: float = 1.0
-    tau: float = 1.0
+    kind: Annotated[str, msgspec.Meta(pattern="(?i)^(inf|dropout)$")]
+    n: Positive = 1.0
+    tau: Positive = 1.0
     folds: tuple[tuple[str, str], ...] = ()
 
-    @classmethod
-    def parse(cls, data: dict[str, Any]) -> PosteriorSpec:
-        kind = str(data["kind"]).lower()
-        if kind not in ("inf", "dropout"):
-            raise ValueError(f"the posterior's kind must be inf or dropout, not {data['kind']!r}")
-        return cls(
-            kind,
-            _number(data["n"], "posterior n", 0),
-            _number(data["tau"], "posterior tau", 0),
-            tuple((str(conv), str(norm)) for conv, norm in data["folds"]),
-        )
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", self.kind.lower())
 
 
 @dataclass(frozen=True)
@@ -76,58 +64,21 @@ class Taught:
     id: str
     name: str
     labels: str
-    frames: int
+    frames: Count
     classes: tuple[str, ...]
     safe: tuple[str, ...]
-    temperature: float = 1.0
-    impurity: float = 0.1
-
-    @classmethod
-    def parse(cls, data: dict[str, Any]) -> Taught:
-        return cls(
-            str(data["id"]),
-            str(data["name"]),
-            str(data["labels"]),
-            int(_number(data["frames"], "a source's frames", 0)),
-            tuple(map(str, data["classes"])),
-            tuple(map(str, data["safe"])),
-            _number(data["temperature"], "a source's temperature", 0),
-            _number(data["impurity"], "a source's impurity"),
-        )
+    temperature: Positive = 1.0
+    impurity: Finite = 0.1
 
 
-def _parse_calibration(data: dict[str, Any]) -> Calibration:
-    return Calibration(
-        {key: _number(value, "a temperature", 0) for key, value in data["temperatures"].items()},
-        _number(data["min_confidence"], "min_confidence"),
-        _number(data["max_epistemic"], "max_epistemic", 0),
-        bool(data["labelled"]),
-        _number(data.get("max_novelty", Calibration.max_novelty), "max_novelty", 0),
-        None
-        if data.get("familiar") is None
-        else _number(data["familiar"], "the in-distribution baseline", 0),
-        _number(data.get("min_safety", 0.0), "min_safety"),
-    )
+class _Class(TypedDict):
+    name: str
+    colour: Annotated[str, msgspec.Meta(pattern="^#?[0-9a-fA-F]{6}$")]
 
 
-def _parse_novelty(data: dict[str, Any]) -> NoveltySpec:
-    taps = tuple(
-        Tap(
-            str(tap["layer"]),
-            int(_number(tap["channels"], "a tap's channels", 0)),
-            tap["form"],
-            int(_number(tap["stride"], "a tap's stride", 0)),
-        )
-        for tap in data["taps"]
-    )
-    compared = tuple(data["compared"])
-    if (
-        not (compared or len(taps) in (1, 2))
-        or any(index not in range(len(taps)) for index in compared)
-        or any(tap.form not in FORMS for tap in taps)
-    ):
-        raise ValueError("the novelty entry does not describe feature maps; run 'dbnn fit' again")
-    return NoveltySpec(taps, compared)
+class _File(TypedDict):
+    name: str
+    sha256: str
 
 
 @dataclass(frozen=True)
@@ -140,7 +91,7 @@ class Manifest:
     posterior: PosteriorSpec | None = None
     calibration: Calibration = field(default_factory=Calibration)
     provenance: dict[str, Any] = field(default_factory=dict)
-    files: dict[str, dict[str, str]] = field(default_factory=dict)
+    files: dict[str, _File] = field(default_factory=dict)
     novelty: NoveltySpec | None = None
     safe_classes: tuple[str, ...] = ()
     taught: tuple[Taught, ...] = ()
@@ -186,31 +137,16 @@ class Manifest:
         data = json.loads(text)
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise ValueError(f"its format is not '{FORMAT}'")
-        if _number(data.get("version"), "the version") not in range(1, VERSION + 1):
+        if data.get("version") not in range(1, VERSION + 1):
             raise ValueError(
                 f"it has format version {data.get('version')!r}, and this release reads "
                 f"versions 1 to {VERSION}; upgrade dbnn_ros"
             )
-        try:
-            colours = [bytes.fromhex(entry["colour"].lstrip("#")) for entry in data["classes"]]
-            return cls(
-                network=dict(data["network"]),
-                input=parse_input(data["input"]),
-                classes=Classes.named(
-                    [entry["name"] for entry in data["classes"]], [(r, g, b) for r, g, b in colours]
-                ),
-                posterior=PosteriorSpec.parse(data["posterior"]) if data["posterior"] else None,
-                calibration=_parse_calibration(data["calibration"]),
-                provenance=dict(data["provenance"]),
-                files={
-                    role: {"name": str(entry["name"]), "sha256": str(entry["sha256"])}
-                    for role, entry in data["files"].items()
-                },
-                novelty=_parse_novelty(data["novelty"]) if data.get("novelty") else None,
-                safe_classes=tuple(map(str, data.get("safe_classes", ()))),
-                taught=tuple(map(Taught.parse, data.get("taught", ()))),
-            )
-        except KeyError as error:
-            raise ValueError(f"the entry {error} is missing") from error
-        except (TypeError, AttributeError) as error:
-            raise ValueError(f"an entry has the wrong type ({error})") from error
+        for entry, keys in _REQUIRED.items():
+            holder = data.get(entry) if entry else data
+            for key in keys - holder.keys() if isinstance(holder, dict) else ():
+                raise ValueError(f"the entry '{key}' is missing")
+        listed = msgspec.convert(data["classes"], list[_Class])
+        colours = [bytes.fromhex(entry["colour"].lstrip("#")) for entry in listed]
+        classes = Classes.named([entry["name"] for entry in listed], [(r, g, b) for r, g, b in colours])
+        return msgspec.convert(data | {"classes": asdict(classes)}, cls)

@@ -85,8 +85,8 @@ class Bundle:
             cause = error.strerror or error
             raise BundleError(f"cannot read the bundle's {role}, {file}: {cause}") from error
 
-    def _file(self, entry: Mapping[str, str]) -> Path:
-        return self.path / Path(entry["name"]).name
+    def _file(self, entry: Mapping[str, object]) -> Path:
+        return self.path / Path(str(entry["name"])).name
 
     @classmethod
     def write(cls, path: Path, manifest: Manifest, **tensors: Tensors | None) -> Bundle:

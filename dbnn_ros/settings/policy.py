@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from dbnn_ros.settings import Settings
 from dbnn_ros.util.classes import Classes
+from dbnn_ros.util.numbers import Finite, Positive
 
 
 @dataclass(frozen=True)
@@ -18,13 +19,13 @@ class Calibration:
     hazard.
     """
 
-    temperatures: dict[str, float] = field(default_factory=dict)
-    min_confidence: float = 0.5
-    max_epistemic: float = 0.3
+    temperatures: dict[str, Positive] = field(default_factory=dict)
+    min_confidence: Finite = 0.5
+    max_epistemic: Positive = 0.3
     labelled: bool = False
-    max_novelty: float = 0.5
-    familiar: float | None = None
-    min_safety: float = 0.0
+    max_novelty: Positive = 0.5
+    familiar: Positive | None = None
+    min_safety: Finite = 0.0
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from dbnn_ros.io.information import read_information
 from dbnn_ros.io.model import load_model
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.own_ground import teach
-from dbnn_ros.learning.training.distil import BundleTeacher
+from dbnn_ros.learning.training.teacher import Teacher
 
 ROAD = 3
 
@@ -143,9 +143,7 @@ def test_what_cannot_be_added_says_why(dbnn, place, tmp_path):
 def test_a_learnt_bundle_teaches_with_both_of_its_heads(place):
     model = load_model(place / "day.b")
     image = model.to_input(street(0)[0][0])
-    answers = BundleTeacher(model.bundle, model.bundle.manifest.classes, torch.device("cpu"))(image)[
-        "answers"
-    ]
+    answers = Teacher(model.bundle, model.bundle.manifest.classes, torch.device("cpu"))(image)["answers"]
     torch.testing.assert_close(
         answers, torch.cat(list(model.graph(image).values()), dim=1), atol=1e-3, rtol=0
     )

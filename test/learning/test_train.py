@@ -1,18 +1,16 @@
-import cv2
 import numpy as np
 import pytest
 import torch
-from support import SMALL, TINY, contents, write_folder
+from support import TINY, contents, write_folder
 
 from dbnn_ros import Segmenter
 from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.io.store import Bundle
-from dbnn_ros.learning.training.augment import cropped, random_view
-from dbnn_ros.learning.training.examples import Example, Examples, _cropped_features
+from dbnn_ros.learning.training.examples import Examples
 from dbnn_ros.learning.training.losses import allowed_classes, distillation_loss, segmentation_loss
 from dbnn_ros.learning.training.recipe import Recipe
-from dbnn_ros.learning.training.teacher import Teacher
+from dbnn_ros.learning.training.teacher import model_labelled
 from dbnn_ros.learning.training.trainer import Trainer
 from dbnn_ros.learning.training.views import TaughtViews
 from dbnn_ros.model.networks.input import InputSpec
@@ -46,21 +44,14 @@ def test_training_on_your_own_classes_resumes_exactly(
     assert contents(tmp_path / "resumed") == contents(tmp_path / "whole")
 
 
-def test_a_teacher_labels_more_frames_and_training_goes_on_from_a_bundle(tmp_path, dbnn, drive, folder):
-    transformers = pytest.importorskip("transformers")
-    if not transformers.is_torch_available():
-        pytest.skip("this transformers needs a newer torch")
-    config = transformers.Dinov2Config(
-        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=56
+def test_a_teacher_labels_more_frames_and_training_goes_on_from_a_bundle(
+    tmp_path, dbnn, drive, folder, backbone, monkeypatch
+):
+    labelled = []
+    monkeypatch.setattr(
+        "dbnn_ros.learning.training.teacher.model_labelled",
+        lambda *given: labelled.append(model_labelled(*given)) or labelled[-1],
     )
-    transformers.Dinov2Model(config).save_pretrained(tmp_path / "teacher")
-    examples = Examples(list(open_source(str(folder), SourceOptions(classes=CAMVID))), 11, InputSpec(*SMALL))
-    teacher = Teacher(str(tmp_path / "teacher"), torch.device("cpu"), reduced=False)
-    teacher.teach(examples, list(open_source(f"{folder}@0:1")), 11, seed=0)
-    lesson = examples._unlabelled[0]
-    taught = lesson.labels != 255
-    assert taught.mean() > 0.5 and (lesson.labels == drive[0][1])[taught].mean() > 0.85
-
     command = [
         "train",
         folder,
@@ -86,7 +77,15 @@ def test_a_teacher_labels_more_frames_and_training_goes_on_from_a_bundle(tmp_pat
         tmp_path / "second",
     ]
     assert "need a --teacher" in dbnn(*command, *more, "--unlabelled", folder, fails=True)
-    dbnn(*command, *more, "--teacher", tmp_path / "teacher")
+    dbnn(
+        *command,
+        *more,
+        "--teacher",
+        "--unlabelled",
+        write_folder(tmp_path / "more", drive[-1:], labels=False),
+    )
+    labels = next(iter(labelled[-1][0])).labels()
+    assert (labels != 255).mean() > 0.5 and (labels == drive[-1][1])[labels != 255].mean() > 0.85
     first, second = (Bundle.open(tmp_path / name).read("weights") for name in ("first", "second"))
     assert first.keys() == second.keys(), "the side heads are thrown away"
     torch.testing.assert_close(first["classifier.weight"], second["classifier.weight"], atol=1e-4, rtol=0)
@@ -114,11 +113,10 @@ def test_a_bundle_teaches_what_the_labels_leave_void(tmp_path, dbnn, drive, back
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--teacher", "large"], "needs --views"),
         (["--teacher", "large", "--views", 4, "--augment", "light"], "--augment strong or street"),
         (["--teacher", "default", "--views", 4], "cannot teach"),
         (["--teacher", "indoor", "--views", 4], "only its own classes: other, floor"),
-        (["--views", 4], "--views also with a bundle"),
+        (["--views", 4], "--views also with --teacher"),
     ],
 )
 def test_a_bundle_that_cannot_teach_is_refused_with_the_cause(tmp_path, dbnn, folder, arguments, cause):
@@ -144,17 +142,6 @@ def test_a_teacher_has_no_say_on_debris_that_it_never_saw(folder):
     answers = torch.tensor([5.0, 0, 0, -5]).view(1, 4, 1, 1)
     distillation_loss(logits[:, :3], logits[:, :1], answers, taught).backward()
     assert torch.equal(logits.grad[0, 1] != 0, taught[0, ::4, ::4])
-
-
-def test_a_teachers_features_stay_with_their_pixels_in_a_crop():
-    rgb = np.dstack([*np.meshgrid(np.arange(128), np.arange(96)), np.zeros((96, 128))]).astype(np.uint8)
-    example = Example(
-        rgb, np.zeros((96, 128), np.uint8), cv2.resize(rgb, (32, 24), interpolation=cv2.INTER_AREA)
-    )
-    for seed in range(5):
-        view = random_view(np.random.default_rng(seed), example.labels, 48, None, wide=True)
-        pixels = cropped(rgb, example.labels, view, 48)[0][8::16, 8::16]
-        np.testing.assert_allclose(_cropped_features(example, view, 48), pixels, atol=2.5)
 
 
 def test_a_label_may_stand_for_a_set_of_classes():

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -16,30 +15,21 @@ from dbnn_ros.data.recordings.frames import Frame
 from dbnn_ros.data.synthetic.augmentation import StrongAugmentation
 from dbnn_ros.data.synthetic.nuisance import ground_class
 from dbnn_ros.evaluation.truth import check_label_size
-from dbnn_ros.images.resize import resize_labels, resize_picture, size_of
+from dbnn_ros.images.resize import resize_labels, resize_picture
 from dbnn_ros.learning.training.augment import cropped, degrade, random_view
 from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.model.networks.input import InputSpec
-from dbnn_ros.util.classes import ANOMALY
 from dbnn_ros.util.errors import SourceError
-
-FEATURE_STRIDE = 16
-"""Pixels a cell of the teacher's features in a batch."""
 
 _AIMED = 0.4
 """The share of crops that are aimed at a class, and more often at a rare one."""
-_UNLABELLED = 0.17
-"""The share of crops from frames that only the teacher has labelled."""
 _PLAIN = 0.25
 """The share of crops that strong augmentation leaves with light changes only."""
 
 
 class Example(NamedTuple):
-    """``features`` is the teacher's h×w×D description of the whole picture, if there is a teacher."""
-
     rgb: np.ndarray
     labels: np.ndarray
-    features: np.ndarray | None = None
 
 
 class Batch(NamedTuple):
@@ -73,8 +63,6 @@ class Examples:
     ) -> None:
         self._frames, self._spec = frames, spec
         self._weights = np.array(weights) / sum(weights) if weights else None
-        self._features: Sequence[np.ndarray] = ()
-        self._unlabelled: Sequence[Example] = ()
         # Reading every frame now also finds a bad file before the long work starts.
         self._pixels = np.array(
             [np.bincount(self[i].labels.ravel(), minlength=256)[:classes] for i in range(len(frames))]
@@ -93,21 +81,12 @@ class Examples:
         assert frame.labels is not None
         rgb, labels = frame.rgb(), frame.labels()
         check_label_size(frame.name, labels, rgb)
-        features = self._features[index] if self._features else None
-        return Example(resize_picture(rgb, self._spec.size), resize_labels(labels, self._spec.size), features)
-
-    def add_teacher_outputs(self, features: Sequence[np.ndarray], unlabelled: Sequence[Example]) -> None:
-        """Take a teacher's features for each of these frames, and more frames that it has labelled."""
-        self._features, self._unlabelled = features, unlabelled
+        return Example(resize_picture(rgb, self._spec.size), resize_labels(labels, self._spec.size))
 
     def stack(self, examples: Sequence[Example]) -> Batch:
         images = torch.from_numpy(np.stack([example.rgb for example in examples]))
         labels = torch.from_numpy(np.stack([example.labels for example in examples]))
-        maps = [torch.from_numpy(example.features) for example in examples if example.features is not None]
-        features = torch.stack(maps).permute(0, 3, 1, 2) if maps else None
-        # That teacher saw the frame before anything was pasted on it or padded around it.
-        taught = labels < ANOMALY if maps else None
-        return Batch(self._spec.normalise(images), labels.long(), features, taught=taught)
+        return Batch(self._spec.normalise(images), labels.long())
 
     def batch(self, rng: Generator, recipe: Recipe) -> Batch:
         return self.stack([self.crop(rng, recipe) for _ in range(recipe.batch)])
@@ -119,8 +98,6 @@ class Examples:
 
     def _choose(self, rng: Generator) -> tuple[Example, int | None]:
         """An example, and the class that its crop must hold, if any."""
-        if self._unlabelled and rng.uniform() < _UNLABELLED:
-            return self._unlabelled[int(rng.integers(len(self._unlabelled)))], None
         focus, index = None, self._draw(rng)
         if rng.uniform() < _AIMED:
             totals = self._pixels.sum(axis=0)
@@ -137,7 +114,7 @@ class Examples:
         view = random_view(rng, example.labels, side, focus, wide=strong, far=street)
         rgb, labels = cropped(example.rgb, example.labels, view, side, mirror_labels=strong)
         rgb = replace(self._augment, street=street)(rng, rgb, labels) if strong else degrade(rng, rgb)
-        return Example(rgb, labels, _cropped_features(example, view, side))
+        return Example(rgb, labels)
 
     def littered(self, rng: Generator, crop: Example) -> Example:
         """A copy of a crop with new debris and paint, and perhaps in other light."""
@@ -145,19 +122,5 @@ class Examples:
         rgb = self._augment.litter(rng, crop.rgb.copy(), labels)
         return Example(degrade(rng, rgb) if rng.uniform() < 0.5 else rgb, labels)
 
-    def _donor(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
-        return self[self._draw(rng)][:2]
-
-
-def _cropped_features(example: Example, view: np.ndarray, side: int) -> np.ndarray | None:
-    """The features at the centre of each cell of the crop."""
-    if example.features is None:
-        return None
-    cells = -(-side // FEATURE_STRIDE)
-    centres = (np.arange(cells) + 0.5) * side / cells
-    points = np.dstack([*np.meshgrid(centres, centres), np.ones((cells, cells))])
-    places = points @ cv2.invertAffineTransform(view).T / size_of(example.rgb)
-    planes = torch.from_numpy(example.features).permute(2, 0, 1)[None].float()
-    grid = torch.from_numpy(2 * places - 1).float()[None]
-    sampled = torch.nn.functional.grid_sample(planes, grid, padding_mode="reflection", align_corners=False)
-    return sampled[0].permute(1, 2, 0).numpy()
+    def _donor(self, rng: Generator) -> Example:
+        return self[self._draw(rng)]

@@ -117,6 +117,6 @@ class Student:
             if batch.answers is not None:
                 answers = batch.answers.to(self._device)
                 loss = loss + distillation_loss(logits.float(), novelty, answers, taught)
-                features = features - features.mean(dim=(0, 2, 3), keepdim=True)
+            features = features - features.mean(dim=(0, 2, 3), keepdim=True)
             loss = loss + _IMITATION * feature_loss(imitation, features, taught)
         return loss

@@ -1,118 +1,109 @@
-"""A teacher for training: frozen DINOv2-small under a small head that learns the labelled frames.
-
-DINOv2 has seen far more than one city, but costs about five passes of the default network. So it runs
-once, before training. It gives every frame features for the network to imitate, and gives labels to
-frames that have none.
-"""
+"""A teacher is a bundle on the DINOv2 backbone. It labels frames, and says what it sees in each crop."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from dbnn_ros.data.recordings.frames import Frame
-from dbnn_ros.images.resize import resize_picture, size_of
-from dbnn_ros.learning.training.distil import LEAST_CONFIDENCE
-from dbnn_ros.learning.training.examples import Example, Examples
-from dbnn_ros.learning.training.losses import segmentation_loss
-from dbnn_ros.model.networks.build import import_transformers
-from dbnn_ros.model.networks.input import InputSpec
-from dbnn_ros.util.classes import VOID
-from dbnn_ros.util.errors import BundleError
-from dbnn_ros.util.progress import progress
+from dbnn_ros.data.recordings.frames import Frame, Listener, Source
+from dbnn_ros.images.pictures import encode
+from dbnn_ros.images.resize import resize_labels, resize_picture
+from dbnn_ros.io.model import trained_network
+from dbnn_ros.io.store import Bundle
+from dbnn_ros.learning.own_ground.gather import Lesson
+from dbnn_ros.learning.own_ground.knowledge import Knowledge
+from dbnn_ros.learning.own_ground.labelling import Task
+from dbnn_ros.learning.own_ground.teach import Encoder, teach
+from dbnn_ros.model.networks.dinov2 import TOKEN_WIDTH, DinoSegmenter
+from dbnn_ros.model.novelty.spec import NOVELTY
+from dbnn_ros.segmenter import Segmenter
+from dbnn_ros.settings import Settings
+from dbnn_ros.util.classes import VOID, Classes
+from dbnn_ros.util.errors import SettingError
 
-FEATURES = 128
-"""Principal components of the teacher's features that are kept."""
+_MOST_FRAMES = 200
+_LEAST_CONFIDENCE = 0.7
+"""A teacher's labels under this confidence become void."""
 
-_HEAD_STEPS, _HEAD_BATCH = 500, 6
-_BASIS_FRAMES = 40
+
+def learn_teacher(frames: Sequence[Frame], task: Task, out: Path, device: torch.device) -> Bundle:
+    """A linear head for the labelled frames, as ``dbnn learn`` would solve for."""
+    known, lessons = Knowledge.of_objects(), []
+    size = known.bundle.manifest.input.size
+    for frame in frames[:: len(frames) // _MOST_FRAMES + 1]:
+        assert frame.labels is not None
+        lessons.append(
+            Lesson(frame.name, resize_picture(frame.rgb(), size), resize_labels(frame.labels(), size), None)
+        )
+    information = teach("teacher", lessons, task, Encoder(known, device))[0]
+    return known.plus([information], dict(zip(task.classes.names, task.classes.colours, strict=True))).write(
+        out
+    )
+
+
+def model_labelled(sources: Sequence[Source], bundle: Bundle | None, settings: Settings) -> list[Source]:
+    """Frames with no labels get the bundle's, which are void where it is uncertain."""
+    if bundle is None:
+        return list(sources)
+    teacher = Segmenter.load(bundle.path, method="dnn", device=settings.device, threads=settings.threads)
+    return [_labelled_by(teacher, source) for source in sources]
+
+
+def _labelled_by(teacher: Segmenter, source: Source) -> Source:
+    stored: dict[int, bytes] = {}
+
+    def labels(frame: Frame) -> np.ndarray:
+        if frame.index not in stored:
+            teacher.reset()
+            p = teacher.step(frame.rgb())
+            unsure = (p.mask == p.unknown_id) | (p.confidence < _LEAST_CONFIDENCE)
+            stored[frame.index] = encode(np.where(unsure, np.uint8(VOID), p.labels), ".png")
+        return np.asarray(cv2.imdecode(np.frombuffer(stored[frame.index], np.uint8), cv2.IMREAD_UNCHANGED))
+
+    def read(listener: Listener) -> Iterator[Frame]:
+        return (
+            replace(frame, labels=frame.labels or partial(labels, frame)) for frame in source.read(listener)
+        )
+
+    return replace(source, read=read)
 
 
 class Teacher:
-    """``name`` is a DINOv2 model on the Hugging Face hub, or a folder with one."""
+    """It sees the very crops that the student sees, with their shadows and pasted objects.
 
-    def __init__(self, name: str, device: torch.device, reduced: bool) -> None:
-        transformers = import_transformers()
-        try:
-            self._encoder = transformers.Dinov2Model.from_pretrained(name).to(device).eval()
-        except (OSError, ValueError) as error:
-            raise BundleError(f"cannot load the teacher {name}: {str(error).splitlines()[0]}") from error
-        self._device, self._reduced = device, reduced
+    Its ``answers`` fill in what the labels leave void, or name only as a set of classes. One that learnt
+    from those same labels has nothing to add to them, and gives only its backbone's features.
+    """
 
-    def teach(self, examples: Examples, unlabelled: Sequence[Frame], classes: int, seed: int) -> None:
-        """Give ``examples`` their features, and the unlabelled frames with the teacher's labels."""
-        torch.manual_seed(seed)
-        height = len(examples[0].rgb)
-        pictures = [_at_height(frame.rgb(), height) for frame in unlabelled]
-        spread = [examples[i].rgb for i in range(0, len(examples), len(examples) // _BASIS_FRAMES + 1)]
-        spread += pictures[:: len(pictures) // (_BASIS_FRAMES // 4) + 1]
-        rows = torch.cat([self._encode(rgb).flatten(0, 1) for rgb in spread])
-        centre = rows.mean(dim=0)
-        basis = torch.linalg.eigh(torch.cov(rows.T))[1].flip(1)
-        basis = F.pad(basis, (0, FEATURES))[:, :FEATURES]  # A narrow teacher has fewer.
+    features = TOKEN_WIDTH
 
-        def describe(rgb: np.ndarray) -> np.ndarray:
-            return ((self._encode(rgb) - centre) @ basis).half().numpy()
+    def __init__(self, bundle: Bundle, classes: Classes, device: torch.device, answers: bool = True) -> None:
+        self.bundle, self.answers, manifest = bundle, answers, bundle.manifest
+        if manifest.network.get("name") != "dinov2" or not manifest.novelty or manifest.novelty.compared:
+            raise SettingError(
+                f"{bundle.path} cannot teach: that takes a bundle with the DINOv2 backbone and an anomaly "
+                "head, such as large, or one from 'dbnn learn'"
+            )
+        if manifest.classes.names != classes.names:
+            raise SettingError(
+                f"{bundle.path} can teach only its own classes: {', '.join(manifest.classes.names)}"
+            )
+        network = trained_network(bundle).to(device).model
+        assert isinstance(network, DinoSegmenter)
+        # Novelty becomes one more channel of the heads, which read the same maps.
+        for name, novelty in bundle.read(NOVELTY).items():
+            own = network.get_parameter(name if "token" in name else name.replace("head", "classifier"))
+            own.data = torch.cat([own, novelty.to(device)])
+        self.network = network
 
-        features = [
-            describe(examples[i].rgb) for i in progress(range(len(examples)), "teacher", len(examples))
-        ]
-        labelled = []
-        if pictures:
-            head = _learn_head(examples, features, classes)
-            for rgb in progress(pictures, "teacher's labels", len(pictures)):
-                described = describe(rgb)
-                labelled.append(Example(rgb, _label(head, described, rgb), described))
-        examples.add_teacher_outputs(features, labelled)
-
-    @torch.no_grad()
-    def _encode(self, rgb: np.ndarray) -> Tensor:
-        """h×w×D, with a cell for each patch."""
-        patch = self._encoder.config.patch_size
-        columns, rows = (max(1, round(side / patch)) for side in size_of(rgb))
-        image = InputSpec(columns * patch, rows * patch).tensor(rgb)
-        with torch.autocast(self._device.type, torch.bfloat16, self._reduced):
-            tokens = self._encoder(image.to(self._device)).last_hidden_state
-        return tokens[0, -rows * columns :].float().cpu().unflatten(0, (rows, columns))
-
-
-def _at_height(rgb: np.ndarray, height: int) -> np.ndarray:
-    """Unlabelled frames keep their shape: the crops are what the network sees."""
-    return resize_picture(rgb, (max(1, round(rgb.shape[1] * height / len(rgb))), height))
-
-
-def _planes(features: Sequence[np.ndarray]) -> Tensor:
-    return torch.from_numpy(np.stack(features)).permute(0, 3, 1, 2).float()
-
-
-def _learn_head(examples: Examples, features: Sequence[np.ndarray], classes: int) -> nn.Module:
-    """It gives 2×2 logits for each patch."""
-    head = nn.Sequential(
-        nn.Dropout2d(0.1),
-        nn.Conv2d(FEATURES, 96, 3, padding=1, padding_mode="replicate"),
-        nn.GELU(),
-        nn.Conv2d(96, 4 * classes, 1),
-        nn.PixelShuffle(2),
-    )
-    labels = [torch.from_numpy(examples[i].labels[1::3, 1::3].copy()) for i in range(len(examples))]
-    optimiser = torch.optim.AdamW(head.parameters(), weight_decay=0.05)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, _HEAD_STEPS, pct_start=0.1)
-    for _ in range(_HEAD_STEPS):
-        chosen = torch.randint(len(examples), (_HEAD_BATCH,)).tolist()
-        optimiser.zero_grad()
-        logits = head(_planes([features[i] for i in chosen]))
-        segmentation_loss(logits, torch.stack([labels[i] for i in chosen]).long()).backward()
-        optimiser.step()
-        schedule.step()
-    return head.eval()
-
-
-@torch.no_grad()
-def _label(head: nn.Module, features: np.ndarray, rgb: np.ndarray) -> np.ndarray:
-    logits = F.interpolate(head(_planes([features])), rgb.shape[:2], mode="bilinear")
-    confidence, labels = logits[0].softmax(dim=0).max(dim=0)
-    return labels.masked_fill_(confidence < LEAST_CONFIDENCE, VOID).to(torch.uint8).numpy()
+    def __call__(self, images: Tensor) -> dict[str, Tensor]:
+        tokens = self.network.backbone(images)
+        answers = {"answers": self.network.decode(images, tokens)} if self.answers else {}
+        return {"features": tokens[:, -self.features :], **answers}

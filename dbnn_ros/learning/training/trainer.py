@@ -21,12 +21,11 @@ from dbnn_ros.evaluation.metrics import class_iou
 from dbnn_ros.io.manifest import Manifest
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.training.checkpoint import Checkpoint
-from dbnn_ros.learning.training.distil import BundleTeacher
 from dbnn_ros.learning.training.examples import Examples
 from dbnn_ros.learning.training.losses import allowed_classes
 from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.learning.training.student import Student
-from dbnn_ros.learning.training.teacher import FEATURES, Teacher
+from dbnn_ros.learning.training.teacher import Teacher
 from dbnn_ros.learning.training.views import TaughtViews, Views
 from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.util.classes import Classes
@@ -40,8 +39,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Material:
-    """What a run learns from. ``start`` gives the first weights; ``unlabelled`` needs a ``teacher``.
-    That is the name of a DINOv2 model, or a bundle, which sees each of the recipe's views.
+    """What a run learns from. ``start`` gives the first weights. A ``teacher`` sees the recipe's views.
 
     ``weights`` gives each frame's chance to be drawn, and ``sets`` the classes that each label stands for.
     ``safe`` has the ids of the classes to drive on. With none, no class is singled out.
@@ -50,29 +48,20 @@ class Material:
     frames: Sequence[Frame]
     held_out: Sequence[Frame]
     cutouts: Sequence[np.ndarray] = ()
-    teacher: str | Bundle | None = None
-    unlabelled: Sequence[Frame] = ()
+    teacher: Teacher | None = None
     start: Bundle | None = None
     weights: Sequence[float] = ()
     sets: Sequence[Sequence[int]] = ()
     safe: tuple[int, ...] = ()
 
-    def __post_init__(self) -> None:
-        if self.unlabelled and not self.teacher:
-            raise SourceError("--unlabelled frames need a --teacher to label them")
-        if self.unlabelled and isinstance(self.teacher, Bundle):
-            raise SourceError(
-                "a bundle labels frames as --start-from, not as --teacher; give them as sources"
-            )
-
     def extras(self) -> dict[str, Any]:
         """A short account of what there is beyond labelled frames."""
         start, teacher = (
-            given.manifest.files["weights"]["sha256"][:12] if isinstance(given, Bundle) else given
-            for given in (self.start, self.teacher)
+            given and given.manifest.files["weights"]["sha256"][:12]
+            for given in (self.start, self.teacher and self.teacher.bundle)
         )
+        teacher = "learnt" if self.teacher and not self.teacher.answers else teacher
         found: dict[str, Any] = {"cutouts": len(self.cutouts), "teacher": teacher}
-        found["unlabelled"] = len(self.unlabelled)
         found |= {"start": start, "safe": list(self.safe), "sets": [list(s) for s in self.sets if len(s) > 1]}
         found["weights"] = [round(weight, 9) for weight in dict.fromkeys(self.weights)]
         return {name: value for name, value in found.items() if value}
@@ -84,11 +73,8 @@ def train(classes: Classes, recipe: Recipe, material: Material, out: Path, devic
     checkpoint = Checkpoint.load(path) if path.exists() else None
     if material.cutouts and recipe.augment == "light":
         raise SourceError("--cutouts are pasted only under --augment strong or street")
-    distilled = None
-    if isinstance(material.teacher, Bundle):
-        if recipe.augment == "light" or not recipe.views:
-            raise SettingError("a bundle as --teacher needs --views, and --augment strong or street")
-        distilled = BundleTeacher(material.teacher, classes, device)
+    if material.teacher and material.teacher.answers and recipe.augment == "light":
+        raise SettingError("a bundle as --teacher needs --augment strong or street")
     extras = material.extras()
     run = [asdict(recipe) | extras, classes.names, [frame.name for frame in material.frames]]
     if checkpoint and (differences := checkpoint.differences(run)):
@@ -101,16 +87,13 @@ def train(classes: Classes, recipe: Recipe, material: Material, out: Path, devic
     examples = Examples(material.frames, len(classes), spec, material.cutouts, material.weights, ground)
     trainer = Trainer(classes, recipe, material, device)
     validation = Examples(material.held_out, len(classes), spec)
-    if material.teacher and isinstance(material.teacher, str):
-        teacher = Teacher(material.teacher, device, recipe.precision == "bf16")
-        teacher.teach(examples, material.unlabelled, len(classes), recipe.seed)
     if checkpoint:
         trainer.restore(checkpoint)
         _log.info(f"resuming from step {trainer.step} of {path}")
 
     batches: Examples | Views = examples
-    if distilled:
-        batches = TaughtViews(examples, distilled, recipe, device)
+    if material.teacher:
+        batches = TaughtViews(examples, material.teacher, recipe, device)
     elif recipe.views:
         batches = Views(examples, lambda images: {"tokens": trainer.network.backbone(images)}, recipe, device)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -149,10 +132,8 @@ class Trainer:
         sets = material.sets or LabelSets(len(classes)).members
         self._allowed = allowed_classes(sets, len(classes), material.safe)
         torch.manual_seed(recipe.seed)
-        width = BundleTeacher.features if isinstance(material.teacher, Bundle) else FEATURES
-        self._student = Student(
-            classes.names, recipe, material.start, width if material.teacher else 0, device
-        )
+        features = material.teacher.features if material.teacher else 0
+        self._student = Student(classes.names, recipe, material.start, features, device)
         self.network, self.novelty_spec = self._student.network, self._student.novelty_spec
         self._optimiser = torch.optim.AdamW(self._student.parameter_groups())
         self.step, self.best_step, self.best_miou = 0, 0, -1.0

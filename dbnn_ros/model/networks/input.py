@@ -5,15 +5,19 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated
 
 import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
+from msgspec import Meta
 from torch import Tensor
 
 from dbnn_ros.images.resize import Size, resize_picture
+from dbnn_ros.util.numbers import Finite, Positive, Side
 
+_THREE = Meta(min_length=3, max_length=3)
 _WIDEST = 5.0
 """A picture more oblong than this is squeezed to it."""
 _SAME_SHAPE = 0.05
@@ -24,10 +28,10 @@ _SAME_SHAPE = 0.05
 class InputSpec:
     """The network takes ``(rgb / 255 - mean) / std`` at this size, as N×3×H×W in RGB order."""
 
-    width: int = 480
-    height: int = 360
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    width: Side = 480
+    height: Side = 360
+    mean: Annotated[tuple[Finite, ...], _THREE] = (0.485, 0.456, 0.406)
+    std: Annotated[tuple[Positive, ...], _THREE] = (0.229, 0.224, 0.225)
 
     @property
     def size(self) -> Size:

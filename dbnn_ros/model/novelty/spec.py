@@ -19,3 +19,7 @@ class NoveltySpec:
 
     taps: tuple[Tap, ...]
     compared: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        if not (self.compared or len(self.taps) in (1, 2)) or set(self.compared) - set(range(len(self.taps))):
+            raise ValueError("the novelty entry does not describe feature maps; run 'dbnn fit' again")

@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
+from msgspec import Meta
 from torch import Tensor, nn
 
 from dbnn_ros.model.networks.graph import watching
 from dbnn_ros.util.errors import BundleError, did_you_mean
-
-FORMS = ("planes", "channels_last", "tokens")
+from dbnn_ros.util.numbers import Count
 
 _STRIDES = (4, 8, 16)
 """Of the encoder's maps that are wanted: fine for a small object, and coarse for a large one."""
@@ -32,9 +32,9 @@ class Tap:
     """A module's output. Its ``form`` is N×C×h×w, N×h×w×C, or N×T×C with a token every ``stride`` pixels."""
 
     layer: str
-    channels: int
-    form: str = "planes"
-    stride: int = 1
+    channels: Count
+    form: Annotated[str, Meta(pattern="^(planes|channels_last|tokens)$")] = "planes"
+    stride: Count = 1
 
     def planes(self, output: Any, image: Tensor) -> Tensor:
         values = _first_tensor(output)
