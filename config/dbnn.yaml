@@ -36,12 +36,16 @@
     # to 1000.0)
     max_rate: 0.0
 
-    # Seconds. A frame whose stamp is older is an error, with cautious outputs. 0 is no limit. (0.0
-    # to 3600.0)
+    # Seconds. A frame whose stamp is older is an error, with cautious outputs. With 0, a frame's
+    # age counts from its arrival. (0.0 to 3600.0)
     max_age: 2.0
 
-    # Seconds of ROS time with no usable frame before the status is an error. (0.05 to 3600.0)
+    # Seconds with no usable frame before the status is an error. (0.05 to 3600.0)
     stale_after: 1.0
+
+    # A topic of other speed limits, such as a speed filter's. ~/speed_limit is then the lower of
+    # the two.
+    speed_limit_input: ""
 
     # How weight samples and frames are combined. (dbnn, dbnn-paper, du, ema, mu, dnn)
     method: "dbnn"
@@ -191,7 +195,8 @@
     # kept.
     odom_frame: "odom"
 
-    # Metres from the ground up to base_frame. (-5.0 to 5.0)
+    # Metres from the ground up to base_frame. With 0, TF's base_footprint says, if it has one.
+    # (-5.0 to 5.0)
     base_height: 0.0
 
     # Metres. The grid is twice this a side. (0.5 to 200.0)

@@ -100,8 +100,9 @@ class Pipeline:
         classes, update = self.segmenter.classes, None
         camera, mismatch = frame.sensors.calibration(size_of(frame.rgb), frame.frame_id)
         if self.costmap:
-            table = CostTable.of(classes, self.segmenter.policy.safe, self.geometry)
+            geometry = frame.sensors.grounded(self.geometry)
+            table = CostTable.of(classes, self.segmenter.policy.safe, geometry)
             update = self.costmap.update(
-                self.number, prediction, frame.stamp, frame.frame_id, frame.sensors, table, self.geometry
+                self.number, prediction, frame.stamp, frame.frame_id, frame.sensors, table, geometry
             )
         return Result(frame.rgb, classes, prediction, camera, update, (mismatch,) if mismatch else ())

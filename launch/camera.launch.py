@@ -21,10 +21,12 @@ def _actions(context: LaunchContext) -> list[Node]:
     given = context.launch_configurations
     named = cameras(given, "" if given["image"] == arguments("camera")["image"][0] else given["image"])
     if named:
-        remappings = []
+        remappings = [("odom", given["odom"])] if given["odom"] else []
         for name, image in named.items():
             own = {key: given.get(f"{name}.{key}", "") for key in INPUTS}
-            shared = {"points": own["points"] or given["points"]}  # One lidar serves every camera.
+            shared = {
+                key: own[key] or given[key] for key in ("points", "scan")
+            }  # A lidar serves every camera.
             remappings += _remappings(f"{name}/", own | shared | {"image": image})
     else:
         remappings = _remappings("", given)

@@ -24,6 +24,7 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None], Callable[[Arguments], int |
     "segment": (offline.add_segment, offline.segment),
     "evaluate": (offline.add_evaluate, offline.evaluate),
     "nav2": (nav2.add_nav2, nav2.nav2),
+    "check": (nav2.add_check, nav2.check),
     "learn": (learn.add_learn, learn.learn),
     "merge": (learn.add_merge, learn.merge),
     "import": (importing.add_import, importing.import_),

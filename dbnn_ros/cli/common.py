@@ -26,6 +26,8 @@ SOURCE_HELP = (
 )
 BUNDLE_HELP = "the model: a bundle's folder, or default, large or indoor"
 CLASSES_HELP = "one name a line, in the order of the ids; 'name R G B' sets a colour"
+NOT_MET = 3
+"""The exit status when a requirement or a check fails. An error is 1, and a wrong option 2."""
 _OWN_FLAGS = ("method", "backend", "device", "seed", "threads")
 
 
@@ -148,7 +150,8 @@ def add_ranging_option(parser: Parser) -> None:
     parser.add_argument(
         "--ranging-topic",
         metavar="TOPIC",
-        help="a bag's registered depth or point cloud, both as A,B, or none; by default, those that it has",
+        help="a bag's depth, point cloud or laser scan, several as A,B, or none; by default, those that "
+        "it has",
     )
 
 

@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from dbnn_ros.evaluation.records import Metrics
     from dbnn_ros.jobs.runs import Run
 
-_NOT_MET = 3
-"""The exit status when a requirement fails. An error is 1, and a wrong option 2."""
-
 
 def _run(arguments: Arguments, labelled: bool) -> Run:
     from dbnn_ros.io.store import Bundle
@@ -142,7 +139,7 @@ def evaluate(arguments: Arguments) -> int:
     for verdict in metrics["requirements"]:
         if verdict["value"] is None and "why" not in verdict:
             raise DbnnError(f"--require '{verdict['requirement']}' cannot be measured on these frames")
-    return 0 if all(verdict["met"] for verdict in metrics["requirements"]) else _NOT_MET
+    return 0 if all(verdict["met"] for verdict in metrics["requirements"]) else common.NOT_MET
 
 
 def _print_results(metrics: Metrics) -> None:

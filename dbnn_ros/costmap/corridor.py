@@ -13,6 +13,7 @@ from dbnn_ros.settings.geometry import GeometrySettings
 
 CREEP_SPEED = 0.1
 """Metres a second up to which Nav2's collision monitor lets the robot come close to an obstacle point."""
+_TELEOPERATION = 2.0
 _BONNET = 1.0
 """Metres by which a mask of the robot's body may hide one side of the corridor further than the other."""
 
@@ -77,9 +78,20 @@ def stopping_speed(distance: float, age: float, settings: GeometrySettings) -> f
     return min(speed, settings.max_speed or math.inf)
 
 
-def stop_zone_depth(settings: GeometrySettings, speed: float, gap: float = 0.25) -> float:
-    """Metres ahead in which the collision monitor stops a robot of this speed, to leave the ``gap``."""
+def stop_zone_depth(settings: GeometrySettings, speed: float) -> float:
+    """Metres ahead in which the collision monitor stops a robot of this speed. One that creeps may come
+    nearer.
+    """
+    gap = 0.1 if speed <= CREEP_SPEED else 0.25
     return round(stopping_distance(speed, settings) - settings.stop_margin + gap, 3)
+
+
+def zone_speeds(settings: GeometrySettings) -> list[float]:
+    """The monitor has a zone for each of these speeds. The last is twice the top speed, for teleoperation."""
+    speeds, fastest = [CREEP_SPEED], max(2 * settings.max_speed, _TELEOPERATION)
+    while speeds[-1] < fastest:
+        speeds.append(round(max(1.5 * speeds[-1], settings.escape_speed), 3))
+    return speeds
 
 
 def stopping_distance(speed: float, settings: GeometrySettings) -> float:

@@ -126,7 +126,7 @@ class Evidence:
         seen = scan.look_at(old, advance)
         empty, silent = seen == EMPTY, seen == SILENT
         # A cloud leaves out the rays that hit nothing, and also those that failed, so the camera must agree.
-        if scan.readings.role == "points":
+        if scan.readings.role != "depth":
             empty[silent] = frame.scan.sees_past(old[silent]) > 0
         if (sunk := old["in_view"] == SUNK).any():
             empty[sunk] = frame.scan.shows_ground(old[sunk], old["near"][sunk]) > 0

@@ -32,7 +32,7 @@ _CAUSES = {
     occupancy.DROP: "a drop",
     occupancy.TOO_NEAR: "something too near to measure",
 }
-_SENSORS = ("the camera", "depth", "the point cloud")
+_SENSORS = ("the camera", "depth", "the point cloud", "the laser scan")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-SENSORS = ("camera", "depth", "points")
+SENSORS = ("camera", "depth", "points", "scan")
 CAMERA = 0
 NOVEL, RAISED, DROP, TOO_NEAR = -1, -2, -3, -4
 """Causes of a cell other than a class's id."""

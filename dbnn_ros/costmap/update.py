@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dbnn_ros.costmap.corridor import CREEP_SPEED, stop_zone_depth, stopping_speed
+from dbnn_ros.costmap.corridor import CREEP_SPEED, stop_zone_depth, stopping_speed, zone_speeds
 from dbnn_ros.costmap.costs import HIDDEN, LETHAL, UNSEEN
 from dbnn_ros.costmap.evidence import FrameScans
 from dbnn_ros.costmap.limit import Limit
@@ -79,6 +79,7 @@ class CostmapUpdate:
     unmarked: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.float32))
     moving: np.ndarray = field(default_factory=lambda: NO_CELLS)
     recent_speed: float = 0.0
+    other_limit: float = 0.0
 
     def without(self, camera: int, problem: str) -> CostmapUpdate:
         """The same after a fault of this camera: what it had freed is unseen, and nothing is free."""
@@ -96,10 +97,16 @@ class CostmapUpdate:
         settings = self.settings
         speed = stopping_speed(self.free_distance, self.age, settings)
         speed = max(speed, min(settings.escape_speed, settings.max_speed or np.inf) * self.limit.marked)
-        # The monitor's stop cancels a turn too, so a robot that asks for more than a creep there is trapped.
-        (x, y), depth = self.marked, stop_zone_depth(settings, settings.escape_speed) + settings.resolution
-        is_in_zone = (x > 0) & (x < settings.robot_front + depth) & (abs(y) < settings.robot_width / 2)
-        return min(speed, 0.99 * CREEP_SPEED) if settings.escape_speed and is_in_zone.any() else speed
+        if not settings.escape_speed:
+            return speed
+        # The monitor's stop cancels a turn too, so a robot that asks for a speed whose zone holds a mark is
+        # trapped.
+        x, y = self.marked
+        room = x[(x > 0) & (abs(y) < settings.robot_width / 2)].min(initial=np.inf) - settings.robot_front
+        clear = [
+            v for v in zone_speeds(settings) if stop_zone_depth(settings, v) + settings.resolution < room
+        ]
+        return min(speed, max([0.99 * CREEP_SPEED, *clear[1:]]))
 
     @property
     def nav2_limit(self) -> float:
@@ -108,7 +115,10 @@ class CostmapUpdate:
         known = self.settings.max_speed or max(
             self.recent_speed, self.settings.crawl_speed, self.settings.escape_speed
         )
-        return self.speed_limit if self.speed_limit <= known else 0.0
+        return min(
+            filter(None, (self.speed_limit * (self.speed_limit <= known), max(self.other_limit, 0))),
+            default=0.0,
+        )
 
     def tracks(self) -> list[Track]:
         found = []

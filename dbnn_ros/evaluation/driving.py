@@ -23,8 +23,9 @@ from dbnn_ros.outputs.top_down import camera_and_costmap
 from dbnn_ros.pipeline import CameraFrame, Pipeline, Result
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.segmenter import Segmenter
-from dbnn_ros.sensors.buffer import RANGING, SensorBuffer
+from dbnn_ros.sensors.buffer import SensorBuffer
 from dbnn_ros.settings.geometry import GeometrySettings
+from dbnn_ros.util.conventions import RANGING
 from dbnn_ros.util.errors import GeometryError
 
 _MOVING = 0.05

@@ -34,7 +34,7 @@ from dbnn_ros.settings import Settings
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.settings.specs import host_method
 from dbnn_ros.util.atomic import replace_folder
-from dbnn_ros.util.conventions import TF_MESSAGE
+from dbnn_ros.util.conventions import ODOMETRY, TF_MESSAGE
 from dbnn_ros.util.version import __version__
 
 R = TypeVar("R", SourceResult, Counts)
@@ -117,7 +117,7 @@ class EvaluateJob(Job[SourceResult]):
     def _open(self) -> tuple[Source, GeometrySettings | None]:
         """The geometry is None unless the source can be placed on the ground."""
         is_bag = self.path.exists() and bag_files(self.path)
-        if is_bag and (Bag(self.path).of_kind(TF_MESSAGE) or self.geometry.get("camera_height")):
+        if is_bag and (Bag(self.path).of_kind(TF_MESSAGE, ODOMETRY) or self.geometry.get("camera_height")):
             source = open_source(self.source, replace(self.options, geometry=True))
             if "camera_info" in source.roles:
                 return source, GeometrySettings(**self.geometry)

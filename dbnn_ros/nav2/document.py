@@ -4,27 +4,41 @@ from __future__ import annotations
 
 import io
 import math
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import RoundTripConstructor
 
 from dbnn_ros.util.errors import SettingError
-from dbnn_ros.util.text import read_text
+from dbnn_ros.util.text import read_parameter_text
 
-_MOST_BYTES = 1_000_000
 _REQUIRED: Any = object()
+PLACEHOLDER = re.compile(r"<[^<>]+>|\$\([^()]+\)|\$\{[^{}]+\}")
+"""What a launch file fills in."""
+
+
+class _LastKeyWins(RoundTripConstructor):
+    """As in the PyYAML of Nav2's launch files."""
+
+    def check_mapping_key(self, *_: Any) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
 class Section:
-    """One node's parameters. ``path`` is its key in the file, and a parameter's name has dots, as in ROS."""
+    """One node's parameters. ``path`` is its key in the file, and a parameter's name has dots, as in ROS.
+
+    ``shared`` holds those under a wildcard, which count where the node has none of its own.
+    """
 
     file: Path
     path: str
     values: Any
+    shared: tuple[Any, ...] = ()
 
     def _find(self, name: str) -> tuple[Any, str] | None:
         """The mapping that holds the parameter, and its key there. ROS lets a key have dots of its own."""
@@ -34,8 +48,10 @@ class Section:
         return SettingError(f"{self.file}: {self.path}.ros__parameters.{name} {problem}")
 
     def get(self, name: str, default: Any = _REQUIRED) -> Any:
-        if found := self._find(name):
-            return found[0][found[1]]
+        for values in (self.values, *self.shared):
+            for full, holder, key in _entries(values):
+                if full == name and holder[key] is not None:
+                    return holder[key]
         if default is _REQUIRED:
             raise self.error(name, "is missing")
         return default
@@ -56,16 +72,22 @@ class Section:
         return [str(item) for item in value]
 
     def set(self, name: str, value: Any) -> None:
-        holder, key = self._find(name) or (self.values, name)
+        parent, _, last = name.rpartition(".")
+        above = self._find(parent)
+        place = (
+            (above[0][above[1]], last)
+            if above and isinstance(above[0][above[1]], dict)
+            else (self.values, name)
+        )
+        holder, key = self._find(name) or place
         holder[key] = value
 
     def enlist(self, name: str, item: str, place: int | None = None) -> None:
         """Add to a list of names, unless it is there."""
         if item not in (present := self.names(name, [])):
-            if present:
-                self.get(name).insert(len(present) if place is None else place, item)
-            else:
-                self.set(name, [item])
+            if not (present and self._find(name)):
+                self.set(name, present)
+            self.get(name).insert(len(present) if place is None else place, item)
 
 
 def _entries(values: Any, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
@@ -78,12 +100,11 @@ def _entries(values: Any, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
 class Nav2File:
     def __init__(self, path: Path) -> None:
         self.path, self._yaml = path, YAML()
+        self._yaml.Constructor = _LastKeyWins
         self._yaml.preserve_quotes, self._yaml.width = True, 4096
         self._yaml.indent(mapping=2, sequence=4, offset=2)
         try:
-            if path.stat().st_size > _MOST_BYTES:
-                raise ValueError(f"it is over {_MOST_BYTES} bytes, which no parameter file is")
-            text = read_text(path).replace("\r\n", "\n")
+            text = read_parameter_text(path)
             if any(type(event).__name__ == "AliasEvent" for event in YAML().parse(text)):
                 raise ValueError("it has a YAML alias, which ROS does not read")
             self._tree = self._yaml.load(text)
@@ -92,12 +113,22 @@ class Nav2File:
 
     def section(self, node: str) -> Section | None:
         """That node's, under any namespace."""
-        found = [s for s in self._sections(self._tree, "") if s.path.rpartition("/")[2] == node]
+        sections = list(self._sections(self._tree, ""))
+        found = [s for s in sections if s.path.rpartition("/")[2] == node]
         if len(found) > 1:
             raise SettingError(
                 f"{self.path} has {' and '.join(s.path for s in found)}; give one robot's file"
             )
-        return found[0] if found else None
+        shared = tuple(s.values for s in sections if s.path.rpartition("/")[2] == "**")
+        return replace(found[0], shared=shared) if found else None
+
+    def parameters(self) -> Iterator[tuple[str, Any]]:
+        """Every parameter's name and value."""
+        return (
+            (name, holder[key])
+            for s in self._sections(self._tree, "")
+            for name, holder, key in _entries(s.values)
+        )
 
     def required(self, node: str) -> Section:
         if section := self.section(node):

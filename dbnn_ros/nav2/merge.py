@@ -10,10 +10,10 @@ from typing import Any
 
 import yaml
 
-from dbnn_ros.costmap.corridor import stop_zone_depth, stopping_distance
+from dbnn_ros.costmap.corridor import CREEP_SPEED, stop_zone_depth, stopping_distance
 from dbnn_ros.nav2 import stock
-from dbnn_ros.nav2.document import Nav2File, Section
-from dbnn_ros.nav2.robot import robot_settings, top_speed
+from dbnn_ros.nav2.document import PLACEHOLDER, Nav2File, Section
+from dbnn_ros.nav2.robot import is_before_jazzy, is_holonomic, robot_settings, top_speed, unkept_limits
 from dbnn_ros.nav2.semantic_layer import Quoted, QuotingDumper
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.errors import SettingError
@@ -22,6 +22,12 @@ _LEAST_RANGE, _MOST_CELLS = 8.0, 400
 _ESCAPE_SHARE, _FASTEST_ESCAPE = 0.45, 0.3
 """MPPI and DWB scale turning by the limit, so this share of the top speed leaves a useful rate of turn."""
 _STANDSTILL = 0.0001
+_USUAL_LAYERS = ["static_layer", "obstacle_layer", "inflation_layer"]
+"""Nav2's own, for a costmap that lists none."""
+_HEIGHTS = {
+    "robot_height": "the robot passes under nothing lower than",
+    "obstacle_height": "it drives over no step higher than",
+}
 
 
 @dataclass(frozen=True)
@@ -34,63 +40,63 @@ class Merged:
     warnings: list[str]
 
 
-def merge(path: Path, given: Mapping[str, Any], node: str | None = None) -> Merged:
+def merge(
+    path: Path,
+    given: Mapping[str, Any],
+    node: str | None = None,
+    namespace: str = "",
+    distribution: str | None = None,
+) -> Merged:
     """``given`` holds the node's settings that the user chose, which come before those of the file."""
     file = Nav2File(path)
     server, monitor = file.required("controller_server"), file.section("collision_monitor")
-    namespace = server.path.rpartition("/")[0].strip("/")
-    node = node or ("/dbnn" if not namespace or "*" in namespace else f"/{namespace}/dbnn")
-    changes: list[str] = []
-    warnings: list[str] = []
-    if monitor and any(
-        monitor.get(f"{name}.max_points", None) is not None for name in monitor.names("polygons", [])
-    ):
-        monitor = None  # Humble's has neither a zone that depends on the velocity nor a timeout that stops.
+    in_file = server.path.rpartition("/")[0].strip("/")
+    namespace = namespace.strip("/") or ("" if "*" in in_file or PLACEHOLDER.search(in_file) else in_file)
+    node = node or f"/{namespace}/dbnn".replace("//", "/")
+    if is_before_jazzy(file, distribution):
+        monitor = None  # It has neither a zone that depends on the velocity nor a timeout that stops.
     costmaps = [section for name in ("local_costmap", "global_costmap") if (section := file.section(name))]
-    limited = not any(map(_has_speed_filter, costmaps))
-    values = _node_settings(file, given, escapes=bool(monitor))
+    values = _node_settings(file, given, namespace, escapes=bool(monitor))
     settings = GeometrySettings(**{k: v for k, v in values.items() if k in GeometrySettings.rules()})
     max_age, stale_after = _timeouts(given)
 
+    changes, warnings = (
+        [],
+        [f"{problem}, so only a collision monitor stops it" for problem in unkept_limits(server)],
+    )
     for costmap in costmaps:
-        plugins = costmap.names("plugins")
-        inflating = [
-            n for n, name in enumerate(plugins) if "Inflation" in str(costmap.get(f"{name}.plugin", ""))
-        ]
-        costmap.enlist("plugins", stock.LAYER, inflating[0] if inflating else None)
-        costmap.set(stock.LAYER, stock.obstacle_layer(settings, node, stale_after))
+        warnings += _add_layer(costmap, stock.obstacle_layer(settings, node, stale_after))
         changes.append(
             f"{costmap.path}: added the layer {stock.LAYER}, which reads {node}/obstacles and clearing"
         )
     if len(costmaps) < 2:
         warnings.append("the file has no global_costmap, so the planner will not know of the obstacles")
-    if limited:
-        before = server.get("speed_limit_topic", None)
-        server.set("speed_limit_topic", f"{node}/speed_limit")
-        was = f" (it was {before})" if before not in (None, f"{node}/speed_limit") else ""
-        changes.append(
-            f"{server.path}: speed_limit_topic is {node}/speed_limit{was}, at most {settings.max_speed:g} m/s"
-        )
-    else:
-        warnings.append("a speed filter has the controller's one speed limit, so the node's is not connected")
+    values.setdefault("speed_limit_input", _other_limits(server, costmaps, node))
+    server.set("speed_limit_topic", f"{node}/speed_limit")
+    changes.append(
+        f"{server.path}: speed_limit_topic is {node}/speed_limit, at most {settings.max_speed:g} m/s. The "
+        f"node passes on any lower limit from {values['speed_limit_input']}"
+    )
     if monitor:
-        speed = settings.escape_speed if limited else settings.max_speed
-        monitor.enlist("observation_sources", stock.SOURCE)
-        monitor.set(stock.SOURCE, stock.monitor_source(node, max_age, stale_after))
-        monitor.enlist("polygons", stock.ZONE)
-        monitor.set(stock.ZONE, stock.stop_zone(settings, speed))
-        changes.append(
-            f"{monitor.path}: added the source {stock.SOURCE}, and the zone {stock.ZONE}, which "
-            "stops the robot "
-            f"{stop_zone_depth(settings, speed):.2f} m before a mark"
-        )
+        zone = stock.stop_zone(settings, is_holonomic(file))
+        changes += _add_zone(monitor, zone, stock.monitor_sources(node, max_age, stale_after))
     else:
         warnings.append(
-            "the file has no collision_monitor of Jazzy or later. Only the speed limit stops the "
-            "robot, so MPPI "
-            "and DWB cannot turn away from an obstacle, and a node that dies does not stop it at once"
+            "the file has no collision_monitor of Jazzy or later (see --distro). Only the speed limit stops "
+            "the robot, so MPPI and DWB cannot turn away from an obstacle, and a node that dies does not "
+            "stop it at once"
         )
     changes.append("the node: " + ", ".join(f"{name} {value}" for name, value in values.items()))
+    changes += [
+        f"assumed: {meaning} {getattr(settings, name):g} m; --set {name}=METRES changes that"
+        for name, meaning in _HEIGHTS.items()
+        if name not in given
+    ]
+    if server.get("use_sim_time", False) is True:
+        changes.append(
+            "use_sim_time is not copied, since launch files replace it; in a simulation, launch the node "
+            "with it too"
+        )
     quoted = {name: _for_ros(value) for name, value in values.items()}
     dbnn = yaml.dump(
         {"/**": {"ros__parameters": quoted}}, Dumper=QuotingDumper, sort_keys=False, allow_unicode=True
@@ -109,16 +115,60 @@ def _timeouts(given: Mapping[str, Any]) -> tuple[float, float]:
     return float(given.get("max_age") or stock.MAX_AGE), float(given.get("stale_after", stock.STALE_AFTER))
 
 
-def _has_speed_filter(costmap: Section) -> bool:
-    names = costmap.names("filters", []) + costmap.names("plugins")
-    return any("SpeedFilter" in str(costmap.get(f"{name}.plugin", "")) for name in names)
+def _add_layer(costmap: Section, layer: dict[str, Any]) -> list[str]:
+    """Before the inflation. Returns any warnings."""
+    plugins = costmap.names("plugins", _USUAL_LAYERS)
+    kinds = [str(costmap.get(f"{name}.plugin", name if name in _USUAL_LAYERS else "")) for name in plugins]
+    if costmap.get("plugins", None) is None:
+        costmap.set("plugins", plugins)
+    costmap.enlist(
+        "plugins", stock.LAYER, next((n for n, kind in enumerate(kinds) if "inflation" in kind.lower()), None)
+    )
+    costmap.set(stock.LAYER, layer)
+    return [
+        f"{costmap.path} lists the layer '{name}', which has no plugin. If a launch file replaces that list, "
+        f"add {stock.LAYER} there, or Nav2 will not know of the obstacles"
+        for name, kind in zip(plugins, kinds, strict=True)
+        if not kind
+    ]
 
 
-def _node_settings(file: Nav2File, given: Mapping[str, Any], escapes: bool) -> dict[str, Any]:
+def _add_zone(monitor: Section, zone: dict[str, Any], sources: dict[str, Any]) -> list[str]:
+    """Returns the changes. A zone that names no sources hears all, and a mark beside it would hold the
+    robot.
+    """
+    theirs = [name for name in monitor.names("observation_sources", []) if name not in sources]
+    changes = [
+        f"{monitor.path}: added the sources {' and '.join(sources)}, and the zone {stock.ZONE}, which "
+        "grows with the speed"
+    ]
+    for name in monitor.names("polygons", []):
+        if theirs and name != stock.ZONE and monitor.get(f"{name}.sources_names", None) is None:
+            monitor.set(f"{name}.sources_names", list(theirs))
+            changes.append(f"{monitor.path}: the zone {name} keeps to its own sources, {', '.join(theirs)}")
+    for name, source in sources.items():
+        monitor.enlist("observation_sources", name)
+        monitor.set(name, source)
+    monitor.enlist("polygons", stock.ZONE)
+    monitor.set(stock.ZONE, zone)
+    return changes
+
+
+def _other_limits(server: Section, costmaps: list[Section], node: str) -> str:
+    """The topic on which a speed filter, or anything else, has given the controller its limit so far."""
+    topics = [server.get("speed_limit_topic", "speed_limit")] + [
+        costmap.get(f"{name}.speed_limit_topic", "speed_limit")
+        for costmap in costmaps
+        for name in costmap.names("filters", []) + costmap.names("plugins")
+        if "SpeedFilter" in str(costmap.get(f"{name}.plugin", ""))
+    ]
+    topic = "speed_limit" if topics[-1] == f"{node}/speed_limit" else str(topics[-1])  # It was merged before.
+    return PLACEHOLDER.sub("", topic).lstrip("/") if PLACEHOLDER.search(topic) else topic
+
+
+def _node_settings(file: Nav2File, given: Mapping[str, Any], namespace: str, escapes: bool) -> dict[str, Any]:
     server = file.required("controller_server")
-    values = robot_settings(file, given.get("max_speed", 0.0)) | {
-        k: v for k, v in given.items() if k != "max_speed"
-    }
+    values = robot_settings(file, given, namespace) | {k: v for k, v in given.items() if k != "max_speed"}
     try:
         known = top_speed(server)
     except SettingError:
@@ -140,13 +190,11 @@ def _node_settings(file: Nav2File, given: Mapping[str, Any], escapes: bool) -> d
         "max_range": min(float(math.ceil(max(reach, _LEAST_RANGE))), 200.0),
         "escape_speed": escape,
         "crawl_speed": _STANDSTILL,
-        "stop_margin": round(stop_zone_depth(robot, escape) + 0.2, 2),
+        "stop_margin": round(stop_zone_depth(robot, max(escape, 1.5 * CREEP_SPEED)) + 0.2, 2),
         "max_age": stock.MAX_AGE,
     }
     values = values | derived | dict(given)
     if "resolution" not in given:
         values["resolution"] = max(values["resolution"], round(2 * values["max_range"] / _MOST_CELLS, 3))
-    if server.get("use_sim_time", False) is True:
-        values["use_sim_time"] = True
     checked = asdict(GeometrySettings(**{k: v for k, v in values.items() if k in GeometrySettings.rules()}))
     return {name: checked.get(name, value) for name, value in values.items()}

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import yaml
 
-from dbnn_ros.costmap.corridor import CREEP_SPEED, stop_zone_depth
+from dbnn_ros.costmap.corridor import stop_zone_depth, zone_speeds
 from dbnn_ros.settings import NodeSettings
 from dbnn_ros.settings.geometry import GeometrySettings
 
 LAYER, SOURCE, ZONE = "dbnn_obstacles", "dbnn", "DbnnStop"
+_DEAD_AFTER = 0.35
+"""Seconds without the node's heartbeat, which comes ten times a second."""
 MAX_AGE = 1.0
 """Seconds. The node reports an older frame as late, so Nav2 never times out while the status is ok."""
 STALE_AFTER = NodeSettings().stale_after
 _CAMERA_OFFSET = 5.0
 """Metres allowed for the way from the robot's frame to the camera, from which the range counts."""
 _ANY = 10_000.0
-_GAP, _CREEP_GAP = 0.25, 0.1
-"""Metres that the monitor leaves between a mark and a robot that backs up, or that creeps."""
 
 
 def obstacle_layer(settings: GeometrySettings, node: str, stale_after: float = STALE_AFTER) -> dict[str, Any]:
@@ -48,46 +49,72 @@ def obstacle_layer(settings: GeometrySettings, node: str, stale_after: float = S
     }
 
 
-def monitor_source(node: str, max_age: float = MAX_AGE, stale_after: float = STALE_AFTER) -> dict[str, Any]:
-    """The monitor counts from a cloud's stamp, so it allows for a frame's age and the wait for the next."""
+def monitor_sources(node: str, max_age: float = MAX_AGE, stale_after: float = STALE_AFTER) -> dict[str, Any]:
+    """The monitor counts from a cloud's stamp, so it allows for a frame's age and the wait for the next.
+
+    The heartbeat has no points and no such delay, and so tells sooner that the node has died.
+    """
+
+    def source(topic: str, timeout: float) -> dict[str, Any]:
+        heights = {"min_height": -5.0, "max_height": 5.0}
+        return {
+            "type": "pointcloud",
+            "topic": f"{node}/{topic}",
+            **heights,
+            "source_timeout": timeout,
+            "enabled": True,
+        }
+
     return {
-        "type": "pointcloud",
-        "topic": f"{node}/obstacles",
-        "min_height": -5.0,
-        "max_height": 5.0,
-        "source_timeout": round(max_age + stale_after, 3),
-        "enabled": True,
+        SOURCE: source("obstacles", round(max_age + stale_after, 3)),
+        "dbnn_heartbeat": source("heartbeat", _DEAD_AFTER),
     }
 
 
-def stop_zone(settings: GeometrySettings, speed: float) -> dict[str, Any]:
-    """It stops motion towards a mark, and leaves the robot free to turn on the spot and to back away.
+def stop_zone(settings: GeometrySettings, holonomic: bool = False) -> dict[str, Any]:
+    """It stops motion towards a mark, and leaves the robot free to turn on the spot and to move away.
 
-    A stop cancels the turn too, and DWB seldom turns without creeping, so creeping may come nearer.
+    The monitor takes the first polygon whose speeds and directions hold the command.
     """
     front, rear, half = settings.robot_front, -settings.robot_rear, settings.robot_width / 2
-    depth, middle = stop_zone_depth(settings, speed), (front + rear) / 2
-    least = stop_zone_depth(settings, CREEP_SPEED, _CREEP_GAP)
+    middle, speeds = (front + rear) / 2, zone_speeds(settings)
 
-    def zone(start: float, end: float, side: float, slowest: float, fastest: float) -> dict[str, Any]:
-        corners = [
-            [round(x, 3), round(y, 3)] for x, y in ((end, side), (end, -side), (start, -side), (start, side))
-        ]
+    def zone(
+        xs: tuple[float, float], ys: tuple[float, float], slowest: float, fastest: float
+    ) -> dict[str, Any]:
+        corners = [[round(xs[i], 3), round(ys[j], 3)] for i, j in ((1, 1), (1, 0), (0, 0), (0, 1))]
         limits = {"linear_min": slowest, "linear_max": fastest, "theta_min": -_ANY, "theta_max": _ANY}
         return {"points": str(corners), **limits}
 
+    def swept(low: float, high: float, way: float, depth: float) -> tuple[float, float]:
+        """Along one axis: the robot's width, or its leading quarter and what lies before that."""
+        if abs(way) < 0.1:
+            return low, high
+        return ((low + 3 * high) / 4, high + depth) if way > 0 else (low - depth, (3 * low + high) / 4)
+
+    zones, ways = {}, range(-3, 5) if holonomic else (0, 4)
+    for eighths, speed in ((eighths, speed) for eighths in ways for speed in speeds):
+        angle, depth = eighths * math.pi / 4, stop_zone_depth(settings, speed)
+        xs, ys = swept(rear, front, math.cos(angle), depth), swept(-half, half, math.sin(angle), depth)
+        if eighths % 2:  # Both leading sides sweep.
+            xs, ys = (min(xs[0], rear), max(xs[1], front)), (min(ys[0], -half), max(ys[1], half))
+        fastest = _ANY if speed == speeds[-1] else speed
+        part = zone(xs, ys, *((0.001, fastest) if holonomic or not eighths else (-fastest, -0.001)))
+        if holonomic:
+            start, end = (round(math.remainder(angle + side * math.pi / 8, math.tau), 4) for side in (-1, 1))
+            part |= {"direction_start_angle": start, "direction_end_angle": end}
+        zones[f"at_{45 * eighths % 360}_degrees_to_{round(100 * speed)}_cm_a_second"] = part
+    zones["turning"] = zone((middle - 0.01, middle + 0.01), (-0.01, 0.01), -_ANY, _ANY)
     return {
         "type": "velocity_polygon",
         "action_type": "stop",
         "min_points": 1,
         "sources_names": [SOURCE],
+        "holonomic": holonomic,
         "visualize": False,
         "enabled": True,
-        "velocity_polygons": ["creeping", "forward", "backward", "turning"],
-        "creeping": zone((middle + front) / 2, front + least, half, 0.001, CREEP_SPEED),
-        "forward": zone((middle + front) / 2, front + depth, half, 0.001, _ANY),
-        "backward": zone(rear - _GAP, (middle + rear) / 2, half, -_ANY, -0.001),
-        "turning": zone(middle - 0.01, middle + 0.01, 0.01, -_ANY, _ANY),
+        "velocity_polygons": list(zones),
+        **zones,
     }
 
 
@@ -99,10 +126,7 @@ def stock_nav2(settings: GeometrySettings, node: str = "/dbnn") -> str:
         "map_subscribe_transient_local": True,
     }
     local = {LAYER: obstacle_layer(settings, node), "dbnn_grid": grid}
-    monitor = {
-        SOURCE: monitor_source(node),
-        ZONE: stop_zone(settings, settings.crawl_speed if settings.max_speed else 1.0),
-    }
+    monitor = {**monitor_sources(node), ZONE: stop_zone(settings)}
     parts: dict[str, Any] = {
         f"'dbnn nav2' merges all this into your file, and fits it to your robot. By hand, add {LAYER} to\n"
         "# the plugins of both costmaps, before the inflation layer. For graded costs, also make dbnn_grid\n"
@@ -113,13 +137,14 @@ def stock_nav2(settings: GeometrySettings, node: str = "/dbnn") -> str:
                 "global_costmap": {"ros__parameters": {LAYER: obstacle_layer(settings, node)}}
             },
         },
-        f"Add {SOURCE} to the monitor's observation_sources, and {ZONE} to its polygons.": {
+        f"Add both sources to the monitor's observation_sources, and {ZONE} to its polygons.": {
             "collision_monitor": {"ros__parameters": monitor}
         },
     }
     if settings.max_speed:
         note = (
-            f"Run the node with max_speed {settings.max_speed:g} too. This replaces a speed filter's limit.\n"
+            f"Run the node with max_speed {settings.max_speed:g}. A speed filter's topic is its "
+            "speed_limit_input.\n"
             "# With DWB, max_speed must be just under max_speed_xy, or the robot never regains its speed."
         )
         parts[note] = {"controller_server": {"ros__parameters": {"speed_limit_topic": f"{node}/speed_limit"}}}
@@ -129,6 +154,5 @@ def stock_nav2(settings: GeometrySettings, node: str = "/dbnn") -> str:
     return (
         f"{text}\n# The speed limit is not connected. Nav2 takes a limit for the robot's top speed, "
         "even a higher\n"
-        "# one, so give the real top speed with --set max_speed=METRES_A_SECOND. The stop zone is "
-        "for 1 m/s.\n"
+        "# one, so give the real top speed with --set max_speed=METRES_A_SECOND.\n"
     )

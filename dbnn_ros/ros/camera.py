@@ -21,6 +21,7 @@ from dbnn_ros.images.resize import Size, size_of
 from dbnn_ros.outputs.registry import offered
 from dbnn_ros.outputs.status import ERROR, OK, Status
 from dbnn_ros.pipeline import CameraFrame, Pipeline, Result
+from dbnn_ros.ros.clock import FrameClock
 from dbnn_ros.ros.costmap import CostmapPublisher
 from dbnn_ros.ros.messages import ROS
 from dbnn_ros.ros.parameters import Parameters
@@ -30,13 +31,11 @@ from dbnn_ros.ros.subscriber import Subscriber
 from dbnn_ros.ros.watchdog import Watchdog
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.sensors.buffer import SensorBuffer
-from dbnn_ros.util.conventions import NANOSECONDS, stamp_ns
+from dbnn_ros.util.conventions import CAMERA_INFO, NANOSECONDS, stamp_ns
 from dbnn_ros.util.errors import DbnnError, FrameError
 
 HEARTBEAT = 0.2
 _LOG_PAUSE = 10.0
-_OTHER_CLOCK = 24 * 3600.0
-"""Seconds. A stamp this far from the node's time is from another clock, such as one that counts from boot."""
 _NO_RESULT = ("waiting", "refused", "stale", "stalled", "inactive")
 
 _PLAYER_STARTS = 8.0
@@ -70,10 +69,10 @@ class Camera:
             node,
             f"{self._prefix}camera_info",
             partial(self._sensors.add, "camera_info"),
-            ("sensor_msgs/msg/CameraInfo",),
+            (CAMERA_INFO,),
             takes_latched=True,
         )
-        self._watchdog = Watchdog()
+        self._watchdog, self.clock = Watchdog(), FrameClock(node)
         self._newest: tuple[Any, float] | None = None
         self._dropped_stamps: deque[float] = deque(maxlen=1000)
         self._last_turn = (-math.inf, 1)
@@ -160,8 +159,12 @@ class Camera:
         rgb = decode_message(message, self._parameters.node.bit_depth)
         self._frame_id = message.header.frame_id
         size, decoded = self._output_size(size_of(rgb)), time.monotonic()
-        age = self._age(message)
-        status, outputs = self._segment(message, rgb, size, min(arrived, decoded - (age or 0)), age)
+        age, fault = self.clock.take(stamp_ns(message), self._subscriber.is_replay)
+        # With no max_age the stamps are not trusted, and a frame ages from its arrival.
+        waited = 0.0 if self.clock.is_simulated else decoded - arrived
+        begun = self.clock.now()
+        taken = begun - max(waited, (age or 0) * bool(self._parameters.node.max_age))
+        status, outputs = self._segment(message, rgb, size, taken, age, fault)
         step = time.monotonic() - decoded
         # A burst takes two turns. Otherwise a lower rate, which loses more history, could cost more.
         if status.values["passes"] > self._segmenter.settings.usual_passes:
@@ -171,17 +174,7 @@ class Camera:
         self._publishers.publish(outputs)
         now = time.monotonic()
         seconds = {"latency": now - arrived, "processing": now - started, "messages": now - started - step}
-        return status, seconds if age is None else seconds | {"age": age + now - decoded}
-
-    def _age(self, message: Any) -> float | None:
-        """Seconds since the stamp. None where that is not on the node's clock, as in a replay with no
-        /clock."""
-        clock = self._node.get_clock()
-        now, stamp = clock.now().nanoseconds, stamp_ns(message)
-        if not (now and stamp) or (self._subscriber.is_replay and not clock.ros_time_is_active):
-            return None
-        age: float = (now - stamp) / NANOSECONDS
-        return age if abs(age) < _OTHER_CLOCK else None
+        return status, seconds if age is None else seconds | {"age": age + self.clock.now() - begun}
 
     def _catch_up(self) -> None:
         """Tell the Pipeline what happened since its last frame."""
@@ -196,26 +189,26 @@ class Camera:
         self._pipeline.geometry = self._parameters.geometry_for(self._name)
 
     def _segment(
-        self, message: Any, rgb: np.ndarray, size: Size, taken: float, age: float | None
+        self, message: Any, rgb: np.ndarray, size: Size, taken: float, age: float | None, late: str
     ) -> tuple[Status, dict[str, Any]]:
-        """``taken`` is when the picture was, or at least when it came, on the steady clock."""
+        """``taken`` is when the picture was, or at least when it came. ``late`` is a fault of the clock."""
         header, limit = message.header, self._parameters.node.max_age or math.inf
         warnings = [self._publishers.warning, *self._subscriber.warnings(), *self.ranging.warnings]
         warnings.append(self._costmap.warning(self._pipeline.geometry))
         if age and -age > limit:
             warnings.append(f"the stamp is {-age:.1f} s in the future; synchronise the camera's clock")
-
-        late = ""
         if age and age > limit:
             late = (
                 f"the frame is {age:.1f} s old, and max_age is {limit:g} s; the camera lags, or its clock is "
-                "not the node's. For a replay, set use_sim_time or max_age 0"
+                "not the node's. For a replay, set use_sim_time. With max_age 0, age counts from arrival"
             )
         frame = CameraFrame(rgb, stamp_ns(header), header.frame_id, self._sensors, late)
         self._pipeline.costmap = self._costmap.caught_up() if self.wants_geometry and self._active else None
 
         def outputs(result: Result) -> tuple[Status, dict[str, Any]]:
-            update = result.costmap and self._costmap.publish(result.costmap, header, taken)
+            update = result.costmap and self._costmap.publish(
+                result.costmap, header, self.clock.now() - taken
+            )
             result = replace(result, prediction=result.prediction.resized(size), costmap=update)
             status = Status.of_result(result).with_warnings(*warnings)
             return replace(status, execution=self._segmenter.execution), self._publishers.build(
@@ -233,9 +226,11 @@ class Camera:
         settings = self._parameters.node
         return settings.output_width or camera[0], settings.output_height or camera[1]
 
-    def tick(self, seconds: float) -> None:
-        """Follow the publishers, notice silence, and keep the status going when no frames do."""
-        settings = self._parameters.node
+    def tick(self) -> float:
+        """Follow the publishers, notice silence, and keep the status going. Returns the seconds that
+        passed.
+        """
+        settings, seconds = self._parameters.node, self.clock.tick(2 * HEARTBEAT)
         self._subscriber.follow(settings.input_reliability)
         self._calibration.follow("auto")
         starting = self._subscriber.is_replay and not self._watchdog.counts["received"]
@@ -251,6 +246,7 @@ class Camera:
                 due and (status.level != OK or not self._watchdog.busy)
             ):
                 self._report(self._now())
+        return seconds
 
     def health(self) -> DiagnosticStatus:
         expected = self._parameters.segmenter.usual_passes

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import threading
-import time
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from rclpy.node import Node
 from std_msgs.msg import Header
 
 from dbnn_ros.costmap.builder import CostmapBuilder
+from dbnn_ros.costmap.limit import Limit
 from dbnn_ros.costmap.update import CostmapUpdate
 from dbnn_ros.outputs.registry import metrics
+from dbnn_ros.ros.graph import misaddressed
 from dbnn_ros.ros.messages import LATCHED, ROS, is_installed, message_class, qos
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.ranging import TfListener
@@ -20,6 +22,9 @@ from dbnn_ros.settings.geometry import GeometrySettings
 
 _PAUSE = 0.15
 """Seconds with no frame after which the speed limit is lowered for its age."""
+_SILENCE = 2.0
+"""Seconds with no frame after which the limit is a stop, however long ``stale_after`` lets the status wait.
+"""
 
 
 class CostmapPublisher:
@@ -29,7 +34,7 @@ class CostmapPublisher:
     """
 
     def __init__(self, node: Node, parameters: Parameters, cameras: int) -> None:
-        self._node = node
+        self._node, self._parameters = node, parameters
         self._builder, self._lock = CostmapBuilder(parameters.geometry, cameras), threading.RLock()
         self._blank = self._builder.fault(0, "no frame yet", parameters.geometry)
         self._faults: dict[int, str] = {}
@@ -48,6 +53,25 @@ class CostmapPublisher:
                     f"{output.kind.partition('/')[0]} is not installed, so ~/{name} is off"
                 )
         self._last: tuple[CostmapUpdate, Header, float] | None = None
+        self._heartbeat = node.create_publisher(
+            message_class("sensor_msgs/msg/PointCloud2"), "~/heartbeat", 1
+        )
+        self._other_limit, self._other_limits = 0.0, None
+        if (topic := parameters.node.speed_limit_input) and "speed_limit" in self._publishers:
+            kind = message_class(self._outputs["speed_limit"].kind)
+            self._other_limits = node.create_subscription(kind, topic, self._hear_limit, 10)
+
+    def _hear_limit(self, message: Any) -> None:
+        """Another node's limit, such as a speed filter's. As in Nav2 it never expires, and 0 is none."""
+        with self._lock:
+            top = (self._last[0] if self._last else self._blank).settings.max_speed
+            self._other_limit = message.speed_limit * (top / 100 if message.percentage else 1)
+
+    def beat(self, stamp: int) -> None:
+        """An empty cloud, whose absence tells Nav2's collision monitor that the node has died."""
+        if self._heartbeat.get_subscription_count():
+            header = ROS.header(stamp, self._parameters.geometry.base_frame)
+            self._heartbeat.publish(ROS.cloud(header, np.empty((3, 0))))
 
     @property
     def wanted(self) -> bool:
@@ -55,6 +79,8 @@ class CostmapPublisher:
 
     def warning(self, settings: GeometrySettings) -> str:
         publisher = self._publishers.get("speed_limit")
+        if publisher and (problem := misaddressed(self._node, publisher.topic_name)):
+            return problem
         if settings.max_speed or not (publisher and publisher.get_subscription_count()):
             return ""
         return "max_speed is not set, so ~/speed_limit says 'no limit' unless it is under a speed just driven"
@@ -69,10 +95,10 @@ class CostmapPublisher:
             self._faults, self._reset_wanted = {}, False
         return self._builder
 
-    def publish(self, update: CostmapUpdate, header: Header, taken: float) -> CostmapUpdate:
-        """``taken`` is when the picture was, on the steady clock. Returns the update with its age."""
+    def publish(self, update: CostmapUpdate, header: Header, age: float) -> CostmapUpdate:
+        """``age`` is the picture's. Returns the update with its age."""
         with self._lock:
-            update = shared = replace(update, age=update.age + time.monotonic() - taken)
+            update = shared = replace(update, age=update.age + max(age, 0))
             for camera, problem in self._faults.items():  # They came while the frame was worked on.
                 shared = shared.without(camera, problem)
             self._publish(shared, header)
@@ -90,6 +116,8 @@ class CostmapPublisher:
             if self._last:
                 update, header, waited = self._last
                 self._last = update, header, waited + seconds
+                if waited + seconds > _SILENCE:
+                    update = replace(update, limit=Limit(0.0, "no frame"))
                 if waited + seconds > _PAUSE:
                     self._send("speed_limit", replace(update, age=update.age + waited + seconds), header)
 
@@ -105,9 +133,14 @@ class CostmapPublisher:
     def _send(self, name: str, update: CostmapUpdate, header: Header) -> None:
         publisher: Any = self._publishers.get(name)
         if publisher and publisher.get_subscription_count():
-            publisher.publish(self._outputs[name].build(ROS, header, update))
+            publisher.publish(
+                self._outputs[name].build(ROS, header, replace(update, other_limit=self._other_limit))
+            )
 
     def close(self) -> None:
         self.tf.listen(False)
+        self._node.destroy_publisher(self._heartbeat)
+        if self._other_limits:
+            self._node.destroy_subscription(self._other_limits)
         while self._publishers:
             self._node.destroy_publisher(self._publishers.popitem()[1])

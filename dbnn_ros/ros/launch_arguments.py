@@ -30,8 +30,10 @@ _OWN: dict[str, dict[str, tuple[str | None, str]]] = {
     "camera": {
         "image": ("/camera/image_raw", "The camera's Image or CompressedImage topic; for several, /a,/b."),
         "camera_info": ("", "Its CameraInfo topic; by default, the one beside the image."),
-        "depth": ("", "A depth image that is registered to the camera, if there is one."),
+        "depth": ("", "A depth image, if there is one: registered, or with its own CameraInfo beside it."),
         "points": ("", "A lidar's or depth camera's PointCloud2, if there is one."),
+        "scan": ("", "A planar lidar's LaserScan; by default scan, in the node's namespace."),
+        "odom": ("", "An Odometry topic, for a robot whose TF has no odometry; by default odom."),
         "cameras": (
             "",
             "Several, as front=/cam0/image,rear=/cam1/image. Each takes its own inputs and mounting, "

@@ -15,7 +15,7 @@ from launch_ros.substitutions import ExecutableInPackage
 from dbnn_ros.ros.environment import large_image_profile
 from dbnn_ros.ros.launch_arguments import PARAMETERS, arguments
 
-INPUTS = ("image", "camera_info", "depth", "points")
+INPUTS = ("image", "camera_info", "depth", "points", "scan", "odom")
 UNHURRIED = {"stale_after": 3600.0}
 """For a player that waits for each result. Its pauses are no fault of a camera."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from dataclasses import asdict
 from typing import Any
 
@@ -20,6 +19,7 @@ from dbnn_ros.outputs.status import ERROR, WARN, Status
 from dbnn_ros.ros import managed, messages
 from dbnn_ros.ros.camera import HEARTBEAT, Camera
 from dbnn_ros.ros.costmap import CostmapPublisher
+from dbnn_ros.ros.graph import unused_sensors
 from dbnn_ros.ros.managed import Bond, guard_transitions
 from dbnn_ros.ros.messages import ROS
 from dbnn_ros.ros.parameters import Parameters
@@ -28,7 +28,6 @@ from dbnn_ros.ros.worker import Worker
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
 from dbnn_ros.settings.geometry import GeometrySettings
-from dbnn_ros.util.conventions import NANOSECONDS
 from dbnn_ros.util.errors import DbnnError
 from dbnn_ros.util.memory import release_memory
 
@@ -48,7 +47,7 @@ class DbnnNode(LifecycleNode):
         self._latched: dict[str, Any] = {}
         self._worker: Worker | None = None
         self._last_worker: Worker | None = None
-        self._ticked = (0, 0.0)
+        self._unused: set[str] = set()
         for problem in self.parameters.misspelt:
             self.get_logger().warning(problem)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
@@ -57,6 +56,7 @@ class DbnnNode(LifecycleNode):
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         self.create_timer(HEARTBEAT / 2, self._tick, clock=steady)
         self.create_timer(managed.HEARTBEAT, self._bond.beat, clock=steady)
+        self.create_timer(managed.HEARTBEAT, self._beat)  # In the time that Nav2's monitor counts in.
         self.create_timer(1.0, self._diagnose, clock=steady)
 
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
@@ -73,7 +73,6 @@ class DbnnNode(LifecycleNode):
     def on_activate(self, state: Any) -> TransitionCallbackReturn:
         if self._still_working():
             return TransitionCallbackReturn.FAILURE
-        self._ticked = (self.get_clock().now().nanoseconds, time.monotonic())
         for camera in self._cameras:
             camera.start()
         self._worker = Worker(self._cameras, self._lock)
@@ -184,31 +183,28 @@ class DbnnNode(LifecycleNode):
             return
         if not self._worker.alive:
             raise DbnnError(self._worker.last_words)
-        # ROS time counts, so a paused bag is not stale. It may not outrun the wall,
-        # so the first /clock message or a jump is no silence either.
-        (ros_before, wall_before), self._ticked = (
-            self._ticked,
-            (self.get_clock().now().nanoseconds, time.monotonic()),
-        )
-        wall = min(self._ticked[1] - wall_before, 2 * HEARTBEAT)
-        passed = (self._ticked[0] - ros_before) / NANOSECONDS
-        seconds = min(max(passed, 0.0), wall)
         assert self._costmap is not None
         self._listen(any(camera.wants_geometry for camera in self._cameras))
-        self._costmap.tick(seconds)
-        for camera in self._cameras:
-            camera.tick(seconds)
+        self._costmap.tick(max(camera.tick() for camera in self._cameras))
+
+    def _beat(self) -> None:
+        if self._worker and self._costmap:
+            self._costmap.beat(self.get_clock().now().nanoseconds)
 
     def _listen(self, wanted: bool) -> None:
         """TF, depth and clouds cost time to receive, so they are taken only while geometry is wanted."""
         assert self._costmap is not None
-        self._costmap.tf.listen(wanted)
+        self._costmap.tf.listen(wanted, self.parameters.geometry.odom_frame)
         for camera in self._cameras:
             camera.ranging.listen(wanted and camera.wants_geometry)
 
     def _diagnose(self) -> None:
         entries = [camera.health() for camera in self._cameras if self._worker]
         name = diagnostic_name(self)
+        if self._worker and any(camera.wants_geometry for camera in self._cameras):
+            for advice in set(unused_sensors(self, self.get_fully_qualified_name())) - self._unused:
+                self._unused.add(advice)
+                self.get_logger().warning(advice)
         if not entries:
             idle = Status(ERROR, "unconfigured", self.failure) if self.failure else Status(ERROR, "inactive")
             entries.append(ROS.diagnostic(name, "", idle))

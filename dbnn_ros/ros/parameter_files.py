@@ -11,7 +11,9 @@ from typing import Any
 import yaml
 
 from dbnn_ros.util.errors import SettingError, did_you_mean
+from dbnn_ros.util.text import read_parameter_text
 
+_UNREADABLE = (OSError, ValueError, RecursionError, yaml.YAMLError)
 _WILDCARDS = {"**": r"(/\w+)*", "*": r"/\w+"}
 
 
@@ -22,7 +24,7 @@ def ignored_files(arguments: Sequence[str], node: str, ours: Collection[str]) ->
             continue
         try:
             sections = _read(Path(name))
-        except (OSError, yaml.YAMLError):  # ROS has read it, and would have said so itself.
+        except _UNREADABLE:  # ROS has read it, and would have said so itself.
             continue
         known = {key: [name in ours for name in values] for key, values in sections.items()}
         if any(_matches(key, node) and any(found) for key, found in known.items()):
@@ -43,7 +45,7 @@ def dbnn_parameters(path: Path, ours: Collection[str]) -> dict[str, Any]:
     """What a file sets for the one node in it that has parameters of ``ours``, whatever that is called."""
     try:
         sections = _read(path)
-    except (OSError, yaml.YAMLError) as error:
+    except _UNREADABLE as error:
         raise SettingError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
     named = [
         key
@@ -66,7 +68,7 @@ def dbnn_parameters(path: Path, ours: Collection[str]) -> dict[str, Any]:
 
 
 def _read(path: Path) -> dict[str, dict[str, Any]]:
-    return dict(_sections(yaml.load(path.read_bytes(), yaml.BaseLoader)))
+    return dict(_sections(yaml.load(read_parameter_text(path), yaml.BaseLoader)))
 
 
 def _sections(tree: Any, key: str = "") -> Iterator[tuple[str, dict[str, Any]]]:

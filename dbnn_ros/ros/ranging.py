@@ -12,11 +12,14 @@ from dbnn_ros.ros.messages import is_installed, message_class, qos
 from dbnn_ros.ros.subscriber import Subscriber
 from dbnn_ros.sensors.buffer import SensorBuffer
 from dbnn_ros.sensors.transforms import Transforms
-from dbnn_ros.util.conventions import TF_MESSAGE
+from dbnn_ros.util.conventions import CAMERA_INFO, ODOMETRY, RANGING, TF_MESSAGE, info_topic_beside
 
 
 class TfListener:
-    """Reads the TF topics of the node's namespace, as Nav2 does, or the global ones if those are silent."""
+    """Reads the TF topics of the node's namespace, as Nav2 does, or the global ones if those are silent.
+
+    While TF has no odometry, it reads the topic ``odom`` too.
+    """
 
     def __init__(self, node: Node) -> None:
         why_empty = f"nothing has come on {' or '.join(map(node.resolve_topic_name, ('/tf', '/tf_static')))}"
@@ -25,8 +28,14 @@ class TfListener:
         self._node, self.transforms = node, Transforms(why_empty)
         self._subscriptions: list[Any] = []
         self._prefix = "/"
+        self._odometry = Subscriber(node, "odom", self.transforms.add_odometry, (ODOMETRY,))
 
-    def listen(self, wanted: bool) -> None:
+    def listen(self, wanted: bool, odom_frame: str = "odom") -> None:
+        is_needed = self.transforms.stand_in_frame() or not self.transforms.knows(odom_frame)
+        if wanted and is_needed and is_installed(ODOMETRY):
+            self._odometry.follow("auto")
+        else:
+            self._odometry.close()
         remapped = self._node.resolve_topic_name("/tf") != "/tf"
         own = wanted and not remapped and any(map(self._node.count_publishers, ("tf", "tf_static")))
         if own and self._node.get_namespace() != "/" and self._prefix:
@@ -52,21 +61,27 @@ class TfListener:
 
 
 class RangingInputs:
-    """One camera's depth and points. ``warnings`` names those that were remapped, and have no publisher."""
+    """One camera's range sensors. ``warnings`` names those that were remapped, and have no publisher."""
 
     def __init__(self, node: Node, prefix: str, sensors: SensorBuffer) -> None:
         self._sensors = sensors
         self.warnings: list[str] = []
         self._subscribers = {
-            "depth": Subscriber(node, f"{prefix}depth", partial(sensors.add, "depth")),
-            "points": Subscriber(
-                node, f"{prefix}points", partial(sensors.add, "points"), ("sensor_msgs/msg/PointCloud2",)
-            ),
+            role: Subscriber(node, f"{prefix}{role}", partial(sensors.add, role), kinds)
+            for role, kinds in RANGING.items()
         }
+        depth = self._subscribers["depth"]
+        info = info_topic_beside(depth.topic) if depth.is_remapped else f"{prefix}depth_info"
+        self._depth_info = Subscriber(
+            node, info, partial(sensors.add, "depth_info"), (CAMERA_INFO,), takes_latched=True
+        )
 
     def listen(self, wanted: bool) -> None:
         if not wanted:
             self._sensors.forget_readings()
+            self._depth_info.close()
+        elif "depth" in self._sensors.expected:
+            self._depth_info.follow("auto")
         missing = []
         for role, intake in self._subscribers.items():
             if not wanted:

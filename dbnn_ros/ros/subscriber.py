@@ -125,7 +125,8 @@ class Subscriber:
             offer = f", perhaps to {', '.join(others[:4])}" if others else ""
             return f"nothing publishes {self.topic}; start the camera, or remap '{self._name}'{offer}"
         if not kinds & set(self._kinds):
-            return f"{self.topic} carries {', '.join(kinds)}; remap '{self._name}' to an image topic"
+            wanted = "an image topic" if self._kinds == IMAGE_TYPES else f"a topic of {self._kinds[0]}"
+            return f"{self.topic} carries {', '.join(kinds)}; remap '{self._name}' to {wanted}"
         if self._form[1] == "reliable" and all(map(_is_best_effort, self._publishers)):
             return f"{self.topic} is best effort, and we ask for reliable; set input_reliability to auto"
         return (

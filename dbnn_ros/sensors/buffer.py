@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -13,14 +14,11 @@ import numpy as np
 from dbnn_ros.images.intrinsics import Intrinsics
 from dbnn_ros.images.resize import Size, size_of
 from dbnn_ros.sensors.camera_model import CameraModel
-from dbnn_ros.sensors.ranging import FARTHEST, read_cloud, read_depth
+from dbnn_ros.sensors.ranging import FARTHEST, read_cloud, read_depth, read_scan
 from dbnn_ros.sensors.transforms import Transforms, moved
 from dbnn_ros.settings.geometry import GeometrySettings
-from dbnn_ros.util.conventions import NANOSECONDS, is_rectified, stamp_ns
+from dbnn_ros.util.conventions import NANOSECONDS, RANGING, is_rectified, stamp_ns
 from dbnn_ros.util.errors import FrameError, GeometryError
-
-RANGING = ("depth", "points")
-"""The inputs that measure distance."""
 
 _KEPT = 8
 _DEPTH_POINTS, _CLOUD_POINTS = 20_000, 60_000
@@ -80,15 +78,20 @@ class SensorBuffer:
     def __init__(self, topic: str = "", transforms: Transforms | None = None) -> None:
         self.topic, self.transforms = topic, transforms or Transforms()
         self.intrinsics: Intrinsics | None = None
+        self._depth_intrinsics: Intrinsics | None = None
         self._readings: dict[str, deque[Any]] = {role: deque(maxlen=_KEPT) for role in RANGING}
         self._used: dict[str, tuple[Any, int, int]] = {}
         self.expected: set[str] = set()
         """Those of RANGING that have a publisher. Their silence is a fault."""
 
     def add(self, role: str, message: Any) -> None:
-        """``role`` is camera_info, depth, points, tf or tf_static."""
+        """``role`` is camera_info, depth_info, odom, tf, tf_static or one of RANGING."""
         if role == "camera_info":
             self.intrinsics = Intrinsics.of(message)
+        elif role == "depth_info":
+            self._depth_intrinsics = Intrinsics.of(message)
+        elif role == "odom":
+            self.transforms.add_odometry(message)
         elif role in RANGING:
             self._readings[role].append(message)
         else:
@@ -100,6 +103,15 @@ class SensorBuffer:
         camera = self.intrinsics
         problem = camera.mismatch(size, frame_id) if camera else ""
         return None if problem else camera, problem
+
+    def grounded(self, settings: GeometrySettings) -> GeometrySettings:
+        """With no ``base_height``, a ``base_footprint`` in TF says where the ground is (REP 120)."""
+        footprint = "/".join([*settings.base_frame.split("/")[:-1], "base_footprint"])
+        if not settings.base_height and self.transforms.knows(footprint):
+            with suppress(GeometryError):
+                height = round(float(self.transforms.pose(settings.base_frame, footprint, 0, 0)[2, 3]), 3)
+                return _with_base_height(settings, height) if abs(height) < 5 else settings
+        return settings
 
     def forget_readings(self) -> None:
         self.expected.clear()
@@ -116,6 +128,7 @@ class SensorBuffer:
             )
         if problem := self.intrinsics.mismatch(size, frame_id):
             raise GeometryError(problem)
+        settings = self.grounded(settings)
         rectified = settings.image_model == "rectified" or (
             settings.image_model == "auto" and is_rectified(self.topic)
         )
@@ -126,7 +139,7 @@ class SensorBuffer:
             or self.transforms.has_frame_at(frame_id, np.array([-model.baseline, 0, 0]))
         ):
             model = replace(model, baseline=0.0)
-        frame, odometry = self._camera_pose(stamp, frame_id, turns, settings), self.odometry(stamp, settings)
+        frame, odometry = self.camera_pose(stamp, frame_id, turns, settings), self.odometry(stamp, settings)
         readings, warnings = [], []
         for role in RANGING:
             if role in self.expected or self._readings[role]:
@@ -134,6 +147,8 @@ class SensorBuffer:
                     readings.append(self._read(role, stamp, frame_id, model, frame, odometry, settings))
                 except FrameError as error:
                     raise GeometryError(f"cannot use the {role} input: {error}") from error
+        if odometry is None and (other := self.transforms.stand_in_frame()):
+            warnings.append(f"the odom input is not used, since it is in '{other}'; set odom_frame to that")
         if size != self.intrinsics.size:
             warnings.append(
                 "CameraInfo is for {}x{} and the frame is {}x{}; distances are wrong if it was cropped and "
@@ -155,23 +170,33 @@ class SensorBuffer:
         source, taken = message.header.frame_id.lstrip("/"), stamp_ns(message)
         own_frame, planar, too_near = source in ("", frame_id.lstrip("/")), False, _NO_POINTS
         if role == "depth":
-            if not (own_frame or self._coincide(source, frame_id, taken, settings)):
-                raise FrameError(f"it is in '{source}' and the frame in '{frame_id}'; use registered depth")
-            assert self.intrinsics is not None
-            rectified = replace(CameraModel.of(self.intrinsics, model.size, True), baseline=model.baseline)
-            pose = frame @ rectified.offset
-            points, returned, too_near = _depth_points(message, rectified, settings.depth_scale)
+            info = self._depth_intrinsics
+            # Two lenses may lie within millimetres of each other, and still differ.
+            has_own_lens = info is not None and info.frame_id.lstrip("/") == source
+            if own_frame or (not has_own_lens and self._coincide(source, frame_id, taken, settings)):
+                assert self.intrinsics is not None
+                lens = replace(CameraModel.of(self.intrinsics, model.size, True), baseline=model.baseline)
+                pose = frame @ lens.offset
+            else:
+                lens, pose = self._depth_camera(source, frame_id, taken, frame, settings)
+            points, returned, too_near = _depth_points(message, lens, settings.depth_scale)
         else:
             pose = frame if own_frame else self._ground_pose(source, taken, settings)
-            points = read_cloud(message, _CLOUD_POINTS)
+            points = read_scan(message) if role == "scan" else read_cloud(message, _CLOUD_POINTS)
             returned = np.ones(points.shape[1], bool)
-            planar = bool(points.size and abs(pose[2, 2]) > 0.99 and np.ptp(points[2]) < 0.05)
+            planar = bool(
+                abs(pose[2, 2]) > 0.99 and (np.ptp(points[2]) < 0.05 if points.size else role == "scan")
+            )
         points, origin = moved(pose, points), pose[:3, 3].copy()
-        planar = planar and bool(points[2].min() > 0.05)  # Lower, it is a cloud of bare ground.
-        if planar:
-            origin[2] = np.median(points[2])
-        elif origin[2] < _LEAST_HEIGHT or source == settings.base_frame.lstrip("/"):
-            origin = frame[:3, 3].copy()  # Such a cloud does not say where its sensor is.
+        if role != "scan":
+            planar = planar and bool(points[2].min() > 0.05)  # Lower, it is a cloud of bare ground.
+            is_unplaced = source == settings.base_frame.lstrip("/") or self.transforms.moves_in(
+                settings.base_frame, source
+            )
+            if role == "points" and (is_unplaced or (origin[2] < _LEAST_HEIGHT and not planar)):
+                origin = frame[:3, 3].copy()  # Such a cloud does not say where its sensor is.
+            if planar:
+                origin[2] = np.median(points[2])
         # The body is taken out where the robot was when it was measured.
         outside = ~_within_body(points, settings)
         points, returned = points.compress(outside, axis=1), returned[outside]
@@ -182,6 +207,19 @@ class SensorBuffer:
                 points, too_near = moved(since, points), moved(since, too_near)
                 origin = since[:3, :3] @ origin + since[:3, 3]
         return Readings(role, points, returned, too_near, origin, planar, fresh, taken)
+
+    def _depth_camera(
+        self, source: str, frame_id: str, stamp: int, frame: np.ndarray, settings: GeometrySettings
+    ) -> tuple[CameraModel, np.ndarray]:
+        """The lens and the pose of a depth camera that has a frame of its own."""
+        info = self._depth_intrinsics
+        if info is None or info.frame_id.lstrip("/") not in ("", source):
+            raise FrameError(
+                f"it is in '{source}' and the frame in '{frame_id}', and no CameraInfo of its own has come "
+                "beside it; publish that, or use registered depth"
+            )
+        lens = replace(CameraModel.of(info, info.size, True), baseline=0.0)
+        return lens, frame @ self.transforms.pose(source, frame_id, stamp, settings.max_skew)
 
     def _coincide(self, frame: str, other: str, stamp: int, settings: GeometrySettings) -> bool:
         try:
@@ -196,12 +234,12 @@ class SensorBuffer:
         if not self.transforms.knows(settings.odom_frame):
             return None
         base = self.transforms.pose(settings.base_frame, settings.odom_frame, stamp, settings.max_skew)
-        return base @ np.linalg.inv(_lift(settings))
+        return base @ np.linalg.inv(_lift(self.grounded(settings)))
 
     def _ground_pose(self, frame: str, stamp: int, settings: GeometrySettings) -> np.ndarray:
         return _lift(settings) @ self.transforms.pose(frame, settings.base_frame, stamp, settings.max_skew)
 
-    def _camera_pose(self, stamp: int, frame_id: str, turns: int, settings: GeometrySettings) -> np.ndarray:
+    def camera_pose(self, stamp: int, frame_id: str, turns: int, settings: GeometrySettings) -> np.ndarray:
         if settings.camera_height:
             return _stated_pose(settings, turns)
         try:
@@ -240,6 +278,11 @@ class SensorBuffer:
         if uses > _MOST_USES:
             raise GeometryError(f"the {role} input has stopped: nothing has come for {_MOST_USES} frames")
         return message, message is not last
+
+
+@lru_cache(maxsize=8)
+def _with_base_height(settings: GeometrySettings, height: float) -> GeometrySettings:
+    return settings.changed(base_height=height)
 
 
 def _lift(settings: GeometrySettings) -> np.ndarray:

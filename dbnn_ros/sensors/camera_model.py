@@ -12,7 +12,7 @@ from dbnn_ros.images.intrinsics import Intrinsics
 from dbnn_ros.images.resize import Size
 from dbnn_ros.util.errors import GeometryError
 
-_COEFFICIENTS = {"plumb_bob": 8, "rational_polynomial": 8, "equidistant": 4, "": 8}
+_COEFFICIENTS = {"plumb_bob": 14, "rational_polynomial": 14, "": 14, "equidistant": 4, "fisheye": 4}
 _ANGLES = np.linspace(0, np.radians(110), 881)
 """Angles from the axis at which a lens's curve is tabulated. No usable lens reaches further."""
 
@@ -51,11 +51,13 @@ class CameraModel:
         baseline = float(-scaled.p[0, 3] / scaled.p[0, 0]) if scaled.p[0, 0] else 0.0
         if matrix is scaled.p:
             return cls(size, k, baseline=baseline)
-        count = _COEFFICIENTS.get(camera.distortion_model, 0 if camera.d.any() else 8)
+        count = _COEFFICIENTS.get(
+            camera.distortion_model.lower(), 14 * (len(camera.d) in (12, 14) or not camera.d.any())
+        )
         if not count or camera.d[count:].any():
             raise GeometryError(
                 f"the distortion '{camera.distortion_model[:40]}', with {len(camera.d)} coefficients, "
-                "is none of plumb_bob, rational_polynomial and equidistant; use the rectified topic"
+                "is none of OpenCV's; use the rectified topic"
             )
         rotation = camera.r if abs(camera.r @ camera.r.T - np.eye(3)).max() < 1e-3 else np.eye(3)
         d = tuple([*camera.d.tolist(), *[0.0] * count][:count])
@@ -79,7 +81,7 @@ class CameraModel:
         if self.fisheye:
             return 1 + squared * (d[0] + squared * (d[1] + squared * (d[2] + squared * d[3])))
         factor = 1 + squared * (d[0] + squared * (d[1] + squared * d[4]))
-        return factor / (1 + squared * (d[5] + squared * (d[6] + squared * d[7]))) if any(d[5:]) else factor
+        return factor / (1 + squared * (d[5] + squared * (d[6] + squared * d[7]))) if any(d[5:8]) else factor
 
     @cached_property
     def _curve(self) -> tuple[np.ndarray, np.ndarray]:
@@ -113,9 +115,21 @@ class CameraModel:
                     x * factor + 2 * p1 * x * y + p2 * (squared + 2 * x * x),
                     y * factor + p1 * (squared + 2 * y * y) + 2 * p2 * x * y,
                 )
+                if any(self.d[8:]):
+                    x, y = self._prism_and_tilt(x, y, squared)
         columns, rows = np.rint(x * fx + cx), np.rint(y * fy + cy)
         valid &= (columns >= 0) & (columns < self.size[0]) & (rows >= 0) & (rows < self.size[1])
         return columns, rows, valid
+
+    def _prism_and_tilt(
+        self, x: np.ndarray, y: np.ndarray, squared: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """OpenCV's thin prism, and its sensor that is tilted about x and then about y."""
+        s1, s2, s3, s4, about_x, about_y = self.d[8:]
+        x, y = x + squared * (s1 + s2 * squared), y + squared * (s3 + s4 * squared)
+        (cx, cy), (sx, sy) = np.cos([about_x, about_y]), np.sin([about_x, about_y])
+        depth = sy * x - cy * sx * y + cy * cx
+        return cx * x / depth, (cy * y - sx * sy * x) / depth
 
     def rays(self, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """3×N points on those pixels' rays, at a depth of 1. A ray that does not point ahead is NaN."""

@@ -10,6 +10,8 @@ from dbnn_ros.util.errors import GeometryError
 
 _FEW = 20
 """Readings in the camera's view. A depth image with fewer is dead."""
+_ROUGH = 0.03
+"""Metres."""
 _NO_DROP = 300
 """Camera heights. No real floor lies this far down, but one in millimetres that are read as metres does."""
 
@@ -36,7 +38,7 @@ class RangeChecks:
         floor.
         """
         role = readings.role
-        if readings.planar:  # A level ring may rightly have nothing ahead.
+        if readings.planar or role == "scan":  # A level ring may rightly have nothing ahead.
             return ""
         if np.count_nonzero(in_view & readings.returned) < (_FEW if role == "depth" else 1):
             if role == "depth" or not readings.points.size:
@@ -53,12 +55,12 @@ class RangeChecks:
         if len(below) < _FEW:
             return ""
         low, middle, high = np.sort(below)[[len(below) // 10, len(below) // 2, -len(below) // 10]] / height
-        misplaced = low > 1.5 or (high < 0.3 and high < 1.2 * low) or high < 0.01
+        misplaced = low > 1.2 + _ROUGH / height or (high < 0.3 and high < 1.2 * low) or high < 0.01
         if low > _NO_DROP or (misplaced and key not in self._found_floor):
             cure = "depth_scale, if its unit is not the usual one" if role == "depth" else "its unit and TF"
             raise GeometryError(
                 f"the {role} input puts the floor {middle * height:.4g} m below the camera, which is "
-                f"{height:.2f} m above the ground; check the camera's height, and {cure}"
+                f"{height:.2f} m above the ground; check the camera's height, base_height, and {cure}"
             )
         if abs(middle - 1) < 0.2:
             self._found_floor.add(key)

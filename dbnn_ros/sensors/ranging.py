@@ -52,6 +52,20 @@ def _without_saturated(millimetres: np.ndarray) -> np.ndarray:
     return millimetres * (millimetres != 65535) if millimetres.max() == 65535 else millimetres
 
 
+def read_scan(message: Any) -> np.ndarray:
+    """The returns of a LaserScan as float32 3×N. As REP 117 has it, -inf is too near to measure."""
+    if len(message.ranges) > MAX_POINTS:
+        raise FrameError(f"it has {len(message.ranges)} ranges, and the limit is {MAX_POINTS}")
+    ranges = np.asarray(message.ranges, np.float32)
+    ranges = np.where(ranges == -np.inf, np.float32(message.range_min), ranges)
+    # Many drivers give 0, or range_max itself, for no return.
+    at = np.flatnonzero((ranges >= max(message.range_min, 1e-3)) & (ranges < message.range_max))
+    angles = message.angle_min + message.angle_increment * at
+    if not np.isfinite(angles).all() or not message.range_max > 0:
+        raise FrameError("its angles or its range_max are not set")
+    return np.asarray(ranges[at] * [np.cos(angles), np.sin(angles), 0 * angles], np.float32)
+
+
 def read_cloud(message: Any, most: int) -> np.ndarray:
     """Up to about ``most`` finite points of a PointCloud2, evenly chosen, as float32 3×N."""
     fields = {field.name: field for field in message.fields}

@@ -9,8 +9,10 @@ import threading
 from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
+import cv2
 import numpy as np
 
 from dbnn_ros.util.conventions import NANOSECONDS, stamp_ns
@@ -34,6 +36,8 @@ class _Link:
     values: list[np.ndarray] = field(default_factory=list)
     rewound: _Link | None = None
     """The latest transforms, for as long as it is not known whether they are late or the clock is."""
+    from_topic: bool = False
+    """Whether it stands in for a transform that TF lacks."""
 
     def insert(self, stamp: int, values: np.ndarray) -> None:
         place = bisect_left(self.stamps, stamp)
@@ -56,6 +60,20 @@ def pose_of(values: np.ndarray) -> np.ndarray:
     )
 
 
+def values_of(pose: np.ndarray) -> np.ndarray:
+    turn = cv2.Rodrigues(pose[:3, :3])[0].ravel()
+    half = np.linalg.norm(turn) / 2
+    return np.concatenate([pose[:3, 3], turn * np.sinc(half / np.pi) / 2, [np.cos(half)]])
+
+
+def _values(t: Any, q: Any) -> np.ndarray:
+    return np.array([t.x, t.y, t.z, q.x, q.y, q.z, q.w], float)
+
+
+def _is_pose(values: np.ndarray) -> bool:
+    return bool(np.isfinite(values).all() and abs(np.linalg.norm(values[3:]) - 1) <= 0.1)
+
+
 def moved(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Points 3×N under a pose, as float32."""
     matrix = pose[:3].astype(np.float32)
@@ -73,26 +91,41 @@ class Transforms:
     def add_message(self, message: Any, static: bool) -> None:
         """All of a ``tf2_msgs/TFMessage``."""
         for item in message.transforms:
-            t, q = item.transform.translation, item.transform.rotation
-            values = np.array([t.x, t.y, t.z, q.x, q.y, q.z, q.w], float)
+            values = _values(item.transform.translation, item.transform.rotation)
             self.add(item.header.frame_id, item.child_frame_id, values, None if static else stamp_ns(item))
 
-    def add(self, parent: str, child: str, values: np.ndarray, stamp: int | None = None) -> None:
+    def add_odometry(self, message: Any) -> None:
+        """A ``nav_msgs/Odometry`` places the root of the robot's tree, for as long as nothing in TF does."""
+        parent, child = message.header.frame_id.lstrip("/"), message.child_frame_id.lstrip("/") or "base_link"
+        values = _values(message.pose.pose.position, message.pose.pose.orientation)
+        with self._lock:
+            chain = self._ancestry(child)
+            root = next((n for n in chain if n not in self._links or self._links[n].stamps), chain[-1])
+            is_placed = parent in chain[: chain.index(root) + 1] or (
+                root in self._links and not self._links[root].from_topic
+            )
+        if parent and _is_pose(values) and not is_placed:
+            pose = pose_of(values) @ self.pose(root, child, 0, 0)
+            self.add(parent, root, values_of(pose), stamp_ns(message), from_topic=True)
+
+    def add(
+        self, parent: str, child: str, values: np.ndarray, stamp: int | None = None, from_topic: bool = False
+    ) -> None:
         """With no ``stamp``, it holds for ever. What is no pose is left out, and so goes missing."""
         parent, child = parent.lstrip("/"), child.lstrip("/")
-        if parent == child or not np.isfinite(values).all() or abs(np.linalg.norm(values[3:]) - 1) > 0.1:
+        if parent == child or not _is_pose(values):
             return
         with self._lock:
             link = self._links.get(child)
             if stamp is None:
                 self._links[child] = _Link(parent, [], [values])
-            elif not link or link.parent != parent or not link.stamps:
-                self._links[child] = _Link(parent, [stamp], [values])
+            elif not link or (link.parent, link.from_topic) != (parent, from_topic) or not link.stamps:
+                self._links[child] = _Link(parent, [stamp], [values], from_topic=from_topic)
             elif stamp >= link.stamps[-1] - _REWOUND:
                 link.rewound = None
                 link.insert(stamp, values)
             else:
-                link.rewound = link.rewound or _Link(parent)
+                link.rewound = link.rewound or _Link(parent, from_topic=from_topic)
                 link.rewound.insert(stamp, values)
                 if len(link.rewound.stamps) >= _REWOUND_COUNT:
                     self._links[child] = link.rewound
@@ -111,6 +144,18 @@ class Transforms:
                 if abs(pose[:3, 3] - place).max() < 0.15 * abs(place).max() and pose.trace() > 3.99:
                     return True
         return False
+
+    def moves_in(self, base: str, frame: str) -> bool:
+        """Whether ``frame`` stays behind when ``base`` drives off, as that of a map or of odometry does."""
+        with self._lock:
+            others = self._ancestry(frame.lstrip("/"))
+            own = takewhile(lambda name: name not in others, self._ancestry(base.lstrip("/")))
+            return any(self._links[name].stamps for name in own if name in self._links)
+
+    def stand_in_frame(self) -> str:
+        """The frame of the odometry that a topic gives in place of TF, if one does."""
+        with self._lock:
+            return next((link.parent for link in self._links.values() if link.from_topic), "")
 
     def knows(self, frame: str) -> bool:
         frame = frame.lstrip("/")

@@ -245,15 +245,22 @@ class NodeSettings(Checked):
     )
     max_age: float = setting(
         2.0,
-        "Seconds. A frame whose stamp is older is an error, with cautious outputs. 0 is no limit.",
+        "Seconds. A frame whose stamp is older is an error, with cautious outputs. With 0, a frame's age "
+        "counts from its arrival.",
         (0.0, 3600.0),
         live=True,
     )
     stale_after: float = setting(
         1.0,
-        "Seconds of ROS time with no usable frame before the status is an error.",
+        "Seconds with no usable frame before the status is an error.",
         (0.05, 3600.0),
         live=True,
+    )
+
+    speed_limit_input: str = setting(
+        "",
+        "A topic of other speed limits, such as a speed filter's. ~/speed_limit is then the lower of the "
+        "two.",
     )
 
     def __post_init__(self) -> None:

@@ -22,7 +22,12 @@ class GeometrySettings(Checked):
         "odom",
         "The frame in which the grid remembers. If TF has none, only what passes under the view is kept.",
     )
-    base_height: float = setting(0.0, "Metres from the ground up to base_frame.", (-5.0, 5.0), live=True)
+    base_height: float = setting(
+        0.0,
+        "Metres from the ground up to base_frame. With 0, TF's base_footprint says, if it has one.",
+        (-5.0, 5.0),
+        live=True,
+    )
     max_range: float = setting(20.0, "Metres. The grid is twice this a side.", (0.5, 200.0))
     resolution: float = setting(0.2, f"Metres a cell. A side has at most {MAX_CELLS} cells.", (0.01, 5.0))
     grid_memory: float = setting(

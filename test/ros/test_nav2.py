@@ -10,6 +10,7 @@ from simulator.scene import Box, Scene
 from simulator.vehicle import Vehicle
 from world import CAR, ROAD
 
+from dbnn_ros.cli import main
 from dbnn_ros.settings.geometry import GeometrySettings
 
 MPPI = "plugin: nav2_mppi_controller::MPPIController\n      vx_max: 0.6\n      ax_min: -1.5"
@@ -63,7 +64,9 @@ def geometry(node):
 
 
 @pytest.fixture
-def merge(dbnn, tmp_path):
+def merge(dbnn, tmp_path, monkeypatch):
+    monkeypatch.delenv("ROS_DISTRO", raising=False)
+
     def run(text=PARAMETERS, *options, fails=False):
         (tmp_path / "mine.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
         said = dbnn(
@@ -237,7 +240,9 @@ def test_the_grids_origin_seldom_moves():
         ("[-0.2, 0.25]]", "[-0.2]]", "footprint must be three or more points"),
         ("[voxels, swell]", "voxels", "plugins must be a list"),
         ("controller_server:", "driver:", "has no controller_server"),
-        ("resolution: 0.05", "resolution: 0.05\n      resolution: 0.1", "duplicate key"),
+        ("odom_wheels", "<namespace>/odom", "has the placeholder <namespace>"),
+        ("[-0.2, 0.25]]", "[<rear>, 0.25]]", "give robot_front, robot_rear, robot_width with --set"),
+        pytest.param("0.3\n", "[" * 200_000, "nested over", id="brackets"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_refused_by_its_key(merge, tmp_path, old, new, words):
@@ -255,3 +260,90 @@ def test_what_would_be_unsafe_or_destroy_a_file_is_refused(merge, dbnn, tmp_path
 def test_the_printed_yaml_connects_the_limit_only_with_a_top_speed(dbnn):
     assert "controller_server" not in yaml.safe_load(dbnn("info", "--stock-nav2"))
     assert "controller_server" in yaml.safe_load(dbnn("info", "--stock-nav2", "--set", "max_speed=0.5"))
+
+
+def monitor_of(nav2):
+    return nav2["collision_monitor"]["ros__parameters"]
+
+
+def test_a_file_is_read_as_nav2s_launch_files_read_it(merge):
+    text = PARAMETERS.replace("resolution: 0.05", "resolution: 0.05\n      resolution: 0.1").replace(
+        "0.4,", ".4,"
+    )
+    text = text.replace("odom_wheels", "").replace("      vx_max: 0.6\n", "")
+    _, node = merge(
+        text + "/**:\n  ros__parameters:\n    use_sim_time: True\n    FollowPath: {vx_max: 0.2, ax_min: -9}\n"
+    )
+    expected = {
+        "resolution": 0.1,
+        "robot_front": 0.4,
+        "odom_frame": "odom",
+        "max_speed": 0.2,
+        "deceleration": 1.5,
+    }
+    assert node.items() >= expected.items() and "use_sim_time" not in node
+
+
+def test_a_namespace_reaches_every_topic_and_fills_the_nodes_frames_only(merge):
+    nav2, node = merge(PARAMETERS.replace("odom_wheels", "<namespace>/odom"), "--namespace", "robot1")
+    topics = [value for key, value in leaves(nav2).items() if key[-1].endswith("topic")]
+    assert len(topics) == 7 and all(topic.startswith("/robot1/dbnn/") for topic in topics)
+    assert node["odom_frame"] == "robot1/odom" and "<namespace>/odom" in leaves(nav2).values()
+
+
+@pytest.mark.parametrize(
+    "sign", ["points: [1, 1, 1, -1, 0, 0]", "max_points: 3", "plugin: nav2_behaviors/Spin"]
+)
+def test_any_sign_of_an_old_distribution_counts_unless_one_is_named(merge, monkeypatch, sign):
+    text = f"{PARAMETERS}    FootprintApproach: {{{sign}}}\n"
+    assert "DbnnStop" not in monitor_of(merge(text)[0])
+    assert "DbnnStop" in monitor_of(merge(text, "--distro", "Jazzy")[0])
+    monkeypatch.setenv("ROS_DISTRO", "humble")
+    assert merge()[1]["escape_speed"] == 0
+
+
+def test_a_speed_filters_limit_goes_through_the_node_and_their_zones_keep_their_sources(merge):
+    zones = "      filters: [zones]\n      zones: {plugin: a::SpeedFilter, speed_limit_topic: /slow}\n"
+    nav2, node = merge(PARAMETERS.replace("velocity_smoother:", f"{zones}velocity_smoother:"))
+    assert nav2["controller_server"]["ros__parameters"]["speed_limit_topic"] == "/dbnn/speed_limit"
+    assert node["speed_limit_input"] == "/slow" and merge()[1]["speed_limit_input"] == "speed_limit"
+    assert monitor_of(nav2)["FootprintApproach.sources_names"] == ["scan"]
+    assert monitor_of(nav2)["dbnn_heartbeat"]["source_timeout"] < 0.5
+
+
+def test_what_nav2_will_not_do_and_what_was_assumed_is_said(tmp_path, capsys):
+    text = PARAMETERS.replace(MPPI, "plugin: a::GracefulController\n      acc_lim_x: 0.4")
+    (tmp_path / "p.yaml").write_text(text.replace("[voxels, swell]", "[SET_AT_LAUNCH]"))
+    assert main(["nav2", str(tmp_path / "p.yaml"), "--out", str(tmp_path / "o")]) == 0
+    said, warned = capsys.readouterr()
+    assert "v_linear_min" in warned and "SET_AT_LAUNCH" in warned and "static_layer" not in warned
+    assert "deceleration 0.4" in said and "robot_height=METRES" in said and "obstacle_height=METRES" in said
+
+
+@pytest.mark.parametrize("speed", [0.3, 0.6, 1.5, -0.6, -1.5])
+def test_the_zone_is_as_long_as_a_stop_from_any_speed(merge, speed):
+    zone, needed = monitor_of(merge()[0])["DbnnStop"], 0.3 * abs(speed) + speed**2 / (2 * 1.5)
+    mark = np.array([[0.4 + needed if speed > 0 else -0.2 - needed], [0], [0]])
+    assert stopped(zone, mark, speed) and not stopped(zone, 3 * mark, speed)
+
+
+def test_a_holonomic_base_is_stopped_sideways_and_may_move_away(merge):
+    zone = monitor_of(
+        merge(PARAMETERS.replace("    max_decel", "    max_velocity: [0.5, 0.5, 2]\n    max_decel"))[0]
+    )["DbnnStop"]
+
+    def towards(angle):
+        def holds(part):
+            start, end = part.get("direction_start_angle", -4), part.get("direction_end_angle", 4)
+            return start <= angle <= end if start <= end else not end < angle < start
+
+        return zone | {"velocity_polygons": [name for name in zone["velocity_polygons"] if holds(zone[name])]}
+
+    beside = np.array([[0.1], [0.5], [0]])
+    assert zone["holonomic"] and [stopped(towards(a), beside, 0.5) for a in (1.6, 0.8, 0, -1.6, 3.1)] == [
+        True,
+        True,
+        False,
+        False,
+        False,
+    ]

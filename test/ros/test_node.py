@@ -263,19 +263,24 @@ def test_the_whole_lifecycle_repeatedly_without_leaks(frames):
         assert r.transition("shutdown")
 
 
-def test_simulated_time_that_stands_still_is_not_stale(frames):
+def test_time_that_stands_still_is_stale_unless_it_is_the_cameras_own(frames):
     with rig("-r", "/clock:=clock", use_sim_time=True, stale_after=0.9) as r:
         camera, clock = r.camera(), r.camera("clock", Clock)
         assert r.status()["state"] == "waiting" and r.got["dbnn/status"][-1].header.stamp.sec == 0
-        r.send(camera, r.frame(frames[0]))
+        assert "nothing has come on /clock" in r.send(camera, r.frame(frames[0]))["message"]
+        r.wait_state("stale")
         statuses, now = r.got["dbnn/status"], [10**12]
 
         def tell_time(step=0):
             now[0] += step
             clock.publish(Clock(clock=ROS.header(now[0], "").stamp))
 
-        # The jump to 1000 s counts for at most 0.4 s. Eight heartbeats take 1.4 s on the wall, or longer.
-        r.repeat(tell_time, lambda: sum(s.header.stamp.sec == 1000 for s in statuses) >= 8)
+        r.repeat(tell_time, lambda: statuses[-1].header.stamp.sec == 1000)
+        r.send(camera, r.frame(frames[0]))  # Its stamp is not this clock's, so the clock is not believed.
+        r.wait_state("stale")
+        assert r.send(camera, r.frame(frames[0], now[0]))["age_ms"] == "0"
+        seen = len(statuses)
+        r.wait(lambda: len(statuses) >= seen + 8)  # That takes 1.4 s on the wall, or longer.
         assert r.status()["state"] == "ok"
         r.repeat(lambda: tell_time(10**8), lambda: r.status()["state"] == "stale")
 

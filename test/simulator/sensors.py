@@ -12,6 +12,7 @@ from dbnn_ros.data.recordings.bag_writer import BAG
 from dbnn_ros.images.intrinsics import Intrinsics
 from dbnn_ros.pipeline import CameraFrame, Pipeline
 from dbnn_ros.sensors.buffer import SensorBuffer
+from dbnn_ros.sensors.transforms import values_of as link
 from dbnn_ros.settings.policy import Policy
 from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.util.classes import CAMVID
@@ -58,13 +59,6 @@ def predicted(labels, probability=None):
     np.put_along_axis(logits, labels[None].astype(int), odds[labels][None], 0)
     size = labels.shape[::-1]
     return Prediction(Mixture.single({"logits": torch.from_numpy(logits)}), GivenLabels.policy, size, size, 1)
-
-
-def link(matrix):
-    """A pose as TF has it: a place and a quaternion."""
-    turn = cv2.Rodrigues(matrix[:3, :3])[0].ravel()
-    half = np.linalg.norm(turn) / 2
-    return np.concatenate([matrix[:3, 3], turn * np.sinc(half / np.pi) / 2, [np.cos(half)]])
 
 
 @dataclass

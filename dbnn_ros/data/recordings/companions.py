@@ -1,4 +1,4 @@
-"""The topics of a bag that go with a camera: its CameraInfo, TF, and depth or a cloud."""
+"""The topics of a bag that go with a camera: its CameraInfo, TF or odometry, and range sensors."""
 
 from __future__ import annotations
 
@@ -12,7 +12,15 @@ from dbnn_ros.data.recordings.frames import Listener
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.data.recordings.storage import Raw
 from dbnn_ros.images.compressed import is_depth
-from dbnn_ros.util.conventions import IMAGE_TYPES, NANOSECONDS, TF_MESSAGE, info_topic_beside
+from dbnn_ros.util.conventions import (
+    CAMERA_INFO,
+    NANOSECONDS,
+    ODOMETRY,
+    RANGING,
+    TF_MESSAGE,
+    info_topic_beside,
+    measures_range,
+)
 from dbnn_ros.util.errors import FrameError, SourceError, did_you_mean
 
 _LOOK_AHEAD = NANOSECONDS // 10
@@ -32,7 +40,7 @@ def holds_depth(bag: Bag, topic: str) -> bool:
 
 def find_companions(bag: Bag, camera: str, options: SourceOptions, candidates: list[str]) -> dict[str, str]:
     """The role of each topic. ``candidates`` are the image topics that may hold depth."""
-    infos = bag.of_kind("sensor_msgs/msg/CameraInfo")
+    infos = bag.of_kind(CAMERA_INFO)
     beside = info_topic_beside(camera)
     # A bag's only CameraInfo is taken wherever it lies, unless it lies beside another camera.
     taken = {info_topic_beside(topic) for topic in bag.image_topics}
@@ -42,34 +50,60 @@ def find_companions(bag: Bag, camera: str, options: SourceOptions, candidates: l
     if not options.geometry:
         return roles
     roles |= _tf_topics(bag, camera)
-    clouds = [
-        t
-        for t in bag.of_kind("sensor_msgs/msg/PointCloud2")
-        if f"{t.rpartition('/')[0]}/status" not in bag.topics
-    ]
+    odometry = bag.of_kind(ODOMETRY)
+    if odometry:  # It is used only where TF has none.
+        roles[min(odometry, key=lambda topic: (not topic.endswith("/odom"), len(topic)))] = "odom"
     if options.ranging_topic is None:
-        found = []
-        for kind in ([topic for topic in candidates if topic != camera and holds_depth(bag, topic)], clouds):
-            if len(kind) > 1:
-                _log.warning(
-                    f"{bag.path} has {' and '.join(kind)}; none is used unless --ranging-topic names it"
-                )
-            found += kind if len(kind) == 1 else []
-    elif options.ranging_topic.lower() == "none":
-        found = []
+        ranging = _usual_ranging(bag, camera, candidates)
     else:
-        known = bag.of_kind(*IMAGE_TYPES, "sensor_msgs/msg/PointCloud2")
-        found = ["/" + name.strip().lstrip("/") for name in options.ranging_topic.split(",")]
-        by_name = {"/" + topic.lstrip("/"): topic for topic in known}
-        for name in set(found) - by_name.keys():
-            raise SourceError(f"{bag.path} has no depth or cloud on '{name}'{did_you_mean(name, known)}")
-        found = [by_name[name] for name in found]
-        if len({topic in bag.image_topics for topic in found}) < len(found):
-            raise SourceError("--ranging-topic takes one depth image and one cloud at most")
-    for topic in found:
+        ranging = (
+            {} if options.ranging_topic.lower() == "none" else _named_ranging(bag, options.ranging_topic)
+        )
+    for role, topic in ranging.items():
         _log.info(f"distances come from {topic}")
-        roles[topic] = "depth" if topic in bag.image_topics else "points"
+        roles[topic] = role
+        if role == "depth" and info_topic_beside(topic) in {*infos} - {beside}:
+            roles[info_topic_beside(topic)] = "depth_info"
     return roles
+
+
+def _usual_ranging(bag: Bag, camera: str, candidates: list[str]) -> dict[str, str]:
+    """The one topic of each role. Of several depth images, that is the one in the camera's own frame."""
+    found = {
+        role: [t for t in bag.of_kind(*kinds) if f"{t.rpartition('/')[0]}/status" not in bag.topics]
+        for role, kinds in RANGING.items()
+    }
+    depths = [topic for topic in candidates if topic != camera and holds_depth(bag, topic)]
+    found["depth"] = [t for t in depths if _frame_of(bag, t) == _frame_of(bag, camera)] or depths
+    for topics in found.values():
+        if len(topics) > 1:
+            _log.warning(
+                f"{bag.path} has {' and '.join(topics)}; none is used unless --ranging-topic names it"
+            )
+    known = [kind for kinds in RANGING.values() for kind in kinds]
+    for name, topic in bag.topics.items():
+        if measures_range(topic.kind) and topic.kind not in known:
+            _log.warning(f"{name} is not used, since it is a {topic.kind}; record it as a PointCloud2")
+    return {role: topics[0] for role, topics in found.items() if len(topics) == 1}
+
+
+def _named_ranging(bag: Bag, names: str) -> dict[str, str]:
+    known = {"/" + t.lstrip("/"): (role, t) for role, kinds in RANGING.items() for t in bag.of_kind(*kinds)}
+    wanted = ["/" + name.strip().lstrip("/") for name in names.split(",")]
+    for name in set(wanted) - known.keys():
+        raise SourceError(
+            f"{bag.path} has no depth or cloud on '{name}', and no scan{did_you_mean(name, known)}"
+        )
+    if len(found := dict(known[name] for name in wanted)) < len(wanted):
+        raise SourceError("--ranging-topic takes one depth image and one cloud at most, and one scan")
+    return found
+
+
+def _frame_of(bag: Bag, topic: str) -> str | None:
+    try:
+        return next((bag.parse(topic, raw).header.frame_id for raw in bag.read(topic)), None)
+    except FrameError:
+        return None
 
 
 def _tf_topics(bag: Bag, camera: str) -> dict[str, str]:

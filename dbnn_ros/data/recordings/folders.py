@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from dbnn_ros.data.recordings.frames import Frame, Source
+from dbnn_ros.data.recordings.coco import Coco, find_coco
+from dbnn_ros.data.recordings.frames import Frame, Loader, Source
+from dbnn_ros.data.recordings.labels import LabelReader
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.data.recordings.schemes import CAMVID_SCHEME, CITYSCAPES_SCHEME, Scheme, read_scheme
 from dbnn_ros.images.codec import notice
@@ -72,6 +75,7 @@ def open_images(path: Path, options: SourceOptions) -> Source:
         images = list_images(_with_sequences(folder, cityscapes), "**/*_leftImg8bit.*")
     else:
         images = list_images(_child(folder, "images") if _child(folder, "images").is_dir() else folder)
+        images = images or list_images(_child(folder, "images"), "*/*")  # CVAT adds a folder for the subset.
     images, beside = _set_masks_apart(images)
     if path.is_dir() and (others := [f for f in folder.iterdir() if f.suffix.lower() in _OTHER_PICTURES]):
         notice(f"{len(others)} pictures such as {others[0]} are left out; convert them to PNG or JPEG")
@@ -80,24 +84,17 @@ def open_images(path: Path, options: SourceOptions) -> Source:
         hint = f"; name one of the folders in it ({', '.join(inside)})" if inside else ""
         raise SourceError(f"{folder} holds no images and no bag{hint}")
 
-    files, scheme, unmatched = _find_labels(folder, images, options) if options.classes else ({}, None, 0)
-    if beside and not files:
-        if options.classes and (options.label_classes or (folder / _CLASS_LIST).is_file()):
-            files, scheme = beside, read_scheme(options.label_classes or folder / _CLASS_LIST)
-        else:
-            notice(
-                f"{len(beside)} masks such as {min(beside.values())} are no frames, and are left out; "
-                "--label-classes makes them the labels"
-            )
-    reader = options.label_reader(scheme) if files else None
-    if reader:
-        reader.survey(list(files.values()))
+    if options.classes and not options.labels and (coco := find_coco(folder)):
+        reader, loaders, unmatched = _coco_labels(folder, coco, images, options)
+    else:
+        reader, loaders, unmatched = _picture_labels(folder, images, beside, options)
     frames = []
     for index, image in enumerate(images):
         sequence, seconds = _place_in_time(image, index, options.rate)
-        labels = partial(reader.read, files[image]) if reader and image in files else None
         rgb = partial(_read_image, image, options.bit_depth)
-        frames.append(Frame(index, image.stem, round(seconds * NANOSECONDS), sequence, rgb, labels))
+        frames.append(
+            Frame(index, image.stem, round(seconds * NANOSECONDS), sequence, rgb, loaders.get(image))
+        )
     steps = [step for step in np.diff([frame.stamp for frame in frames]) if step > 0]
     rate = 1 / float(np.median(steps)) if steps else DEFAULT_RATE
     return Source(
@@ -108,6 +105,48 @@ def open_images(path: Path, options: SourceOptions) -> Source:
         grouping=reader.grouping if reader else None,
         unmatched_labels=lambda: unmatched,
     )
+
+
+_Labels = tuple[LabelReader | None, dict[Path, Loader], int]
+"""Their reader, each image's, and how many more may be meant for the other images."""
+
+
+def _coco_labels(folder: Path, files: list[Path], images: list[Path], options: SourceOptions) -> _Labels:
+    if masks := _labels_folder(folder, options):
+        raise SourceError(
+            f"{folder} has labels in {files[0].name} and in {masks.name}/; remove the one that is out of date"
+        )
+    coco = Coco(files)
+    reader = replace(options, label_classes=None).label_reader(coco.scheme)
+
+    def read(stem: str) -> np.ndarray:
+        return reader.convert(coco.read(stem), stem)
+
+    loaders: dict[Path, Loader] = {
+        image: partial(read, image.stem) for image in images if image.stem in coco.stems
+    }
+    if not loaders:
+        raise SourceError(f"no picture that {files[0]} labels, such as {min(coco.stems)}, is in {folder}")
+    return reader, loaders, min(len(coco.stems), len(images)) - len(loaders)
+
+
+def _picture_labels(
+    folder: Path, images: list[Path], beside: dict[Path, Path], options: SourceOptions
+) -> _Labels:
+    files, scheme, unmatched = _find_labels(folder, images, options) if options.classes else ({}, None, 0)
+    if beside and not files:
+        if options.classes and (options.label_classes or (folder / _CLASS_LIST).is_file()):
+            files, scheme = beside, read_scheme(options.label_classes or folder / _CLASS_LIST)
+        else:
+            notice(
+                f"{len(beside)} masks such as {min(beside.values())} are no frames, and are left out; "
+                "--label-classes makes them the labels"
+            )
+    if not files:
+        return None, {}, unmatched
+    reader = options.label_reader(scheme)
+    reader.survey(list(files.values()))
+    return reader, {image: partial(reader.read, file) for image, file in files.items()}, unmatched
 
 
 def _set_masks_apart(pictures: list[Path]) -> tuple[list[Path], dict[Path, Path]]:
@@ -179,7 +218,7 @@ def _child(folder: Path, name: str) -> Path:
 
 def has_label_folder(spec: str) -> bool:
     folder = Path(spec.partition("@")[0]).expanduser()
-    return folder.is_dir() and _labels_folder(folder, SourceOptions()) is not None
+    return folder.is_dir() and bool(_labels_folder(folder, SourceOptions()) or find_coco(folder))
 
 
 def _labels_folder(folder: Path, options: SourceOptions) -> Path | None:

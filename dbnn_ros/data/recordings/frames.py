@@ -70,8 +70,8 @@ class Selection:
 class Source:
     """Frames that can be read any number of times. ``count`` is None where it is unknown.
 
-    Before each frame, ``listener`` hears what the source has to say about it on other topics: camera_info,
-    depth, points, tf and tf_static. ``topic`` is the camera's own, and ``roles`` names the others that it
+    Before each frame, ``listener`` hears what the source has to say about it on other topics: the roles
+    of ``SensorBuffer.add``. ``topic`` is the camera's own, and ``roles`` names the others that it
     has. ``settings`` are those of the geometry that a source knows about itself. One with labels has a
     ``grouping``.
     """

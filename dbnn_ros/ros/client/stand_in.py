@@ -50,6 +50,7 @@ class StandIn:
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self.node)
         self._name, self._check = f"{node}/{camera}".rstrip("/"), check
+        self._namespace = node.rpartition("/")[0]
         self._companions: dict[str, Any] = {}
         self._static: dict[str, Any] = {}
         self._outputs: list[str] = []
@@ -123,6 +124,8 @@ class StandIn:
             _log.warning(f"{kind.partition('/')[0]} is not installed, so the source's {role} is not played")
             return None
         topic = f"/{role}" if kind == TF_MESSAGE else f"{self._camera.topic_name.rpartition('/')[0]}/{role}"
+        if role == "odom":  # All of a node's cameras share it.
+            topic = f"{self._namespace}/odom"
         publisher = self.node.create_publisher(
             message_class(kind), topic, messages.LATCHED if role == "tf_static" else 100
         )
