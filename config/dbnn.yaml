@@ -5,6 +5,9 @@
     # The model: a bundle's folder, or default, large or indoor. Empty is default.
     bundle: ""
 
+    # Where ~/save puts its bundles. Empty is dbnn in ROS_HOME.
+    save_folder: ""
+
     # Changes the defaults of other settings. Read at start only. ("", fast, accurate)
     preset: ""
 
@@ -71,6 +74,10 @@
 
     # Size of the weight set (OCH_W). (2 to 256)
     samples: 30
+
+    # About once a second, learn what depth or lidar says of a frame. It needs indoor, large or a
+    # learnt bundle.
+    learn_online: false
 
     # Pixels; frames are resized to this. 0 is the bundle's. (0 to 4096)
     network_width: 0

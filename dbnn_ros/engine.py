@@ -9,11 +9,16 @@ import torch
 
 from dbnn_ros.backends.base import Backend, Workload
 from dbnn_ros.backends.choose import choose_backend, resolve
-from dbnn_ros.images.resize import Size
+from dbnn_ros.backends.reference import street_picture
+from dbnn_ros.images.resize import Size, resize_picture
 from dbnn_ros.io.model import Model
 from dbnn_ros.io.store import Bundle
+from dbnn_ros.linear_head.knowledge import Knowledge
+from dbnn_ros.linear_head.online import feature_taps
+from dbnn_ros.model.networks.graph import LOGITS, Graph
 from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.posterior.sources import WeightSource, coordinates
+from dbnn_ros.posterior.variance import VARIANCE, LastLayerVariance, log_factor
 from dbnn_ros.posterior.weight_index import WeightIndex
 from dbnn_ros.settings import Settings
 from dbnn_ros.settings.specs import BACKENDS
@@ -23,13 +28,18 @@ from dbnn_ros.util.threads import limit_threads
 
 _MAPS_AT_ONCE = 4
 """A pass holds about this many times its largest map."""
+_PROBES = 8
+"""Samples from which the whole posterior's variance is measured."""
 _BYTES_A_SAMPLE = 3
 """For each weight: a pair is drawn as one float32, and a backend copies that at 16 bits or more."""
 
 
 @dataclass(frozen=True)
 class Engine:
-    """``maps`` names what each pass gives, the logits first."""
+    """``maps`` names what each pass gives, the logits first. With ``learn_online``, it has what is ``known``.
+
+    ``variance_offset`` turns the logarithm of the last layer's variance into that of the whole posterior's.
+    """
 
     bundle: Bundle
     backend: Backend
@@ -37,6 +47,8 @@ class Engine:
     input: InputSpec
     maps: tuple[str, ...]
     follows_shape: bool = False
+    variance_offset: float = 0.0
+    known: Knowledge | None = None
 
     @property
     def size(self) -> Size:
@@ -54,20 +66,32 @@ class Engine:
         if settings.network_width:
             spec = spec.at((settings.network_width, settings.network_height))
         asked, device = resolve(settings)
-        ranges = model.ranges() if asked in BACKENDS and BACKENDS[asked].precision == "int8" else None
+        is_int8 = asked in BACKENDS and BACKENDS[asked].precision == "int8"
+        # A transformer's matrix products find their own ranges, frame by frame.
+        ranges = model.ranges() if is_int8 and model.bundle.manifest.network.get("name") != "dinov2" else None
+        known = Knowledge.of(model.bundle) if settings.learn_online else None
         scale = spec.width * spec.height / math.prod(model.bundle.manifest.input.size)
         _check_memory(model, settings, scale * model.largest_map(), device)
-        samples = []
+        samples, scorers = [], dict(model.scorers)
         if source is not None:
             samples = source.draw(model.network, settings.samples, settings.seed)
         elif settings.method_spec.bayesian:
-            samples = model.weight_set(settings.samples, settings.seed)
-        graph = model.graph
+            samples, source = model.weight_set(settings.samples, settings.seed), model.weight_source()
+        variance = source and LastLayerVariance.of(model.network, source, len(model.bundle.manifest.classes))
+        scorers |= {VARIANCE: variance} if variance else {}
+        graph = Graph(model.network, scorers | (feature_taps() if known else {}))
         work = Workload(graph, spec, samples, ranges, settings.follow_shape)
         backend, index = choose_backend(work, settings), WeightIndex(len(samples), coordinates(samples))
         del samples, work
         release_memory()
-        return cls(model.bundle, backend, index, spec, tuple(graph.names), settings.follow_shape)
+        offset = 0.0
+        if variance and not variance.is_whole:
+            with torch.no_grad():
+                prepared = backend.prepare(resize_picture(street_picture(), spec.size))
+                offset = log_factor([backend.forward(prepared, n) for n in range(min(index.size, _PROBES))])
+        return cls(
+            model.bundle, backend, index, spec, (LOGITS, *scorers), settings.follow_shape, offset, known
+        )
 
 
 def _check_memory(model: Model, settings: Settings, largest_map: float, device: torch.device) -> None:

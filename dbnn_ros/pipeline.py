@@ -10,10 +10,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dbnn_ros.costmap.builder import CostmapBuilder
-from dbnn_ros.costmap.costs import CostTable
+from dbnn_ros.costmap.costs import UNSEEN, CostTable
 from dbnn_ros.costmap.update import CostmapUpdate
 from dbnn_ros.images.intrinsics import Intrinsics
 from dbnn_ros.images.resize import size_of
+from dbnn_ros.linear_head.hints import hints_of
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.sensors.buffer import SensorBuffer
@@ -24,6 +25,7 @@ from dbnn_ros.util.errors import GeometryError
 
 _MOVED = 0.15
 """Metres or radians. No real picture stays the same through so much motion."""
+_LEARN_EVERY = 0.95 * NANOSECONDS
 _FROZEN = "the picture does not change, though odometry says that the robot has moved"
 
 
@@ -67,11 +69,28 @@ class Pipeline:
     _frame_id: str | None = field(default=None, init=False)
     _last_change: np.ndarray | None = field(default=None, init=False)
     """The robot's pose when the picture last changed."""
+    _learnt: float = field(default=-np.inf, init=False)
 
     def step(self, frame: CameraFrame) -> Result:
         prediction = self._segment(frame)
         prediction = self._check_motion(frame, prediction)
-        return self.locate(frame, prediction)
+        result = self.locate(frame, prediction)
+        self._learn(frame, result)
+        return result
+
+    def _learn(self, frame: CameraFrame, result: Result) -> None:
+        """Under ``learn_online``, from a healthy frame. Only its stamp says when, so a replay learns the
+        same.
+        """
+        online, p, scans = self.segmenter.online, result.prediction, result.costmap and result.costmap.frame
+        if not (online and scans and p.passes and p.framing) or p.repeats or p.obstructed is not None:
+            return
+        if scans.ranging and not 0 <= frame.stamp - self._learnt < _LEARN_EVERY:
+            self._learnt = frame.stamp
+            hints = hints_of(scans.ranging, scans.scan.view, self.geometry) * (
+                scans.scan.pixels.costs != UNSEEN
+            )
+            online.learn(p.framing.view(hints))
 
     def _segment(self, frame: CameraFrame) -> Prediction:
         if self._frame_id not in (None, frame.frame_id):  # It is another camera, or another sequence.

@@ -15,12 +15,14 @@ import torch
 
 from dbnn_ros.backends.torch_backend import TorchBackend
 from dbnn_ros.engine import Engine
+from dbnn_ros.health.lens import lens_fault
 from dbnn_ros.health.monitor import CameraHealth
 from dbnn_ros.images.codec import check_size
 from dbnn_ros.images.mounting import Framing
 from dbnn_ros.images.resize import Size, resize_picture, size_of
 from dbnn_ros.io.model import load_model
 from dbnn_ros.io.self_mask import read_mounting
+from dbnn_ros.linear_head.online import OnlineHead
 from dbnn_ros.posterior.sources import WeightSource
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.settings import MOUNTING_SETTINGS, POLICY_SETTINGS, Settings
@@ -55,6 +57,8 @@ class Segmenter:
         self.engine, self.settings = engine, settings
         self.policy = engine.bundle.manifest.policy(settings)
         self._mounting = read_mounting(settings)
+        self.online = OnlineHead(engine.backend, engine.known, self.policy.safe) if engine.known else None
+        """What it learns under ``learn_online``, which outlasts a reset."""
         self._reported: set[object] = set()
         self._device_step: DeviceStep | None = None
         self.reset()
@@ -177,6 +181,12 @@ class Segmenter:
         except Exception as error:  # Out of memory, a lost GPU, or anything in the user's model.
             return self.failure(error, size, now.passes)
 
+    def view_of(self, rgb: np.ndarray) -> np.ndarray | None:
+        """What the network would see of a frame, or None if the lens is covered."""
+        framing = self._mounting.framing(size_of(rgb))
+        view = resize_picture(framing.view(rgb), self.engine.size_for(framing.view_size()))
+        return None if lens_fault(view, self.settings.min_contrast, framing.body) else view
+
     def _admit(self, rgb: np.ndarray, stamp: float | None) -> tuple[FrameContext, Framing]:
         """Reset if the frame does not follow the last one, and take the network's view of it."""
         framing = self._framing
@@ -189,13 +199,14 @@ class Segmenter:
         frame = resize_picture(framing.view(rgb), self.engine.size_for(framing.view_size()))
         if np.may_share_memory(frame, rgb):  # The caller may fill its buffer again.
             frame = frame.copy()
-        now = FrameContext(frame, self.engine.backend, self._behind, framing.body)
+        backend = self.online or self.engine.backend
+        now = FrameContext(frame, backend, self._behind, framing.body, self.engine.variance_offset)
         self._framing, self._behind = framing, False
         return now, framing
 
     @torch.no_grad()
     def _start(self, now: FrameContext, framing: Framing) -> Method:
-        backend, settings = self.engine.backend, self.settings
+        backend, settings = now.backend, self.settings
         aligned = settings.method_spec.fusion is Fusion.ALIGNED
         if aligned and isinstance(backend, TorchBackend) and backend.can_record:
             step = self._device_step = self._device_step or DeviceStep(

@@ -17,16 +17,19 @@ from other_cameras import ROAD, read
 
 from dbnn_ros import Segmenter
 from dbnn_ros.data.recordings.cutouts import read_cutouts
+from dbnn_ros.data.recordings.opening import open_source
+from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.images.resize import resize_picture
 from dbnn_ros.io.store import Bundle
-from dbnn_ros.learning.own_ground.knowledge import merged
+from dbnn_ros.learning.own_ground.pick import pick
+from dbnn_ros.linear_head.knowledge import merged
 from dbnn_ros.util.classes import CAMVID, VOID
 
 Case = tuple[np.ndarray, np.ndarray, np.ndarray]
 """A picture, where it is truly safe, and where truly unsafe."""
 OFFROAD = "void smooth_trail traversable_grass rough_trail puddle obstacle low_vegetation high_vegetation sky"
 PARTS = ["corridors", "hospital", "hospital added to indoor", "offroad", "kitti stills", "merged", "rgbd"]
-PARTS += ["kitti drive", "kitti, ten minutes"]
+PARTS += ["kitti drive", "kitti, ten minutes", "pick"]
 
 
 def labelled(
@@ -140,6 +143,19 @@ def adding(data: Path, folder: Path, objects: list[np.ndarray]) -> dict[str, dic
     return rows
 
 
+def picking(data: Path, folder: Path) -> dict[str, dict[str, float]]:
+    """Three picks by the corridors' bundle, from 60 other frames of them and two each of three new places."""
+    pool = {
+        "corridors": f"{data}/floors/corridors@150:210",
+        "hospital": f"{data}/floors/hospital@40,60",
+        "offroad": f"{data}/offroad/images@220,260",
+        "street": f"{data}/kitti/semantics@30,70",
+    }
+    sources = [open_source(source, SourceOptions(labels="none")) for source in pool.values()]
+    chosen = [source for source, _ in pick(sources, Segmenter.load(folder / "corridors"), 3)]
+    return {place: {"picks": chosen.count(number)} for number, place in enumerate(pool)}
+
+
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
@@ -153,6 +169,9 @@ def main() -> None:
         for part in arguments.parts:
             if part == "merged":
                 results.add(part, adding(data, folder, objects), places={"epistemic": 4})
+                continue
+            if part == "pick":
+                results.add(part, picking(data, folder), places={"picks": 0})
                 continue
             words, cases = lesson(part, data, folder)
             row = learn(folder / part, *words) | ground_scores(Segmenter.load(folder / part), cases, objects)

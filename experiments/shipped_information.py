@@ -12,8 +12,8 @@ from dbnn_ros.data.synthetic.augmentation import StrongAugmentation
 from dbnn_ros.images.resize import resize_labels, resize_picture
 from dbnn_ros.io.information import triangle_of
 from dbnn_ros.io.store import Bundle
-from dbnn_ros.learning.own_ground.knowledge import SHIPPED_INFORMATION, Knowledge
-from dbnn_ros.learning.own_ground.teach import FRAMES_WORTH, Encoder
+from dbnn_ros.learning.own_ground.teach import Encoder
+from dbnn_ros.linear_head.knowledge import FRAMES_WORTH, SHIPPED_INFORMATION, Knowledge
 
 SETS = {
     "indoor": {"floors/corridors": 120},

@@ -8,8 +8,8 @@ from support import ROOT
 
 PACKAGE = ROOT / "dbnn_ros"
 CORE = """util settings images model posterior backends health stream prediction sensors costmap""".split()  # noqa: SIM905
-ABOVE = """io importers engine segmenter pipeline outputs data nav2 evaluation learning jobs ros bench cli
-__main__ __init__""".split()  # noqa: SIM905
+ABOVE = """io importers linear_head engine segmenter pipeline outputs data nav2
+evaluation learning jobs ros bench cli __main__ __init__""".split()  # noqa: SIM905
 ORDER = CORE + ABOVE
 """The package's top level. Each entry imports only those before it."""
 ROS = re.compile(r"rclpy|launch|launch_ros|rcl_interfaces|\w+_(msgs|srvs)")

@@ -31,7 +31,7 @@ class Backend(Protocol):
 
 @dataclass(frozen=True)
 class Workload:
-    """``ranges``, as ``measure_ranges`` gives them, are needed for int8 only.
+    """``ranges``, as ``measure_ranges`` gives them, are needed for int8 convolutions only.
 
     With ``any_shape``, frames come in other sizes than the input's, of about the same area.
     """

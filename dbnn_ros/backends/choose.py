@@ -68,9 +68,11 @@ def _torch_makers(name: str, work: Workload, device: torch.device) -> Iterator[M
 def _onnx_makers(name: str, work: Workload, device: torch.device) -> Iterator[Maker]:
     from dbnn_ros.backends.onnx_backend import OnnxBackend, SessionsBackend
 
-    if work.samples and BACKENDS[name].precision != "int8":
+    is_int8 = BACKENDS[name].precision == "int8"
+    if work.ranges is None if is_int8 else work.samples:
         yield lambda *_: OnnxBackend(name, work)
-    yield lambda *_: SessionsBackend(name, work)
+    if work.ranges is not None or not is_int8:
+        yield lambda *_: SessionsBackend(name, work)
 
 
 _RUNTIMES = {"torch": _torch_makers, "onnx": _onnx_makers}

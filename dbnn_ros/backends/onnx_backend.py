@@ -13,7 +13,7 @@ from dbnn_ros.backends.bank import Bank
 from dbnn_ros.backends.base import Workload
 from dbnn_ros.backends.onnx_graphs import bare_graph, session, with_weights
 from dbnn_ros.backends.onnx_layout import Layout, stage
-from dbnn_ros.backends.quantise import Int8Graph
+from dbnn_ros.backends.quantise import Int8Graph, with_int8_products
 from dbnn_ros.model.networks.graph import Maps
 from dbnn_ros.posterior.sources import WeightSample
 from dbnn_ros.settings.specs import BACKENDS
@@ -37,6 +37,8 @@ class OnnxBackend:
         views = zip(places.items(), self._bank.live.split([p.size for p in places.values()]), strict=True)
         self._weights = {key: view.numpy().reshape(place.shape) for (key, place), view in views}
         backbone, head = layout.split()
+        if BACKENDS[name].precision == "int8":
+            backbone = with_int8_products(layout.model, backbone)
         read_later = {key for node in head for key in node.input} | set(self._names)
         self._features = [key for node in backbone for key in node.output if key in read_later]
         probe = work.input.probe_frame()

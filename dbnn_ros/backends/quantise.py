@@ -1,4 +1,4 @@
-"""Rewrites an ONNX graph so that its convolutions run in int8.
+"""Rewrites an ONNX graph so that its convolutions, or its matrix products, run in int8.
 
 ONNX Runtime's own quantiser wants frames and takes seconds for each set of weights. Here the
 activation ranges come from the bundle, the graph is rewritten once, and each sample only has its
@@ -7,7 +7,7 @@ weights rounded. The runtime fuses the quantise and dequantise nodes into intege
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -77,6 +77,34 @@ class Int8Graph:
                 result |= _rounded(name, result.pop(name), scale * input_scale, np.int32)
             result |= _rounded(kernel, values, scale, np.int8)
         return result
+
+
+def with_int8_products(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """These nodes, with each product by a constant matrix in int8. Its input is scaled anew on every run.
+
+    The rounded matrices are added to ``model``.
+    """
+    constants, made = {constant.name: constant for constant in model.graph.initializer}, []
+    limit = np.float32(127 if sums_bytes_safely() else 63)
+    for node in nodes:
+        flags = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+        is_plain = (
+            node.op_type in ("MatMul", "Gemm")
+            and not flags.get("transA")
+            and flags.get("alpha", 1) == flags.get("beta", 1) == 1
+        )
+        if not is_plain or node.input[1] not in constants or len(constants[node.input[1]].dims) != 2:
+            made.append(node)
+            continue
+        name, values = node.input[1], onnx.numpy_helper.to_array(constants[node.input[1]])
+        values = values if flags.get("transB") else values.T
+        parts = _rounded(name, values, np.maximum(np.abs(values).max(axis=1), 1e-8) / limit, np.int8)
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(part.T.copy(), key) for key, part in parts.items()
+        )
+        inputs = [node.input[0], *parts, *node.input[2:]]
+        made.append(make_node("DynamicQuantizeMatMul", inputs, node.output, domain="com.microsoft"))
+    return made
 
 
 def _rounded(name: str, values: np.ndarray, scale: np.ndarray, dtype: type) -> dict[str, np.ndarray]:

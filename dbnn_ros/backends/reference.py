@@ -20,7 +20,7 @@ _ROUNDING = 0.02
 
 
 @cache
-def _picture() -> np.ndarray:
+def street_picture() -> np.ndarray:
     """A scene gives logits as far apart as real frames do, which a test pattern does not."""
     return Street().render(50)[0]
 
@@ -30,7 +30,7 @@ class Reference:
         self._sample = 0 if work.samples and not work.has_dropout else None
         self._cases: list[tuple[np.ndarray, Maps]] = []
         for spec in [work.input, *([work.input.shaped_like((3, 1))] if work.any_shape else [])]:
-            frame = resize_picture(_picture(), spec.size)
+            frame = resize_picture(street_picture(), spec.size)
             try:
                 plain = TorchBackend("torch", replace(work, samples=work.samples[:1]), device, tuned=False)
                 self._cases.append((frame, plain.forward(plain.prepare(frame), self._sample)))

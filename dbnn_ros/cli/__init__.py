@@ -25,6 +25,7 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None], Callable[[Arguments], int |
     "evaluate": (offline.add_evaluate, offline.evaluate),
     "nav2": (nav2.add_nav2, nav2.nav2),
     "check": (nav2.add_check, nav2.check),
+    "pick": (offline.add_pick, offline.pick),
     "learn": (learn.add_learn, learn.learn),
     "merge": (learn.add_merge, learn.merge),
     "import": (importing.add_import, importing.import_),

@@ -13,8 +13,8 @@ from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.errors import SettingError
 
 if TYPE_CHECKING:
-    from dbnn_ros.learning.own_ground.knowledge import Knowledge
     from dbnn_ros.learning.own_ground.labelling import Task
+    from dbnn_ros.linear_head.knowledge import Knowledge
 
 
 def _add_out(parser: Parser) -> None:
@@ -87,7 +87,7 @@ def learn(arguments: Arguments) -> None:
     from dbnn_ros.io.store import Bundle, check_new_bundle
     from dbnn_ros.jobs import learn as job
     from dbnn_ros.jobs.runs import Run
-    from dbnn_ros.learning.own_ground.knowledge import Knowledge
+    from dbnn_ros.linear_head.knowledge import Knowledge
 
     a = arguments
     check_new_bundle(a.out, a.overwrite)
@@ -130,7 +130,7 @@ def merge(arguments: Arguments) -> None:
     """Write a bundle that knows all that these do, or take a source out of one."""
     from dbnn_ros.cli.describe import describe
     from dbnn_ros.io.store import Bundle, check_new_bundle
-    from dbnn_ros.learning.own_ground.knowledge import merged
+    from dbnn_ros.linear_head.knowledge import merged
 
     check_new_bundle(arguments.out, arguments.overwrite)
     known = merged([Bundle.open(path) for path in arguments.bundles])

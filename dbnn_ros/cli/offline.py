@@ -1,20 +1,24 @@
-"""``segment`` and ``evaluate``: recordings, one or a fleet's, with no ROS."""
+"""``segment``, ``evaluate`` and ``pick``: recordings, one or a fleet's, with no ROS."""
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dbnn_ros.cli import common
 from dbnn_ros.cli.common import Arguments, Parser
 from dbnn_ros.outputs.registry import OUTPUTS
+from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.settings.specs import METHODS
 from dbnn_ros.util.errors import DbnnError
 
 if TYPE_CHECKING:
     from dbnn_ros.evaluation.records import Metrics
     from dbnn_ros.jobs.runs import Run
+
+_MOST_PICKED = 200
+"""As many as ``dbnn learn`` takes of one source."""
 
 
 def _run(arguments: Arguments, labelled: bool) -> Run:
@@ -79,16 +83,16 @@ def add_evaluate(parser: Parser) -> None:
     )
     parser.add_argument(
         "--export",
-        type=common.number(int, 0),
+        type=common.number(int, 0, _MOST_PICKED),
         default=0,
         metavar="N",
-        help="save the N most uncertain frames in DIR/to_label; ten frames apart, and 100 a source at most",
+        help="save N frames with drafts in DIR/to_label, as 'dbnn pick' does",
     )
     parser.add_argument(
         "--export-by",
         type=str.lower,
         choices=("uncertainty", "braking"),
-        help="choose those frames by uncertainty or by needless braking, and add draft masks to correct",
+        help="choose those frames by uncertainty, which is the default, or by needless braking",
     )
     parser.add_argument(
         "--require",
@@ -102,6 +106,11 @@ def add_evaluate(parser: Parser) -> None:
     parser.add_argument(
         "--against", type=Path, metavar="BUNDLE", help="compare with this one, on the same frames"
     )
+    parser.add_argument(
+        "--no-worse",
+        action="store_true",
+        help="exit with status 3 if a figure is surely worse than that one's",
+    )
     parser.add_argument("--overwrite", action="store_true", help="evaluate finished sources again")
     common.add_source_options(parser, labels=True)
     common.add_ranging_option(parser)
@@ -111,28 +120,24 @@ def add_evaluate(parser: Parser) -> None:
 
 def evaluate(arguments: Arguments) -> int:
     """Score a bundle, and say whether it meets your requirements."""
-    from dbnn_ros.evaluation.export import DRAFTS, export_moments
     from dbnn_ros.evaluation.requirements import Requirement
     from dbnn_ros.io.store import Bundle
+    from dbnn_ros.jobs.drafts import check_folder
     from dbnn_ros.jobs.evaluate import METRICS, REPORT, evaluate_all
-    from dbnn_ros.segmenter import Segmenter
 
-    requirements = [Requirement.parse(text) for text in arguments.require]
-    run = _run(arguments, labelled=True)
-    other = Bundle.open(arguments.against.absolute()) if arguments.against else None
-    metrics, failed = evaluate_all(run, arguments.methods, requirements, other, common.geometry(arguments))
+    a, requirements = arguments, [Requirement.parse(text) for text in arguments.require]
+    if a.no_worse and not a.against:
+        raise DbnnError("--no-worse needs the old bundle, as --against")
+    run, other = _run(a, labelled=True), a.against and Bundle.open(Bundle.open(a.against).path.absolute())
+    if a.export:
+        check_folder(run.out / "to_label")
+    metrics, failed = evaluate_all(run, a.methods, requirements, other, common.geometry(a), a.no_worse)
     if metrics:
         _print_results(metrics)
-        if arguments.export:
-            stops = metrics["driving"]["stops"] if metrics["driving"] else []
-            moments = stops if arguments.export_by == "braking" else metrics["moments"]
-            chosen, folder, drafter = moments[: arguments.export], run.out / "to_label", None
-            if arguments.export_by:
-                drafter = Segmenter.load(run.bundle.path, **asdict(run.settings.changed(method="dnn")))
-            export_moments(chosen, run.options, folder, drafter)
-            print(f"\nSaved {len(chosen)} of the {arguments.export} frames asked for in {folder}")
-            if drafter:
-                print(f"Correct the model-labelled masks in {folder / DRAFTS}, then rename that to labels")
+        if a.export:
+            specs = [source["source"] for source in metrics["sources"] if source["timeline"]]
+            stops = _needless_frames(metrics, specs, a.export) if a.export_by == "braking" else None
+            _export(a, specs, a.export, run.out / "to_label", stops)
         print(f"\nWrote {run.out / REPORT} and {run.out / METRICS}")
     run.raise_for(failed)
     assert metrics is not None
@@ -140,6 +145,65 @@ def evaluate(arguments: Arguments) -> int:
         if verdict["value"] is None and "why" not in verdict:
             raise DbnnError(f"--require '{verdict['requirement']}' cannot be measured on these frames")
     return 0 if all(verdict["met"] for verdict in metrics["requirements"]) else common.NOT_MET
+
+
+def _needless_frames(metrics: Metrics, specs: list[str], count: int) -> list[tuple[int, int]]:
+    """The worst frame of each needless stop, and then others, evenly spread."""
+    driving = metrics["driving"]
+    worst = [(specs.index(stop["source"]), stop["frame"]) for stop in driving["stops"]] if driving else []
+    others = [
+        (specs.index(source), int(frame))
+        for source, result in (driving["sources"].items() if driving else ())
+        for frame, _, needless, *_ in result["verdicts"]
+        if needless
+    ]
+    others = [place for place in others if place not in worst]
+    return (worst + others[:: max(len(others) // max(count - len(worst), 1), 1)])[:count]
+
+
+def add_pick(parser: Parser) -> None:
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help=common.SOURCE_HELP)
+    parser.add_argument(
+        "--count", type=common.number(int, 1, _MOST_PICKED), default=10, help="of frames (10)"
+    )
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="a new folder, for images/ and labels/"
+    )
+    common.add_source_options(parser)
+    common.add_ranging_option(parser)
+    common.add_settings(parser, method=False)
+
+
+def pick(arguments: Arguments) -> None:
+    """Choose the frames that would teach a bundle most, and draft their labels."""
+    from dbnn_ros.jobs.drafts import check_folder
+
+    check_folder(arguments.out)
+    _export(arguments, list(dict.fromkeys(arguments.sources)), arguments.count, arguments.out)
+
+
+def _export(
+    a: Arguments, specs: list[str], count: int, out: Path, chosen: list[tuple[int, int]] | None = None
+) -> None:
+    from dbnn_ros.data.recordings.opening import open_source
+    from dbnn_ros.io.store import Bundle
+    from dbnn_ros.jobs.drafts import write_drafts
+    from dbnn_ros.learning.own_ground.pick import pick as choose
+    from dbnn_ros.segmenter import Segmenter
+
+    bundle = Bundle.open(common.bundle(a))
+    method = "dbnn" if bundle.manifest.posterior else "dnn"
+    segmenter = Segmenter.load(
+        bundle.path, **asdict(common.settings(a).changed(method=method, learn_online=False))
+    )
+    sources = [open_source(spec, replace(common.source_options(a), geometry=True)) for spec in specs]
+    chosen = choose(sources, segmenter, count) if chosen is None else chosen
+    checked = write_drafts(sources, chosen, segmenter, GeometrySettings(**common.geometry(a)), out)
+    print(f"Saved {len(chosen)} frames in {out}" + ", which is all that there are" * (len(chosen) < count))
+    if checked:
+        print(f"Range sensors labelled {checked} of them, so those are ready for 'dbnn learn --add-to'")
+    if checked < len(chosen):
+        print(f"Correct the model-labelled drafts in {out / 'labels'} before 'dbnn learn --add-to'")
 
 
 def _print_results(metrics: Metrics) -> None:
@@ -152,6 +216,8 @@ def _print_results(metrics: Metrics) -> None:
     if comparison := metrics["against"]:
         print(f"\nAgainst {comparison['bundle']['path']}\n{as_text(comparison_table(comparison))}")
         print(comparison_note(comparison))
+        for moment in comparison["worse"]:
+            print("Worse: {source}, frame {frame}: {cause}".format(**moment))
     for warning in metrics["warnings"]:
         print(f"\nWarning: {warning}")
     if metrics["requirements"]:

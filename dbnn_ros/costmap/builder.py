@@ -12,7 +12,7 @@ import numpy as np
 from dbnn_ros.costmap import occupancy
 from dbnn_ros.costmap.blind_zone import DeadReckoning
 from dbnn_ros.costmap.camera_scan import CameraScan
-from dbnn_ros.costmap.corridor import blind_stretch, stopping_speed, sweep
+from dbnn_ros.costmap.corridor import blind_stretch, stopping_speed
 from dbnn_ros.costmap.costs import LETHAL, SUSPECT, UNSEEN, CostTable
 from dbnn_ros.costmap.evidence import Evidence, FrameScans
 from dbnn_ros.costmap.grid import GroundGrid, shifted
@@ -57,6 +57,7 @@ class CostmapBuilder:
         self._settings, self._cameras = settings, [_Camera() for _ in range(cameras)]
         self._odometry, self._checks = OdometryTracker(), RangeChecks()
         self._has_odometry, self._limit = False, 0.0
+        self._classes: tuple[str, ...] = ()
         self._marked = np.empty((0, 2))
         self._unmarked: deque[np.ndarray] = deque(maxlen=_REPEATS)
         self.reset()
@@ -88,6 +89,9 @@ class CostmapBuilder:
         """``prediction`` has the camera's own size. The result's age counts from its stamp."""
         if prediction.state != "ok":
             return self.fault(camera, prediction.detail, settings)
+        if table.names != self._classes:  # It is another model.
+            self._evidence.rename([table.names.index(n) if n in table.names else 255 for n in self._classes])
+            self._classes = table.names
         state = self._cameras[camera]
         if state.stamp is not None and stamp < state.stamp:
             if not state.was_late:
@@ -222,7 +226,7 @@ class CostmapBuilder:
             limit,
             age=abs(stamp - oldest) / NANOSECONDS,  # The map is no newer than a frame that is out of order.
             warnings=tuple(warnings),
-            corridor=sweep(settings, self._odometry.likely_curvature),
+            curvature=self._odometry.likely_curvature,
             frame=frame,
             prediction=prediction,
             marked=marked,

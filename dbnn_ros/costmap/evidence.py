@@ -61,6 +61,13 @@ class Evidence:
         self.cells = joined(transformed(self.cells, change), copies)
         self.forget_tracks()
 
+    def rename(self, ids: Sequence[int]) -> None:
+        """Give each class its new id."""
+        table = np.r_[ids, np.full(256 - len(ids), 255)]
+        for cells in (self.cells, self.coasting):
+            cells["label"] = table[cells["label"]]
+            cells["cause"] = np.where(cells["cause"] < 0, cells["cause"], table[cells["cause"]])
+
     def forget_tracks(self) -> None:
         self._trackers.clear()
         self._scans.clear()

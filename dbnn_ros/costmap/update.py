@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dbnn_ros.costmap.corridor import CREEP_SPEED, stop_zone_depth, stopping_speed, zone_speeds
+from dbnn_ros.costmap.corridor import CREEP_SPEED, stop_zone_depth, stopping_speed, sweep, zone_speeds
 from dbnn_ros.costmap.costs import HIDDEN, LETHAL, UNSEEN
 from dbnn_ros.costmap.evidence import FrameScans
 from dbnn_ros.costmap.limit import Limit
@@ -72,7 +72,7 @@ class CostmapUpdate:
     age: float = 0.0
     problem: str = ""
     warnings: tuple[str, ...] = ()
-    corridor: np.ndarray | None = None
+    curvature: float = 0.0
     frame: FrameScans | None = None
     prediction: Prediction | None = None
     marked: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.float32))
@@ -87,6 +87,10 @@ class CostmapUpdate:
         costs = np.where((seen_by == camera) & (costs != LETHAL), np.int8(-1), costs)
         costmap = self.costmap._replace(costs=costs)
         return CostmapUpdate(self.settings, costmap, self.pose, Limit(0.0, "a fault"), problem=problem)
+
+    @property
+    def corridor(self) -> np.ndarray | None:
+        return None if self.frame is None else sweep(self.settings, self.curvature)
 
     @property
     def free_distance(self) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ LEAST_STRETCHES, MOST_STRETCHES = 8, 512
 _RESAMPLES = 2000
 _SHARES = {"missed_hazard": 100, "false_alarm": 100, "acc": 100, "nll": 1}
 """Figures that are a part over a whole, with their scale."""
+Figures = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def essentials(scores: Scores, safety: Safety) -> np.ndarray:
@@ -23,7 +24,7 @@ def essentials(scores: Scores, safety: Safety) -> np.ndarray:
     return np.concatenate([np.ravel([shares[name] for name in _SHARES]), scores.gaps(), *scores.overlaps()])
 
 
-def _figures(sums: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _figures(sums: np.ndarray) -> Figures:
     """For N rows of ``essentials``: each figure, and the counts of labelled pixels that it is taken over."""
     pairs, gaps, overlaps = np.split(sums, np.cumsum([2 * len(_SHARES), ECE_BINS]), axis=1)
     hits, truth, union = np.split(overlaps, 3, axis=1)
@@ -45,7 +46,18 @@ def _weights(count: int, length: int) -> np.ndarray:
     return np.stack([np.bincount(row, minlength=count) for row in drawn])
 
 
-def differences(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float]]) -> dict[str, Difference]:
+def driving_figures(sums: np.ndarray) -> Figures:
+    """For N rows of needless and clear frames, and of missed and standing cells."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shares = 100 * sums[:, ::2] / sums[:, 1::2]
+    return {name: (shares[:, n], np.ones(1)) for n, name in enumerate(("needless_braking", "missed_cells"))}
+
+
+def differences(
+    ours: Sequence[Sequence[float]],
+    theirs: Sequence[Sequence[float]],
+    figures: Callable[[np.ndarray], Figures] = _figures,
+) -> dict[str, Difference]:
     """From each bundle's ``essentials`` over the same stretches. A figure that the two bundles take over
     other pixels or classes is left out.
 
@@ -58,7 +70,7 @@ def differences(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float
     count = len(sides[0])
     length = int(np.ceil(count ** (1 / 3) - 1e-9))
     weights = np.vstack([np.ones(count), _weights(count, length)])
-    first, second = (_figures(weights @ side) for side in sides)
+    first, second = (figures(weights @ side) for side in sides)
     found: dict[str, Difference] = {}
     for name in first:
         (a, a_pixels), (b, b_pixels) = first[name], second[name]
@@ -71,5 +83,8 @@ def differences(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float
             student = 1.96 + 2.3 / freedom + 4 / freedom**2  # The 97.5% quantile, to within 1%.
             reach = student * np.nanstd((a - b)[1:]) * np.sqrt(1 + 1 / freedom)
             interval = (float(a[0] - b[0] - reach), float(a[0] - b[0] + reach))
-        found[name] = {"ours": float(a[0]), "theirs": float(b[0]), "interval": interval}
+        verdict = "not shown to differ"
+        if interval and not interval[0] <= 0 <= interval[1]:
+            verdict = "better" if (interval[0] > 0) == (name in ("acc", "iou")) else "worse"
+        found[name] = {"ours": float(a[0]), "theirs": float(b[0]), "interval": interval, "verdict": verdict}
     return found

@@ -73,6 +73,7 @@ class Highlights:
     def __init__(self, lead: Contender, rate: float) -> None:
         self._lead, self._sums = lead, 0 * self._essentials(lead)
         self.frames: list[int] = []
+        self.errors: list[tuple[int, int]] = []
         self.moments = Highest("epistemic", MOMENTS)
         spacing = min(round(rate), SPACING)
         self.worst = {name: Highest("pixels", WORST, spacing) for name in ("missed_hazard", "false_alarm")}
@@ -90,6 +91,7 @@ class Highlights:
 
     def add_errors(self, decoded: Decoded, p: Prediction, truth: Truth, counts: tuple[int, int]) -> None:
         before, self._sums = self._sums, self._essentials(self._lead)
+        self.errors.append((decoded.frame.index, sum(counts)))
         self.stretches.add(decoded.frame, self._sums - before)
         for highest, count in zip(self.worst.values(), counts, strict=True):
             if count:
@@ -103,7 +105,13 @@ def read_truth(decoded: Decoded, p: Prediction, source: Source, segmenter: Segme
     ids, classes = decoded.frame.labels(), len(segmenter.classes)
     check_label_size(decoded.frame.name, ids, decoded.rgb)
     ids = ids if p.outside is None else np.where(p.outside, np.uint8(VOID), ids)
-    return Truth(ids, classes, source.grouping or Grouping.plain(classes), segmenter.policy.safe)
+    return Truth(
+        ids,
+        classes,
+        source.grouping or Grouping.plain(classes),
+        segmenter.policy.safe,
+        segmenter.classes.find("sky"),
+    )
 
 
 def evaluate_source(
@@ -111,7 +119,7 @@ def evaluate_source(
 ) -> SourceResult:
     """Frames before the selected ones warm the state and are not scored. With ``geometry``, driving is."""
     contenders = {
-        name: Contender(segmenter, None if rank else geometry)
+        name: Contender(segmenter, None if rank and not segmenter.online else geometry)
         for rank, (name, segmenter) in enumerate(segmenters.items())
     }
     lead = next(iter(contenders.values()))
@@ -152,6 +160,7 @@ def evaluate_source(
                 name: c.scene_uncertainty for name, c in contenders.items() if c.scene_uncertainty
             },
         },
+        "errors": highlights.errors,
         "moments": highlights.moments.kept,
         "worst": {name: highest.kept for name, highest in highlights.worst.items()},
         "stretches": [sums.tolist() for sums in highlights.stretches.sums],

@@ -11,13 +11,14 @@ import numpy as np
 
 from dbnn_ros.costmap import occupancy
 from dbnn_ros.costmap.builder import CostmapBuilder
-from dbnn_ros.costmap.corridor import stopping_distance, stopping_speed
+from dbnn_ros.costmap.corridor import on_arcs, stopping_distance, stopping_speed
 from dbnn_ros.costmap.costs import SUSPECT, UNSEEN
 from dbnn_ros.costmap.evidence import FrameScans
 from dbnn_ros.costmap.update import CostmapUpdate
 from dbnn_ros.data.recordings.feed import Decoded
 from dbnn_ros.data.recordings.frames import Frame, Source
 from dbnn_ros.evaluation.moments import MOMENTS, WORST, Highest
+from dbnn_ros.evaluation.obstacles import Obstacles
 from dbnn_ros.evaluation.records import DrivingResult
 from dbnn_ros.outputs.top_down import camera_and_costmap
 from dbnn_ros.pipeline import CameraFrame, Pipeline, Result
@@ -31,13 +32,22 @@ from dbnn_ros.util.errors import GeometryError
 _MOVING = 0.05
 """Metres a second. A vehicle that is slower than this says nothing about the way ahead."""
 _FASTEST = 70.0
+_HELD = 0.5
+"""A robot that obeys a limit under this share of its speed until then is held by it."""
+_MOST_WAITING, _CRUISE = 600, 10.0
+"""Frames that may wait for their verdict; and seconds for which a speed counts as the robot's own."""
+_LEAST_MEASURED = 0.8
+"""The share of the frames in which the range sensors must work, to be evidence of what was missed."""
 _LOW = 0.4
 """Metres over obstacle_height. What begins higher up may be an overhang, under which ground is seen."""
 
 
 @dataclass
 class _Waiting:
-    """A frame whose verdict depends on where the vehicle goes next. ``path`` grows until it is there."""
+    """A frame whose verdict depends on where the vehicle goes next. ``path`` grows until it is there.
+
+    If the vehicle ``is_held``, then ``speed`` is that at which it drove before.
+    """
 
     frame: Frame
     speed: float
@@ -45,6 +55,7 @@ class _Waiting:
     cause: str
     obstacles: np.ndarray
     picture: np.ndarray | None
+    is_held: bool = False
     path: list[np.ndarray] = field(default_factory=list)
     driven: float = 0.0
 
@@ -59,7 +70,9 @@ class DrivingJudge:
         self._sensors, self._unaided = sensors, SensorBuffer(source.topic, sensors.transforms)
         has_ranging = set(source.roles) & set(RANGING)
         self._camera_alone = Pipeline(segmenter, CostmapBuilder(settings), settings) if has_ranging else None
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: deque[_Waiting] = deque(maxlen=_MOST_WAITING)
+        self._obstacles, self._cruise = Obstacles(), (0.0, 0.0)
+        self._verdicts: dict[int, list[float]] = {}
         self._last: tuple[float, np.ndarray] | None = None
         self._counts: Counter[str] = Counter()
         self._problems: Counter[str] = Counter()
@@ -88,15 +101,47 @@ class DrivingJudge:
             self._problems[update.problem] += 1
         limit = stopping_speed(update.free_distance, 0, settings)
         self._timeline.append((frame.index, round(limit, 2), speed if speed is None else round(speed, 2)))
-        if alone and update.frame and alone.frame:
+        self._verdicts[frame.index] = [frame.stamp, 0, 0, 0, 0]
+        if alone and update.frame and alone.frame and update.frame.ranging:
+            self._counts["measured"] += 1
             self._count_misses(decoded, p, update, alone)
-        if speed is not None and speed > _MOVING:
-            measured = _measured(update.frame) if update.frame else occupancy.NO_CELLS
-            picture = None
-            if limit < speed and self._stops.would_picture(speed - limit):
-                picture = camera_and_costmap(decoded.rgb, p.mask, self._classes, update)
-            cause = update.problem or str(update.limit)
-            self._waiting.append(_Waiting(frame, speed, limit, cause, measured["place"], picture, [place]))
+        if speed is None:
+            return
+        cruise, since = self._cruise
+        is_held = limit < _HELD * cruise and speed < limit + _MOVING
+        if is_held or speed >= cruise or frame.stamp - since > _CRUISE:
+            self._cruise = cruise if is_held else speed, frame.stamp
+        if len(update.moving):  # Whatever held the robot may have been there, and left.
+            self._waiting = deque((w for w in self._waiting if not w.is_held), _MOST_WAITING)
+        if (wanted := cruise if is_held else speed) <= _MOVING:
+            return
+        measured = _measured(update.frame) if update.frame else occupancy.NO_CELLS
+        picture = None
+        if limit < wanted and self._stops.would_picture(wanted - limit):
+            picture = camera_and_costmap(decoded.rgb, p.mask, self._classes, update)
+        cause = update.problem or str(update.limit)
+        waiting = _Waiting(frame, wanted, limit, cause, measured["place"], picture, is_held, [place])
+        if is_held and update.frame and (way := self._measured_way(update, wanted)) is not None:
+            waiting.path = list(way)
+            self._judge(waiting)
+        else:
+            self._waiting.append(waiting)
+
+    def _needed(self, speed: float) -> float:
+        return stopping_distance(speed, self._settings) + max(self._settings.robot_front, 0)
+
+    def _measured_way(self, update: CostmapUpdate, speed: float) -> np.ndarray | None:
+        """The middle of the corridor for a stop from this speed, in the map's frame, if a range sensor finds
+        level ground beyond the place where the limit ends it.
+        """
+        assert update.frame is not None and update.corridor is not None
+        settings, pose = self._settings, update.frame.pose
+        for scan in update.frame.ranging:
+            travel, miss = on_arcs(scan.points[:2, scan.level].T, (update.curvature,) * 2, settings)
+            if ((miss < 0) & (travel > update.free_distance)).any():
+                steps = max(round(2 * stopping_distance(speed, settings) / settings.resolution), 2)
+                return np.asarray(update.corridor[:, :steps].mean(axis=2).T @ pose[:2, :2].T + pose[:2, 3])
+        return None
 
     def _follow(self, frame: Frame) -> tuple[float | None, np.ndarray]:
         """The forward speed, if it is known, and the place. Frames whose way is now known are judged."""
@@ -115,15 +160,16 @@ class DrivingJudge:
         if last is None or not 0 < seconds < 2 or math.dist(last[1][:2, 3], place) > _FASTEST * seconds:
             self._waiting.clear()
             return None, place
-        still: deque[_Waiting] = deque()
+        still: deque[_Waiting] = deque(maxlen=_MOST_WAITING)
         for waiting in self._waiting:
-            waiting.path.append(place)
+            if abs(step) > 1e-4:
+                waiting.path.append(place)
             waiting.driven += step
-            needed = stopping_distance(waiting.speed, self._settings) + max(self._settings.robot_front, 0)
+            needed = self._needed(waiting.speed)
             if waiting.driven >= needed:
                 self._judge(waiting)
             # A vehicle that took far longer had to wait, perhaps for just what the node saw.
-            elif frame.stamp - waiting.frame.stamp < 2 * needed / waiting.speed + 1:
+            elif waiting.is_held or frame.stamp - waiting.frame.stamp < 2 * needed / waiting.speed + 1:
                 still.append(waiting)
         self._waiting = still
         return step / seconds, place
@@ -132,6 +178,7 @@ class DrivingJudge:
         if _lies_on(np.array(waiting.path), waiting.obstacles, self._settings.robot_width / 2):
             return
         self._counts["clear"] += 1
+        self._verdicts[waiting.frame.index][1:3] = waiting.limit < waiting.speed, 1
         if waiting.limit < waiting.speed:
             self._counts["needless"] += 1
             draw = None if waiting.picture is None else partial(np.asarray, waiting.picture)
@@ -161,8 +208,15 @@ class DrivingJudge:
         columns, rows = ((places[judged, :2] - costmap.origin) / costmap.resolution).astype(int).T
         costs = costmap.costs[rows.clip(0, len(costmap.costs) - 1), columns.clip(0, len(costmap.costs) - 1)]
         self._counts["standing"] += len(costs)
-        missed = local[:, judged][:, (costs >= 0) & (costs < SUSPECT)]
+        is_missed = (costs >= 0) & (costs < SUSPECT)
+        missed = local[:, judged][:, is_missed]
         self._counts["missed"] += missed.shape[1]
+        self._verdicts[decoded.frame.index][3:] = missed.shape[1], len(costs)
+        beside = (
+            on_arcs(local[:2, judged].T, (update.curvature,) * 2, self._settings)[1]
+            < self._settings.robot_width
+        )
+        self._obstacles.add(places[judged][beside], is_missed[beside])
         if missed.size:
             draw = partial(camera_and_costmap, decoded.rgb, p.mask, self._classes, alone, missed)
             self._misses.offer(decoded.frame, missed.shape[1], draw)
@@ -174,15 +228,24 @@ class DrivingJudge:
             lacks = dict.fromkeys(("needless_braking", "missed_obstacles"), why)
         else:
             if not counts["posed"]:
-                lacks["needless_braking"] = f"it has no odometry: TF has no '{self._settings.odom_frame}'"
+                lacks["needless_braking"] = (
+                    f"it has no odometry: neither TF nor a topic has '{self._settings.odom_frame}'"
+                )
             elif not counts["clear"]:
                 lacks["needless_braking"] = "the vehicle never drives on through a clear stopping distance"
             if not self._camera_alone:
-                lacks["missed_obstacles"] = "it has no depth image and no point cloud; see --ranging-topic"
+                lacks["missed_obstacles"] = (
+                    "it has no depth image and no point cloud, and no scan; see --ranging-topic"
+                )
+            elif counts["measured"] < _LEAST_MEASURED * counts["frames"]:
+                lacks["missed_obstacles"] = (
+                    "its range sensors work in only {measured} of {frames} frames".format_map(counts)
+                )
             elif not counts["standing"]:
                 lacks["missed_obstacles"] = "its range sensors find nothing standing in the camera's view"
         return {
-            "counts": dict(counts),
+            "counts": dict(counts) | self._obstacles.counts(),
+            "verdicts": [[frame, *map(float, row)] for frame, row in self._verdicts.items()],
             "lacks": lacks,
             "stops": self._stops.kept,
             "misses": self._misses.kept,

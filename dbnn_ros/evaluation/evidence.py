@@ -11,7 +11,9 @@ _MOST_UNSCORED = 20
 """Per cent of a source's frames, or of its labels."""
 
 
-def gaps(parts: Sequence[SourceResult], requirements: Sequence[Requirement], method: str) -> list[Verdict]:
+def gaps(
+    parts: Sequence[SourceResult], requirements: Sequence[Requirement], method: str, is_gate: bool
+) -> list[Verdict]:
     """A failed verdict for each source of which too much was left out."""
     return [
         {
@@ -21,7 +23,7 @@ def gaps(parts: Sequence[SourceResult], requirements: Sequence[Requirement], met
             "met": False,
             "why": why,
         }
-        for part in (parts if requirements else ())
+        for part in (parts if requirements or is_gate else ())
         for why in _gaps(part, requirements, method)
     ]
 
@@ -43,5 +45,5 @@ def _gaps(part: SourceResult, requirements: Sequence[Requirement], method: str) 
         labelled + unmatched
     ):
         yield f"{unmatched} of {labelled + unmatched} labels have no readable frame of their name or stamp"
-    if not labelled and all(r.needs_labels for r in requirements):
+    if not labelled and requirements and all(r.needs_labels for r in requirements):
         yield "it has no labels, which every requirement needs"

@@ -71,7 +71,7 @@ def score_recorded(
             if trusted and name in maps and stamp in maps[name]:
                 tally.add(**{name: float(read_pixels(maps[name][stamp], "f4").mean())})
         if truths and labelled:
-            truth = Truth(truths.read(stamp), classes, truths.grouping, safe)
+            truth = Truth(truths.read(stamp), classes, truths.grouping, safe, options.classes.find("sky"))
             images = {name: read_output(found[stamp]) for name, found in maps.items() if stamp in found}
             _score(tally, truth, images | {"labels": labels})
     if truths and not tally.sums["labelled"]:

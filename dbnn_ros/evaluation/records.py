@@ -88,9 +88,14 @@ class Moment(TypedDict, total=False):
 
 
 class DrivingResult(TypedDict):
-    """``lacks`` says why a figure cannot be given. ``timeline`` has each frame's limit and speed driven."""
+    """``lacks`` says why a figure cannot be given. ``timeline`` has each frame's limit and speed driven.
+
+    Each of ``verdicts`` is a frame, its stamp, whether its braking was needless and its way clear, and its
+    missed and its standing cells.
+    """
 
     counts: dict[str, int]
+    verdicts: list[list[float]]
     lacks: dict[str, str]
     stops: list[Moment]
     misses: list[Moment]
@@ -104,6 +109,9 @@ class DrivingSummary(TypedDict):
     missed_obstacles: float | None
     clear_frames: int
     standing_marks: int
+    missed_cells: float | None
+    obstacles_near_path: int
+    missed_near_path: int
     stops: list[Moment]
     misses: list[Moment]
     sources: dict[str, DrivingResult]
@@ -135,6 +143,7 @@ class SourceResult(TypedDict, total=False):
     engine: dict[str, str]
     worst: dict[str, list[Moment]]
     stretches: list[list[float]]
+    errors: list[tuple[int, int]]
     titles: dict[str, str]
     warnings: list[str]
     driving: DrivingResult
@@ -174,6 +183,7 @@ class Difference(TypedDict):
     ours: float
     theirs: float
     interval: tuple[float, float] | None
+    verdict: str
 
 
 class Comparison(TypedDict):
@@ -182,6 +192,7 @@ class Comparison(TypedDict):
     frames: int
     stretches: int
     figures: dict[str, Difference]
+    worse: list[Moment]
 
 
 class _Explained(TypedDict, total=False):

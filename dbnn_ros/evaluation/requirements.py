@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dbnn_ros.data.recordings.label_map import Grouping
-from dbnn_ros.evaluation.records import Metrics, Verdict
+from dbnn_ros.evaluation.records import Comparison, Metrics, Verdict
 from dbnn_ros.evaluation.tally import OBSTACLE
 from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.errors import SettingError, did_you_mean
@@ -112,6 +112,11 @@ class Requirement:
             return {**verdict, "why": "; ".join(lacks)}
         refused = sum(source["refused_frames"] for source in metrics["sources"])
         value = self._value({**row, **(metrics["driving"] or {}), "refused_frames": refused})
+        if value is None and self.name in _OF_SAFETY and not self.part:
+            return {
+                **verdict,
+                "why": "the labels show nothing that this could be wrong about; sky does not count",
+            }
         met = value is not None and _COMPARISONS[self.comparison](value, self.limit)
         return {**verdict, "value": value, "met": met}
 
@@ -138,9 +143,43 @@ class Requirement:
         return found[self.name] if isinstance(found, dict) else found
 
 
+def one_sided(requirements: Sequence[Requirement]) -> list[str]:
+    """A warning if a useless model could meet them all."""
+    names = {requirement.name for requirement in requirements}
+    fails_blind = names & {"missed_hazard", "missed_objects", "missed_obstacles", "ap", "fpr95"}
+    fails_timid = names & {"false_alarm", "needless_braking"}
+    if not names or (fails_blind and fails_timid):
+        return []
+    useless = [
+        words
+        for words, fails in (
+            ("calls everything safe", fails_blind or names & {"miou", "iou"}),
+            ("flags everything", fails_timid),
+        )
+        if not fails
+    ]
+    cure = "Require missed_hazard with false_alarm, or missed_obstacles with needless_braking."
+    return [f"A model that {' or that '.join(useless)} could pass this gate. {cure}"] * bool(useless)
+
+
+def no_worse(comparison: Comparison) -> Verdict:
+    worse = [name for name, figure in comparison["figures"].items() if figure["verdict"] == "worse"]
+    why = f"{' and '.join(worse)} got worse" if worse else "no figure is surely worse"
+    if not any(figure["interval"] for figure in comparison["figures"].values()):
+        why = "the recording is too short to show any change"
+    requirement = f"no worse than {comparison['bundle']['path']}"
+    return {
+        "requirement": requirement,
+        "method": comparison["method"],
+        "value": None,
+        "met": not worse,
+        "why": why,
+    }
+
+
 def verdict_line(verdict: Verdict) -> str:
     if "why" in verdict:
-        return f"FAIL  {verdict['requirement']}: {verdict['why']}"
+        return f"{'PASS' if verdict['met'] else 'FAIL'}  {verdict['requirement']}: {verdict['why']}"
     if verdict["value"] is None:
         return f"NOT MEASURED  {verdict['requirement']}: these frames do not determine it"
     word = "PASS" if verdict["met"] else "FAIL"

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
-from dbnn_ros.evaluation.bootstrap import differences
+import numpy as np
+
+from dbnn_ros.evaluation.bootstrap import differences, driving_figures
 from dbnn_ros.evaluation.caveats import of_result
-from dbnn_ros.evaluation.moments import WORST
+from dbnn_ros.evaluation.moments import SPACING, WORST
 from dbnn_ros.evaluation.records import (
     BundleSummary,
     Comparison,
@@ -19,6 +21,7 @@ from dbnn_ros.evaluation.records import (
     SourceResult,
     SourceSummary,
 )
+from dbnn_ros.evaluation.stretches import SECONDS
 from dbnn_ros.evaluation.tally import Tally
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.settings import Settings
@@ -69,11 +72,16 @@ def _driving(parts: Sequence[SourceResult]) -> DrivingSummary | None:
         return sum(s["counts"].get(count, 0) for s in sources.values() if figure not in s["lacks"])
 
     clear, standing = total("needless_braking", "clear"), total("missed_obstacles", "standing")
+    cells = 100 * total("missed_obstacles", "missed") / standing if standing else None
+    near, missed = (total("missed_obstacles", count) for count in ("obstacles", "missed_whole"))
     stops = _gathered(parts, lambda part: part["driving"]["stops"] if "driving" in part else [])
     misses = _gathered(parts, lambda part: part["driving"]["misses"] if "driving" in part else [])
     return {
         "needless_braking": 100 * total("needless_braking", "needless") / clear if clear else None,
-        "missed_obstacles": 100 * total("missed_obstacles", "missed") / standing if standing else None,
+        "missed_obstacles": None if cells is None else max(cells, 100 * missed / max(near, 1)),
+        "missed_cells": cells,
+        "obstacles_near_path": near,
+        "missed_near_path": missed,
         "clear_frames": clear,
         "standing_marks": standing,
         "stops": sorted(stops, key=lambda moment: -moment["shortfall"]),
@@ -97,16 +105,69 @@ def compare(
 ) -> Comparison:
     """From both bundles' results on the same sources, in the same order."""
     rows = [[row for part in parts for row in part.get("stretches", ())] for parts in (ours, theirs)]
-    if not rows[0] or len(rows[0]) != len(rows[1]):
-        raise SourceError("--against needs camera frames with labels that both bundles can read")
-    frames = sum(int(part["tallies"][method]["sums"]["labelled"]) for part in ours if part.get("stretches"))
+    driven = [[row for part in parts for row in _driven_stretches(part)] for parts in (ours, theirs)]
+    figures = differences(rows[0], rows[1]) if rows[0] and len(rows[0]) == len(rows[1]) else {}
+    if driven[0] and len(driven[0]) == len(driven[1]):
+        figures |= differences(driven[0], driven[1], driving_figures)
+    if not figures:
+        raise SourceError(
+            "--against needs labels that both bundles can read, or a bag with odometry or range sensors"
+        )
+    worse = [moment for pair in zip(ours, theirs, strict=True) for moment in _worse_frames(*pair)]
     return {
         "bundle": _bundle_summary(other),
         "method": method,
-        "frames": frames,
-        "stretches": len(rows[0]),
-        "figures": differences(*rows),
+        "frames": sum(len(part.get("errors") or _verdicts(part)) for part in ours),
+        "stretches": max(len(rows[0]), len(driven[0])),
+        "figures": figures,
+        "worse": sorted(worse, key=lambda moment: -moment["pixels"])[: 2 * WORST],
     }
+
+
+def _verdicts(part: SourceResult) -> np.ndarray:
+    """Without the figures that the source is no evidence for."""
+    if "driving" not in part:
+        return np.empty((0, 6))
+    lacks = part["driving"]["lacks"]
+    kept = np.repeat([True, "needless_braking" not in lacks, "missed_obstacles" not in lacks], 2)
+    return np.reshape(part["driving"]["verdicts"], (-1, 6)) * kept
+
+
+def _driven_stretches(part: SourceResult) -> list[list[float]]:
+    rows = _verdicts(part)
+    starts = np.flatnonzero(np.diff((rows[:, 1] - rows[:1, 1]) // SECONDS, prepend=-1))
+    return list(np.add.reduceat(rows[:, 2:], starts).tolist()) if len(rows) else []
+
+
+def _worse_frames(ours: SourceResult, theirs: SourceResult) -> list[Moment]:
+    """Each kind's few worst, a second or so apart."""
+
+    def by_kind(part: SourceResult) -> dict[str, dict[int, int]]:
+        frames, _, needless, _, missed, _ = _verdicts(part).astype(int).T.tolist()
+        return {
+            "more wrong pixels": dict(part.get("errors", ())),
+            "more missed cells": dict(zip(frames, missed, strict=True)),
+            "more needless stop": dict(zip(frames, needless, strict=True)),
+        }
+
+    found, before = list[Moment](), by_kind(theirs)
+    for kind, counts in by_kind(ours).items():
+        more, kept = (
+            {frame: count - before[kind].get(frame, count) for frame, count in counts.items()},
+            list[int](),
+        )
+        for frame in sorted(more, key=more.__getitem__, reverse=True)[:100]:
+            if more[frame] > 0 and len(kept) < WORST and all(abs(frame - other) >= SPACING for other in kept):
+                kept.append(frame)
+                found.append(
+                    {
+                        "source": ours["source"],
+                        "frame": frame,
+                        "pixels": more[frame],
+                        "cause": f"{more[frame]} {kind}",
+                    }
+                )
+    return found
 
 
 def merge(

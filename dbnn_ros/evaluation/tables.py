@@ -20,7 +20,10 @@ _OF_DRIVING = {
     "needless_braking": ("Needless braking %", 1),
     "clear_frames": ("Clear frames", 0),
     "missed_obstacles": ("Missed obstacles %", 1),
-    "standing_marks": ("Cells with something standing", 0),
+    "missed_cells": ("Missed cells %", 1),
+    "standing_marks": ("Standing cells", 0),
+    "missed_near_path": ("Missed near the path", 0),
+    "obstacles_near_path": ("Obstacles near the path", 0),
 }
 _SCORES = {
     "acc": ("Acc", 1),
@@ -41,7 +44,6 @@ _RATES = {
     "objects": ("Objects", 0),
     "missed_objects": ("Missed objects %", 1),
 }
-_HIGHER_IS_BETTER = ("acc", "iou")
 SAFETY = "Safety"
 _STREAM = {
     "frames": ("Frames", 0),
@@ -119,26 +121,22 @@ def confusion_table(row: MethodSummary, names: Sequence[str]) -> Table:
 def comparison_table(comparison: Comparison) -> Table:
     table = [["Figure", "This bundle", "The other", "Difference", "95% interval", "This bundle is"]]
     for key, figure in comparison["figures"].items():
-        (heading, places), interval = (_SCORES | _RATES)[key], figure["interval"]
+        (heading, places), interval = (_SCORES | _RATES | _OF_DRIVING)[key], figure["interval"]
         numbers = [f"{figure['ours']:.{places}f}", f"{figure['theirs']:.{places}f}"]
         numbers.append(f"{figure['ours'] - figure['theirs']:+.{places}f}")
         span = "{0:+.{2}f} to {1:+.{2}f}".format(*interval, places) if interval else "-"
-        if interval is None or interval[0] <= 0 <= interval[1]:
-            verdict = "not shown to differ"
-        else:
-            verdict = "better" if (interval[0] > 0) == (key in _HIGHER_IS_BETTER) else "worse"
-        table.append([heading, *numbers, span, verdict])
+        table.append([heading, *numbers, span, figure["verdict"]])
     return table
 
 
 def comparison_note(comparison: Comparison) -> str:
-    note = "Both bundles ran {method} on {frames} labelled frames, in {stretches} stretches of the recording."
+    note = "Both bundles ran {method} on {frames} scored frames, in {stretches} stretches of the recording."
     note = note.format(**comparison)
     if comparison["stretches"] < LEAST_STRETCHES:
         note += (
             " That is too little for an interval, so any difference may be chance. It takes "
             f"{LEAST_STRETCHES} stretches of {SECONDS:g} s; {STILLS_HINT}."
         )
-    if "iou" not in comparison["figures"]:
+    if "iou" not in comparison["figures"] and "false_alarm" in comparison["figures"]:
         note += " Accuracy is left out, as the labels do not score both on the same classes."
     return note

@@ -34,6 +34,8 @@ class Truth:
     classes: int
     grouping: Grouping
     safe: Sequence[int]
+    sky: int | None = None
+    """It is no evidence that a model finds hazards, so it has neither role."""
 
     @property
     def has_classes(self) -> bool:
@@ -52,7 +54,7 @@ class Truth:
         """SAFE, UNSAFE or NEITHER for each of the 256 ids."""
         roles = np.full(256, NEITHER, np.uint8)
         for role, ids in enumerate(self.grouping.safe_and_unsafe(self.safe)):
-            roles[ids] = role
+            roles[[index for index in ids if self.grouping.groups[index] != (self.sky,)]] = role
         return roles
 
     @cached_property

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
+from dbnn_ros.data.recordings.bags import bag_files
+from dbnn_ros.data.recordings.frames import Selection
 from dbnn_ros.data.recordings.label_map import Grouping
-from dbnn_ros.data.recordings.opening import split_spec
+from dbnn_ros.data.recordings.opening import open_source, split_spec
 from dbnn_ros.evaluation.evidence import gaps
-from dbnn_ros.evaluation.records import FailedSource, Metrics
+from dbnn_ros.evaluation.records import FailedSource, Metrics, Moment
 from dbnn_ros.evaluation.report import render_report
-from dbnn_ros.evaluation.requirements import Requirement
+from dbnn_ros.evaluation.requirements import Requirement, no_worse, one_sided
 from dbnn_ros.evaluation.results import compare, merge
+from dbnn_ros.images.pictures import contact_sheet, encode, overlay
+from dbnn_ros.images.resize import resize_picture, size_of
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.jobs.jobs import EvaluateJob
 from dbnn_ros.jobs.runs import STORE, Run
+from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings.specs import METHODS
 from dbnn_ros.util.atomic import write_atomically
 from dbnn_ros.util.errors import DbnnError, SourceError
@@ -33,6 +39,7 @@ def evaluate_all(
     requirements: Sequence[Requirement] = (),
     other: Bundle | None = None,
     geometry: Mapping[str, Any] | None = None,
+    must_be_no_worse: bool = False,
 ) -> tuple[Metrics | None, list[FailedSource]]:
     """Write the report and the metrics, unless every source failed. ``other`` is a bundle to compare with."""
     _check_places(run)
@@ -56,12 +63,17 @@ def evaluate_all(
         failed += also_failed
         metrics["against"] = compare([done[s] for s in theirs], list(theirs.values()), other, methods[0])
     metrics["requirements"] = [requirement.judge(metrics) for requirement in requirements]
-    metrics["requirements"] += gaps(list(done.values()), requirements, methods[0])
+    if metrics["against"] and other:
+        _picture_both(metrics["against"]["worse"], run, other)
+        metrics["requirements"] += [no_worse(metrics["against"])] * must_be_no_worse
+    metrics["requirements"] += gaps(list(done.values()), requirements, methods[0], must_be_no_worse)
+    metrics["warnings"] += [] if must_be_no_worse else one_sided(requirements)
 
     run.out.mkdir(parents=True, exist_ok=True)
     write_atomically(run.out / REPORT, render_report(metrics).encode(errors="replace"))
     for moments in (
         metrics["moments"],
+        metrics["against"]["worse"] if metrics["against"] else [],
         *metrics["worst"].values(),
         metrics["driving"]["stops"] if metrics["driving"] else [],
     ):
@@ -69,6 +81,24 @@ def evaluate_all(
             moment.pop("picture", None)
     write_atomically(run.out / METRICS, json.dumps(metrics, indent=1).encode())
     return metrics, failed
+
+
+def _picture_both(moments: Sequence[Moment], run: Run, other: Bundle) -> None:
+    """Each frame beside what one pass of either bundle makes of it."""
+    settings = asdict(run.settings.changed(method="dnn", backend="torch", learn_online=False))
+    segmenters = [Segmenter.load(bundle.path, **settings) for bundle in (other, run.bundle) if moments]
+    for moment in moments:
+        source = open_source(moment["source"], replace(run.options, classes=None))
+        frame = next(iter(replace(source, selection=Selection.parse(str(moment["frame"])))))
+        rgb = frame.rgb()
+        small = resize_picture(rgb, (480, max(480 * len(rgb) // rgb.shape[1], 1)))
+        said = [
+            overlay(small, s.fork().step(rgb).resized(size_of(small)).mask, s.classes) for s in segmenters
+        ]
+        sheet = contact_sheet(
+            {"the camera; the old bundle; this one": [small, *said]}, segmenters[-1].classes
+        )
+        moment["name"], moment["picture"] = frame.name, base64.b64encode(encode(sheet, ".jpg")).decode()
 
 
 def _check_places(run: Run) -> None:
@@ -124,5 +154,9 @@ def _check_measurable(
     manifest, labels = run.bundle.manifest, _labels_of(jobs)
     for requirement in requirements:
         requirement.check(manifest.classes, manifest.policy(run.settings).safe, manifest.scorers, labels)
-    if rivals and not (labels and _labels_of(rivals)):
-        raise DbnnError("--against needs labels, and no source has any; see --labels and --label-topic")
+    if rivals and not (
+        (labels and _labels_of(rivals)) or any(job.path.exists() and bag_files(job.path) for job in jobs)
+    ):
+        raise DbnnError(
+            "--against needs labels or a bag, and no source has any; see --labels and --label-topic"
+        )

@@ -20,9 +20,9 @@ from dbnn_ros.io.store import Bundle
 from dbnn_ros.jobs.fleet import Failure, as_finished
 from dbnn_ros.jobs.runs import Run
 from dbnn_ros.learning.own_ground.gather import Gatherer
-from dbnn_ros.learning.own_ground.knowledge import Knowledge
 from dbnn_ros.learning.own_ground.labelling import Task, label
 from dbnn_ros.learning.own_ground.teach import Check, Encoder, teach
+from dbnn_ros.linear_head.knowledge import Knowledge
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
 from dbnn_ros.settings.geometry import GeometrySettings

@@ -103,7 +103,7 @@ def segment_all(
         raise DbnnError(
             f"{undrawn[0]} is a ROS message and no picture, so it can only be written to a .mcap bag"
         )
-    options = replace(run.options, geometry=bool(metrics().keys() & messages))
+    options = replace(run.options, geometry=run.settings.learn_online or bool(metrics().keys() & messages))
     jobs = [
         SegmentJob(
             spec, options, run.bundle, run.settings, place, tuple(outputs or available), many, geometry

@@ -58,9 +58,8 @@ def segment(
     """After an interrupt or an error, the output so far is whole."""
     if "hazard" in outputs and not segmenter.policy.safe:
         _log.warning("no class is safe, so hazard is 255 everywhere; pass --set safe_classes=A,B")
-    pipeline = Pipeline(
-        segmenter, CostmapBuilder(geometry) if set(outputs) & metrics().keys() else None, geometry
-    )
+    in_metres = segmenter.online or set(outputs) & metrics().keys()
+    pipeline = Pipeline(segmenter, CostmapBuilder(geometry) if in_metres else None, geometry)
     CostTable.of(segmenter.classes, (), geometry)  # Refuses a wrong class before any work is done.
     problems: Counter[str] = Counter()
     feed = Feed(source, "segment", warm=segmenter.settings.method_spec.stateful)

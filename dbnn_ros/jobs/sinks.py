@@ -114,10 +114,10 @@ class FolderSink:
                 # When NumPy writes to a file itself, it hides the cause of a failure.
                 np.save(buffer := io.BytesIO(), pixels)
                 (self._path / name / f"{stem}.npy").write_bytes(buffer.getbuffer())
-        row = {"name": _as_text(stem), "stamp_ns": frame.stamp_ns, "frame_id": _as_text(frame.frame_id)}
+        row = {"name": as_text(stem), "stamp_ns": frame.stamp_ns, "frame_id": as_text(frame.frame_id)}
         row |= Status.of_result(result).pairs()
         if result.costmap:
-            row["limited_by"] = _as_text(str(result.costmap.limit))
+            row["limited_by"] = as_text(str(result.costmap.limit))
         if not self._file.tell():
             self._table.writerow(row)
         self._table.writerow(row.values())
@@ -126,7 +126,7 @@ class FolderSink:
         self._file.close()
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A spreadsheet takes a cell that starts with one of these for a formula, unless a quote comes first."""
     return f"'{cell}" if cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else cell
 

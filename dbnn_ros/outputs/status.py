@@ -49,7 +49,8 @@ class Status:
             warnings.append("no class is safe, so hazard is 255 everywhere; set safe_classes")
         if values.get("unfamiliarity", 0) > UNFAMILIAR:
             warnings.append(
-                f"the scene is unfamiliar, with {values['unfamiliarity']:.0f} times the model's usual doubt"
+                f"the scene is unfamiliar, with {values['unfamiliarity']:.0f} times the model's usual "
+                "uncertainty; teaching it a few frames from here would help ('dbnn pick' chooses them)"
             )
         elif (novel := values.get("novel_share", 0)) > MOSTLY_NOVEL:
             warnings.append(f"the scene is unfamiliar: {novel:.0%} of it is like none of the model's classes")

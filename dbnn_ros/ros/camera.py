@@ -76,7 +76,8 @@ class Camera:
         self._newest: tuple[Any, float] | None = None
         self._dropped_stamps: deque[float] = deque(maxlen=1000)
         self._last_turn = (-math.inf, 1)
-        self._frame_id = ""
+        self._frame_id = self.warning = ""
+        self._next: Segmenter | None = None
         self._reset_wanted = self._active = False
         self._said, self._said_at = (OK, ""), 0.0
         self._logged: dict[tuple[int, str], float] = {}
@@ -104,9 +105,16 @@ class Camera:
         with self._lock:
             self._reset_wanted = True
 
+    def swap(self, segmenter: Segmenter) -> None:
+        """The next frame is this one's."""
+        with self._lock:
+            self._next = segmenter
+
     @property
     def wants_geometry(self) -> bool:
-        return self._costmap.wanted or self._publishers.wants_geometry
+        return (
+            self._segmenter.settings.learn_online or self._costmap.wanted or self._publishers.wants_geometry
+        )
 
     def _receive(self, message: Any) -> None:
         with self._lock:
@@ -178,6 +186,9 @@ class Camera:
 
     def _catch_up(self) -> None:
         """Tell the Pipeline what happened since its last frame."""
+        if self._next:
+            self._pipeline.segmenter = self._segmenter = self._next
+            self._next = None
         settings = self._parameters.for_camera(self._name)
         if settings != self._segmenter.settings:
             self._segmenter.configure(**asdict(settings))
@@ -193,7 +204,12 @@ class Camera:
     ) -> tuple[Status, dict[str, Any]]:
         """``taken`` is when the picture was, or at least when it came. ``late`` is a fault of the clock."""
         header, limit = message.header, self._parameters.node.max_age or math.inf
-        warnings = [self._publishers.warning, *self._subscriber.warnings(), *self.ranging.warnings]
+        warnings = [
+            self.warning,
+            self._publishers.warning,
+            *self._subscriber.warnings(),
+            *self.ranging.warnings,
+        ]
         warnings.append(self._costmap.warning(self._pipeline.geometry))
         if age and -age > limit:
             warnings.append(f"the stamp is {-age:.1f} s in the future; synchronise the camera's clock")

@@ -14,6 +14,7 @@ PARAMETERS = {
     "method": "dbnn, dbnn-paper, du, ema, mu or dnn.",
     "device": "auto, cpu, cuda or cuda:N.",
     "threads": "CPU threads for inference; by default, one for each core.",
+    "learn_online": "true to learn from depth or lidar while driving.",
     "safe_classes": "Classes that are no hazard, as road,pavement; by default, the bundle's.",
     "max_rate": "The most frames a second for each camera.",
     "self_mask": "A picture that is white on the robot's own body.",

@@ -9,14 +9,17 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from rclpy.parameter import Parameter
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from dbnn_ros.costmap.costs import CostTable
 from dbnn_ros.io.self_mask import read_mounting
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.outputs.model_info import model_info
 from dbnn_ros.outputs.status import ERROR, WARN, Status
 from dbnn_ros.ros import managed, messages
+from dbnn_ros.ros.bundles import in_thread, offer_save
 from dbnn_ros.ros.camera import HEARTBEAT, Camera
 from dbnn_ros.ros.costmap import CostmapPublisher
 from dbnn_ros.ros.graph import unused_sensors
@@ -28,7 +31,7 @@ from dbnn_ros.ros.worker import Worker
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings import Settings
 from dbnn_ros.settings.geometry import GeometrySettings
-from dbnn_ros.util.errors import DbnnError
+from dbnn_ros.util.errors import DbnnError, SettingError
 from dbnn_ros.util.memory import release_memory
 
 
@@ -47,11 +50,19 @@ class DbnnNode(LifecycleNode):
         self._latched: dict[str, Any] = {}
         self._worker: Worker | None = None
         self._last_worker: Worker | None = None
+        self._running = ""
+        """The name of the bundle in use."""
+        self._loading: Any = None
         self._unused: set[str] = set()
         for problem in self.parameters.misspelt:
             self.get_logger().warning(problem)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self.create_service(Trigger, "~/reset", self._on_reset)
+        offer_save(
+            self,
+            lambda: self._segmenter.online if self._segmenter else None,
+            lambda: self.parameters.node.save_folder,
+        )
         # On the steady clock, so that they run while a simulation's stands still.
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         self.create_timer(HEARTBEAT / 2, self._tick, clock=steady)
@@ -114,7 +125,7 @@ class DbnnNode(LifecycleNode):
     def _load(self) -> None:
         settings = self.parameters.node
         segmenter = Segmenter.load(settings.bundle or None, **asdict(self.parameters.segmenter))
-        self._segmenter = segmenter
+        self._segmenter, self._running = segmenter, settings.bundle
         self._latched["model"] = self.create_publisher(String, "~/model_info", messages.LATCHED)
         try:
             from vision_msgs.msg import LabelInfo
@@ -131,7 +142,7 @@ class DbnnNode(LifecycleNode):
         names = settings.cameras or ("",)
         self._costmap = CostmapPublisher(self, self.parameters, len(names))
         for name in names:
-            own = segmenter.fork(**asdict(self.parameters.for_camera(name)))
+            own = self._fork(segmenter, name)
             self._cameras.append(Camera(self, name, own, self.parameters, self._lock, self._costmap))
         self.parameters.apply = self._apply
         if not segmenter.policy.safe:  # The status says so too, once there are frames.
@@ -139,8 +150,50 @@ class DbnnNode(LifecycleNode):
         backend = segmenter.engine.backend
         self.get_logger().info(f"{segmenter.settings.method} is ready on {backend.device} ({backend.name})")
 
+    def _fork(self, segmenter: Segmenter, camera: str) -> Segmenter:
+        """The cameras share what any of them learns."""
+        own = segmenter.fork(**asdict(self.parameters.for_camera(camera)))
+        own.online = segmenter.online
+        return own
+
+    def _begin_swap(self, name: str) -> None:
+        """Refuse what the manifest shows to be wrong. The rest is loaded while the frames go on."""
+        assert self._segmenter is not None
+        manifest, settings = Bundle.open(name or None).manifest, self.parameters.segmenter
+        if self._loading:
+            raise SettingError("another bundle is still loading")
+        if self._segmenter.engine.bundle.manifest.novelty and not manifest.novelty:
+            raise SettingError("that bundle has no novelty, which ~/novelty needs; 'dbnn fit' adds it")
+        CostTable.of(manifest.classes, manifest.policy(settings).safe, self.parameters.geometry)
+        self._loading = in_thread(lambda: Segmenter.load(name or None, **asdict(settings)))
+
+    def _end_swap(self) -> None:
+        """If it failed, the parameter is set back to the bundle that still runs."""
+        result, name = self._loading.result(), self.parameters.node.bundle
+        try:
+            if isinstance(result, DbnnError):
+                raise result
+            result.configure(**asdict(self.parameters.segmenter))  # They may have changed meanwhile.
+            CostTable.of(result.classes, (), self.parameters.geometry)
+            forks = [self._fork(result, camera) for camera in self.parameters.node.cameras or ("",)]
+        except DbnnError as error:
+            problem = f"the bundle '{name}' was not loaded, and the old one runs on: {error}"
+            self.get_logger().error(problem)
+            apply, self.parameters.apply = self.parameters.apply, None
+            self.set_parameters([Parameter("bundle", value=self._running)])
+            self.parameters.apply = apply
+        else:
+            problem, self._segmenter, self._running = "", result, name
+            for camera, fork in zip(self._cameras, forks, strict=True):
+                camera.swap(fork)
+            self._announce(result)
+            self.get_logger().info(f"{result.engine.bundle.path} runs from the next frame on")
+        self._loading = None
+        for camera in self._cameras:
+            camera.warning = problem
+
     def _unload(self) -> None:
-        self.parameters.apply = None
+        self.parameters.apply = self._loading = None
         while self._cameras:
             self._cameras.pop().close()
         if self._costmap:
@@ -151,12 +204,16 @@ class DbnnNode(LifecycleNode):
         self._segmenter = None
         release_memory()
 
-    def _apply(self, settings: Settings, cameras: list[Settings], geometry: GeometrySettings) -> None:
+    def _apply(
+        self, settings: Settings, cameras: list[Settings], geometry: GeometrySettings, bundle: str | None
+    ) -> None:
         """Try a change on the Segmenter that runs no frames; the cameras take it up from there."""
         assert self._segmenter is not None
         CostTable.of(self._segmenter.classes, (), geometry)
         for own in cameras:
             read_mounting(own)
+        if bundle is not None:
+            self._begin_swap(bundle)
         self._segmenter.configure(**asdict(settings))
         self._announce(self._segmenter)
 
@@ -179,6 +236,8 @@ class DbnnNode(LifecycleNode):
         return response
 
     def _tick(self) -> None:
+        if self._loading and self._loading.done():
+            self._end_swap()
         if self._worker is None:
             return
         if not self._worker.alive:

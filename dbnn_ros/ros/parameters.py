@@ -61,7 +61,8 @@ def _mountings(before: Mountings, values: Mapping[str, Any]) -> Mountings:
 class Parameters:
     """``node``, ``segmenter`` and ``geometry`` are the settings in force. A bad change leaves them alone.
 
-    While the node is configured, ``apply`` is set: it puts a change into effect or raises.
+    While the node is configured, ``apply`` is set: it puts a change into effect or raises. Its last
+    argument is the bundle, if that was set.
     """
 
     def __init__(self, node: Node) -> None:
@@ -70,7 +71,7 @@ class Parameters:
         self.node = NodeSettings(**_of(NodeSettings, given))
         self.segmenter = Settings.create(self.node.preset, **_of(Settings, given))
         self.geometry = GeometrySettings(**_of(GeometrySettings, given))
-        self.apply: Callable[[Settings, list[Settings], GeometrySettings], None] | None = None
+        self.apply: Callable[[Settings, list[Settings], GeometrySettings, str | None], None] | None = None
         own_names = [f"{camera}.{name}" for camera in self.node.cameras for name in _PER_CAMERA]
         self.mountings = _mountings({}, {name: given[name] for name in own_names if name in given})
         self.misspelt = [
@@ -110,7 +111,7 @@ class Parameters:
                 for name, value in _flat(node, segmenter, geometry).items():
                     if value != before[name] and not RULES[name].live:
                         raise SettingError(f"{name} can only change while the node is unconfigured")
-                self.apply(segmenter, cameras, geometry)
+                self.apply(segmenter, cameras, geometry, node.bundle if "bundle" in given else None)
         except DbnnError as error:
             return SetParametersResult(successful=False, reason=str(error))
         self.node, self.segmenter, self.geometry, self.mountings = node, segmenter, geometry, mountings

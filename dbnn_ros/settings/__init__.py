@@ -66,6 +66,11 @@ class Settings(Checked):
     )
     seed: int = setting(0, "Seeds the weight set and the histograms.", (0, 2**31 - 1))
     samples: int = setting(30, "Size of the weight set (OCH_W).", (2, 256))
+    learn_online: bool = setting(
+        False,
+        "About once a second, learn what depth or lidar says of a frame. It needs indoor, large or a "
+        "learnt bundle.",
+    )
     network_width: int = setting(0, "Pixels; frames are resized to this. 0 is the bundle's.", (0, 4096))
     network_height: int = setting(0, "Pixels. 0 is the bundle's.", (0, 4096))
     follow_shape: bool = setting(
@@ -214,7 +219,10 @@ class Settings(Checked):
 class NodeSettings(Checked):
     """What the node has beyond Settings."""
 
-    bundle: str = setting("", "The model: a bundle's folder, or default, large or indoor. Empty is default.")
+    bundle: str = setting(
+        "", "The model: a bundle's folder, or default, large or indoor. Empty is default.", live=True
+    )
+    save_folder: str = setting("", "Where ~/save puts its bundles. Empty is dbnn in ROS_HOME.", live=True)
     preset: str = setting(
         "", "Changes the defaults of other settings. Read at start only.", choices=("", *PRESETS)
     )

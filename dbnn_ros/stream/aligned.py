@@ -14,7 +14,7 @@ from dbnn_ros.posterior.weight_index import WeightIndex
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.context import FrameContext
 from dbnn_ros.stream.flow import Motion, MotionEstimator
-from dbnn_ros.stream.fusion import History, fuse
+from dbnn_ros.stream.fusion import History, as_member, fuse, with_epistemic
 from dbnn_ros.stream.histogram import Histogram, OchParameters
 from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.stream.search import Key, make_search
@@ -71,10 +71,11 @@ class HostStep:
         passes = [now.forward(sample) for sample in samples]
         if passes:
             (_, *self._scored), self._classes = passes[0], len(next(iter(passes[0].values())))
-        fresh = [torch.cat(list(maps.values())) for maps in passes]
+        fresh = [as_member(maps, now.variance_offset) for maps in passes]
         history = self._history or History.empty(fresh[0], self._settings)
         flow = self._estimator.flow_like(history.members[0])
         self._history, planes = fuse(history, fresh, flow, self._classes, self._settings)
+        planes = with_epistemic(planes, self._scored, self._settings)
         return Mixture.of_planes(planes, self._scored)
 
 

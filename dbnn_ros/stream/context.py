@@ -30,6 +30,7 @@ class FrameContext:
     backend: Backend
     behind: bool = False
     body: np.ndarray | None = None
+    variance_offset: float = 0.0
     passes: int = 0
 
     def forward(self, sample: int | None) -> Maps:

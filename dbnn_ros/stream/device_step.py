@@ -23,12 +23,13 @@ from torch import Tensor
 from dbnn_ros.backends.cuda_graph import record
 from dbnn_ros.backends.torch_backend import TorchBackend
 from dbnn_ros.images.resize import Size, resize_mask, size_of
+from dbnn_ros.model.novelty.spec import NOVELTY
 from dbnn_ros.settings import Settings
 from dbnn_ros.settings.policy import Policy
 from dbnn_ros.stream.aligned import Samples
 from dbnn_ros.stream.context import FrameContext
 from dbnn_ros.stream.flow import ALIEN, LOST, PATCH, Motion
-from dbnn_ros.stream.fusion import History, fuse
+from dbnn_ros.stream.fusion import History, as_member, fuse, with_epistemic
 from dbnn_ros.stream.lucas_kanade import lucas_kanade, trust_in
 from dbnn_ros.stream.mixture import Mixture, Rendered
 from dbnn_ros.stream.pixel_maps import IMAGES, PixelMaps
@@ -60,7 +61,7 @@ class DeviceStep:
     ) -> None:
         self._backend, self._policy, self._settings, self._working = backend, policy, settings, working_size
         self.camera, self._device = camera, (device := backend.device)
-        self._shapes = now.rgb.shape, now.small.shape
+        self._shapes, self._variance_offset = (now.rgb.shape, now.small.shape), now.variance_offset
         self._staged = self._host_buffer(_MOST_PASSES + now.rgb.size + now.small.size)
         self._input = torch.zeros(len(self._staged), dtype=torch.uint8, device=device)
         self._graphs: dict[int, Callable[[], tuple[_State, dict[str, Tensor]]] | None] = {}
@@ -117,7 +118,7 @@ class DeviceStep:
         for kept, new in zip(self._state.tensors(), self._next.tensors(), strict=True):
             kept.copy_(new)  # Oldest first, so a member moves down before its slot is overwritten.
         self._is_first, now.passes = False, len(samples)
-        names = PixelMaps.statistics(bool(self._scored))
+        names = PixelMaps.statistics(NOVELTY in self._scored)
         images, self._wanted = {name: found[name] for name in IMAGES if name in found}, set()
         summary = dict(zip(names, found["summary"].tolist(), strict=True))
         rendered = Rendered(self._policy, images, summary, self._wanted)
@@ -165,6 +166,7 @@ class DeviceStep:
         finally:  # A capture can end cleanly after an error only if the streams have joined.
             main.wait_stream(self._side)
         history, planes = fuse(self._state.history, fresh, step, self._classes, self._settings)
+        planes = with_epistemic(planes, self._scored, self._settings)
         maps = PixelMaps(Mixture.of_planes(planes, self._scored), self._policy, self._working)
         results = {"motion": motion, "planes": planes, "summary": maps.summary(self._scene)}
         for name, as_bytes in IMAGES.items():
@@ -187,5 +189,5 @@ class DeviceStep:
         image, fresh = self._backend.as_input(rgb), []
         for index in range(len(samples)):
             sample = samples[index : index + 1].long() if self._settings.method_spec.bayesian else None
-            fresh.append(torch.cat(list(self._backend.forward_on_device(image, sample).values())))
+            fresh.append(as_member(self._backend.forward_on_device(image, sample), self._variance_offset))
         return fresh

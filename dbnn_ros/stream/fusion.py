@@ -15,6 +15,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dbnn_ros.model.networks.graph import LOGITS, Maps
+from dbnn_ros.posterior.variance import VARIANCE, information
 from dbnn_ros.settings import Settings
 from dbnn_ros.stream.kernels.compiled import kernels_for
 
@@ -49,6 +51,24 @@ class History(NamedTuple):
 
     def tensors(self) -> list[Tensor]:
         return [*self.members, self.flows, self.counts]
+
+
+def as_member(maps: Maps, variance_offset: float) -> Tensor:
+    """A pass's maps as planes. Its variance becomes its own epistemic uncertainty, on its own frame."""
+    own = {VARIANCE: information(maps[LOGITS], maps[VARIANCE] + variance_offset)} if VARIANCE in maps else {}
+    return torch.cat(list({**maps, **own}.values()))
+
+
+def with_epistemic(planes: Tensor, scored: Sequence[str], settings: Settings) -> Tensor:
+    """The mean of the members' own, in place of their disagreement, which errors in the flow swell.
+
+    A source of weights that gives no variance keeps the disagreement. A method with no posterior has none.
+    """
+    if not settings.method_spec.bayesian:
+        planes[-2].zero_()
+    elif VARIANCE in scored:
+        planes[-2].copy_(planes[scored.index(VARIANCE) - len(scored) - 2].clamp_min(0))
+    return planes
 
 
 def fuse(

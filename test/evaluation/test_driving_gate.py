@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support import QUICK, SMALL, bag_messages, contents, with_geometry, write_folder, write_mcap
+from support import QUICK, SMALL, TINY, bag_messages, contents, with_geometry, write_folder, write_mcap
 from world import transform
 
 from dbnn_ros.data.class_list import read_classes
@@ -61,8 +61,9 @@ def test_needless_braking_and_missed_obstacles_pull_against_each_other(dbnn, bag
     assert "speed driven" in report and "the class &#39;road&#39;" in report
     assert "pink dots" in (tmp_path / "trusting/report.html").read_text() and not fearful["misses"]
     assert trusting["misses"][0]["pixels"] > 0
-    frame = next((tmp_path / "fearful/to_label").glob("*.png"))
-    assert Image.open(frame.parent / "drafts" / frame.name).mode == "P"
+    drafts = [Image.open(file) for file in (tmp_path / "fearful/to_label/labels").iterdir()]
+    assert [draft.mode for draft in drafts] == ["P", "P"]
+    assert "sensor-labelled" in (tmp_path / "fearful/to_label/frames.csv").read_text()
 
 
 def test_braking_for_what_depth_sees_on_the_way_is_not_needless(dbnn, drive, tmp_path):
@@ -231,3 +232,19 @@ def test_an_earlier_result_stays_whole_until_the_new_one_is(dbnn, folder, tmp_pa
     assert contents(place).items() >= before.items()
     dbnn("segment", f"{folder}@0:3", "--out", place / name, "--overwrite", *DNN)
     assert [entry.name for entry in place.iterdir()] == [name] and contents(place) != before
+
+
+def test_no_worse_fails_a_blind_model_on_a_bag_with_no_labels_and_shows_where(
+    dbnn, drive, bundle, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("dbnn_ros.evaluation.results.SECONDS", 0.06)
+    street, manifest = Street(size=SMALL), json.loads((bundle / "manifest.json").read_text())
+    depths = [street.view(street.position(index), index)[2] for index in range(40, 52)]
+    bag = write_mcap(tmp_path / "in.mcap", with_geometry(bag_messages(drive), depths))
+    (bundle / "manifest.json").write_text(json.dumps(manifest | {"version": 3, "safe_classes": CAMVID.names}))
+    gate = ("evaluate", bag, *DNN, *BRAKES, "--out", tmp_path / "o", "--no-worse", "--against")
+    said = dbnn(*gate, TINY, "--bundle", bundle, status=3)
+    assert "missed_cells got worse" in said and "more missed cells" in said
+    assert "Frames that got worse" in (tmp_path / "o/report.html").read_text()
+    assert "no figure is surely worse" in dbnn(*gate, TINY)
+    assert "Against" in dbnn(*gate[:-2], "--against", "default")

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from dbnn_ros.io.information import symmetric, triangle_of
-from dbnn_ros.learning.own_ground import head
+from dbnn_ros.linear_head import head
 from dbnn_ros.model.networks.dinov2 import TOKEN_FEATURES
 
 

@@ -14,8 +14,8 @@ from dbnn_ros.images.street.scene import Street
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.jobs import learn
 from dbnn_ros.learning.own_ground.gather import Gatherer, Lesson
-from dbnn_ros.learning.own_ground.hints import DRIVEN, LEVEL, OFF_GROUND, OVERHEAD
 from dbnn_ros.learning.own_ground.labelling import label
+from dbnn_ros.linear_head.hints import DRIVEN, LEVEL, OFF_GROUND, OVERHEAD
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.classes import CAMVID
 

@@ -36,7 +36,7 @@ class GivenLabels:
     """Stands where the Segmenter would, so that only the geometry is on trial. Set ``prediction`` first."""
 
     classes, policy = CAMVID, Policy(1, 0.0, 1, 0, (ROAD,))
-    prediction = None
+    prediction = online = None
 
     def step(self, rgb, stamp):
         return self.prediction

@@ -15,7 +15,7 @@ from dbnn_ros.evaluation.truth import check_label_size
 from dbnn_ros.health.lens import lens_fault
 from dbnn_ros.images.mounting import Mounting
 from dbnn_ros.images.resize import Size, resize_labels, resize_mask, resize_picture, size_of
-from dbnn_ros.learning.own_ground.hints import DRIVEN, LEVEL, NOTHING, add_path, sensor_hints
+from dbnn_ros.linear_head.hints import DRIVEN, LEVEL, NOTHING, add_path, sensor_hints
 from dbnn_ros.sensors.buffer import Observation, SensorBuffer
 from dbnn_ros.settings import Settings
 from dbnn_ros.settings.geometry import GeometrySettings

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from dbnn_ros.data.recordings.label_map import LabelSets
 from dbnn_ros.images.resize import size_of
 from dbnn_ros.learning.own_ground.gather import Lesson
-from dbnn_ros.learning.own_ground.hints import DRIVEN, LEVEL, NOTHING, OFF_GROUND, OVERHEAD
+from dbnn_ros.linear_head.hints import DRIVEN, LEVEL, NOTHING, OFF_GROUND, OVERHEAD
 from dbnn_ros.util.classes import VERGE, VOID, Classes
 from dbnn_ros.util.progress import progress
 

@@ -18,16 +18,14 @@ from dbnn_ros.io.information import Information, triangle_of
 from dbnn_ros.io.manifest import Taught
 from dbnn_ros.io.model import trained_network
 from dbnn_ros.learning.fitting.calibrate import fit_temperature
-from dbnn_ros.learning.own_ground import head
 from dbnn_ros.learning.own_ground.gather import Lesson
-from dbnn_ros.learning.own_ground.knowledge import THRESHOLDS, Knowledge
 from dbnn_ros.learning.own_ground.labelling import Task
+from dbnn_ros.linear_head import head
+from dbnn_ros.linear_head.knowledge import FRAMES_WORTH, THRESHOLDS, Knowledge
 from dbnn_ros.model.networks.dinov2 import DinoSegmenter
 from dbnn_ros.util.classes import ANOMALY, VOID
 from dbnn_ros.util.progress import progress
 
-FRAMES_WORTH = 20
-"""A source counts for this many frames at most, so that a long bag does not drown a few labelled ones."""
 _OBJECTS, _OBJECT_WEIGHT = 5, 3.0
 """Generated objects on a frame's mirror image, and how much each of their pixels counts."""
 _PLAIN, _NOVEL = -3.3, 6.7
@@ -92,9 +90,9 @@ def teach(name: str, lessons: Sequence[Lesson], task: Task, encoder: Encoder) ->
             ids = torch.tensor(resize_labels(labels, (width, height))).long()
             right, is_novel = allowed[ids].permute(2, 0, 1), ids == ANOMALY
             # A label that stands for several classes is shared among them as the model would have it.
-            scores = (
-                encoder.belief(features, len(right)).cpu().masked_fill(~right, -1e4).softmax(dim=0) * right
-            )
+            scores = right.float()
+            if right.sum(dim=0).max() > 1:
+                scores *= encoder.belief(features, len(right)).cpu().masked_fill(~right, -1e4).softmax(dim=0)
             novelty = math.log(max_novelty / (1 - max_novelty)) + torch.where(is_novel, _NOVEL, _PLAIN)
             maps = (
                 torch.where(is_novel, _OBJECT_WEIGHT, (ids != VOID).float()),

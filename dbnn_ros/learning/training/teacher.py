@@ -18,9 +18,9 @@ from dbnn_ros.images.resize import resize_labels, resize_picture
 from dbnn_ros.io.model import trained_network
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.own_ground.gather import Lesson
-from dbnn_ros.learning.own_ground.knowledge import Knowledge
 from dbnn_ros.learning.own_ground.labelling import Task
 from dbnn_ros.learning.own_ground.teach import Encoder, teach
+from dbnn_ros.linear_head.knowledge import Knowledge
 from dbnn_ros.model.networks.dinov2 import TOKEN_WIDTH, DinoSegmenter
 from dbnn_ros.model.novelty.spec import NOVELTY
 from dbnn_ros.segmenter import Segmenter

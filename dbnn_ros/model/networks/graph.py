@@ -21,10 +21,11 @@ class Scorer(nn.Module):
     """Makes one more map from the network's work. It is part of the graph, so every backend runs it.
 
     ``forward(outputs, image, logits)`` gets the outputs of the modules that ``layers`` names, and returns
-    N×1×h×w: the logit of a probability.
+    N×1×h×w, such as the logit of a probability. One that ``reads_inputs`` gets their inputs instead.
     """
 
     layers: tuple[str, ...] = ()
+    reads_inputs = False
 
 
 class Graph(nn.Module):
@@ -39,28 +40,29 @@ class Graph(nn.Module):
     def names(self) -> list[str]:
         return [LOGITS, *self.scorers]
 
-    @property
-    def taps(self) -> set[str]:
-        """The modules whose outputs the scorers read."""
-        return {layer for scorer in self.scorers.values() for layer in scorer.layers}  # type: ignore[union-attr]
-
     def forward(self, image: Tensor) -> dict[str, Tensor]:
-        with watching(self, self.taps) as seen:
+        scorers: dict[str, Any] = dict(self.scorers.items())
+        with ExitStack() as hooks:
+            seen = {
+                n: hooks.enter_context(watching(self, s.layers, s.reads_inputs)) for n, s in scorers.items()
+            }
             logits = self.wiring.run(self.model, image)
         scores = {
-            name: scorer([seen[layer] for layer in scorer.layers], image, logits.to(image.dtype))  # type: ignore[union-attr]
-            for name, scorer in self.scorers.items()
+            name: scorer([seen[name][layer] for layer in scorer.layers], image, logits.to(image.dtype))
+            for name, scorer in scorers.items()
         }
         return {LOGITS: logits, **scores}
 
 
 @contextmanager
-def watching(network: nn.Module, layers: Iterable[str]) -> Iterator[dict[str, Any]]:
-    """Gives the latest output of each of the named modules, in the order in which they first finished."""
+def watching(network: nn.Module, layers: Iterable[str], inputs: bool = False) -> Iterator[dict[str, Any]]:
+    """Gives the latest output, or input, of each of the named modules, in the order in which they first
+    finished.
+    """
     seen: dict[str, Any] = {}
 
-    def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
-        seen[name] = output
+    def keep(name: str, _module: nn.Module, given: Any, output: Any) -> None:
+        seen[name] = given[0] if inputs else output
 
     with ExitStack() as hooks:
         for name in layers:

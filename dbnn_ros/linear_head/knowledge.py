@@ -16,7 +16,7 @@ from dbnn_ros.io.information import INFORMATION, Information, pack_information, 
 from dbnn_ros.io.manifest import Manifest, PosteriorSpec, Taught
 from dbnn_ros.io.model import pack_posterior
 from dbnn_ros.io.store import DEFAULT_BUNDLE, Bundle
-from dbnn_ros.learning.own_ground import head
+from dbnn_ros.linear_head import head
 from dbnn_ros.model.networks.dinov2 import TOKEN_FEATURES
 from dbnn_ros.model.novelty.spec import NOVELTY, NoveltySpec
 from dbnn_ros.model.novelty.taps import Tap
@@ -30,6 +30,8 @@ SHIPPED_INFORMATION = "information.safetensors"
 """In a shipped model's folder: Λ of the frames that it was trained on."""
 THRESHOLDS = {"indoor": (0.6, 0.15), "large": (0.7, 0.02)}
 """``min_safety`` and ``max_novelty`` for each shipped model whose features a head may stand on."""
+FRAMES_WORTH = 20
+"""A source counts for this many frames at most, so that a long bag does not drown a few labelled ones."""
 _MIN_CONFIDENCE = 0.3
 
 
@@ -109,13 +111,27 @@ class Knowledge:
         used = {name for source in sources for name in source.taught.classes}
         return Knowledge(self.bundle, sources, {n: colour for n, colour in self.colours.items() if n in used})
 
+    @property
+    def _teachers(self) -> list[Information]:
+        return [source for source in self.sources if source.taught.classes]
+
+    @property
+    def temperature(self) -> float:
+        logs = [math.log(source.taught.temperature) for source in self._teachers]
+        return round(math.exp(sum(logs) / len(logs)), 3)
+
+    def sums(self) -> tuple[Tensor, Tensor]:
+        """Λ, and η with a row for each class."""
+        names, triangle = list(self.colours), torch.zeros_like(self.sources[0].triangle, dtype=torch.float64)
+        vectors = triangle.new_zeros(len(names), self.sources[0].vectors.size(1))
+        for source in self._teachers:
+            triangle += source.triangle
+            vectors[[names.index(name) for name in source.taught.classes]] += source.vectors[:-1]
+        return symmetric(triangle), vectors
+
     def write(self, out: Path) -> Bundle:
         """Solve for the head, and store it with its posterior and with every source's information."""
-        names, teachers = list(self.colours), [source for source in self.sources if source.taught.classes]
-        matrix = sum((source.matrix for source in teachers), torch.zeros_like(self.sources[0].matrix))
-        vectors = torch.zeros(len(names), len(matrix), dtype=torch.float64)
-        for source in teachers:
-            vectors[[names.index(name) for name in source.taught.classes]] += source.vectors[:-1]
+        names, (matrix, vectors) = list(self.colours), self.sums()
         self._check_both_sides(dict(zip(names, (vectors[:, -1] / matrix[-1, -1]).tolist(), strict=True)))
         logits = head.SCALE * head.solve(matrix, vectors)
         novelty = head.solve(
@@ -130,7 +146,7 @@ class Knowledge:
             old.input,
             self.classes,
             PosteriorSpec("inf", posterior.n, posterior.tau, old.posterior.folds if old.posterior else ()),
-            self._calibration(matrix, teachers),
+            self._calibration(matrix),
             novelty=NoveltySpec(taps, ()),
             safe_classes=self.safe,
             taught=tuple(source.taught for source in self.sources),
@@ -149,16 +165,15 @@ class Knowledge:
             if sum(share for name, share in shares.items() if (name in self.safe) == is_safe) < 0.001:
                 raise SourceError(f"the sources teach nothing: next to no pixel is known to show {kind}")
 
-    def _calibration(self, matrix: Tensor, teachers: Sequence[Information]) -> Calibration:
+    def _calibration(self, matrix: Tensor) -> Calibration:
         """The baseline of uncertainty follows the information, and is that of the least known source.
 
         To second order, the mutual information is half of the logits' variance times the Gini impurity.
         """
-        temperature = math.exp(sum(math.log(s.taught.temperature) for s in teachers) / len(teachers))
-        doubts = [s.taught.impurity / 2 * head.mean_variance(matrix, s.matrix) for s in teachers]
+        doubts = [s.taught.impurity / 2 * head.mean_variance(matrix, s.matrix) for s in self._teachers]
         min_safety, max_novelty = THRESHOLDS[self.base]
         return Calibration(
-            dict.fromkeys(METHODS, round(temperature, 3)),
+            dict.fromkeys(METHODS, self.temperature),
             min_confidence=_MIN_CONFIDENCE,
             labelled=True,
             max_novelty=max_novelty,

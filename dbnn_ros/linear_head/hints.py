@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -10,9 +11,8 @@ import numpy as np
 from dbnn_ros.costmap.range_scan import RangeScan
 from dbnn_ros.images.resize import Size
 from dbnn_ros.sensors.buffer import Observation
-from dbnn_ros.sensors.camera_model import CameraModel
 from dbnn_ros.sensors.checks import RangeChecks
-from dbnn_ros.sensors.polar_view import view_of
+from dbnn_ros.sensors.polar_view import PolarView, view_of
 from dbnn_ros.sensors.transforms import moved
 from dbnn_ros.settings.geometry import GeometrySettings
 
@@ -22,6 +22,8 @@ NOTHING, LEVEL, OFF_GROUND, DRIVEN, OVERHEAD = range(5)
 _STEEPEST, _HORIZON = 0.15, 0.03
 _RANGE = 20.0
 """Metres. What lies beyond a small costmap is in the picture too, so the model must learn it."""
+_LOW = 0.6
+"""Metres over the ground, as high as a bumper."""
 _TRACK = 0.7
 """The share of the robot's width that counts as driven, which allows for errors in odometry."""
 _HEADWAY = 1.5
@@ -30,39 +32,50 @@ _HEADWAY = 1.5
 
 def sensor_hints(observation: Observation, size: Size, settings: GeometrySettings) -> np.ndarray:
     """A picture of ``size``. Raises GeometryError if a sensor puts the floor where it cannot be."""
-    view = view_of(observation.model.at(size), observation.camera)
-    settings = settings.changed(
-        max_range=max(settings.max_range, _RANGE), resolution=max(settings.resolution, 0.1)
-    )
-    hints = np.zeros(size[::-1], np.uint8)
-    level, off = np.zeros((2, *hints.shape), np.uint8)
-    for readings in observation.readings:
-        in_view = view.pixel_indices(readings.points) >= 0
-        if not readings.points.size:
-            continue
-        scan = RangeScan(readings, settings)
-        pixels = view.pixel_indices(scan.points)
-        seen = (pixels >= 0) & scan.returned & (np.hypot(*scan.points[:2]) < 1.5 * settings.max_range)
-        flat, standing = scan.level & seen, (scan.raised | scan.sunken) & seen
+    view, scans = view_of(observation.model.at(size), observation.camera), []
+    for readings in (readings for readings in observation.readings if readings.points.size):
+        scan, in_view = RangeScan(readings, settings), view.pixel_indices(readings.points) >= 0
         # With no labels, the floor's height is checked only where none of it is found.
-        if RangeChecks().problem(0, readings, in_view, in_view & ~flat.any(), view.origin, settings):
-            continue
+        on_floor = in_view & ~(scan.level & (view.pixel_indices(scan.points) >= 0)).any()
+        if not RangeChecks().problem(0, readings, in_view, on_floor, view.origin, settings):
+            scans.append(scan)
+    return hints_of(scans, view, settings)
+
+
+def hints_of(scans: Sequence[RangeScan], view: PolarView, settings: GeometrySettings) -> np.ndarray:
+    """A picture of the size of the view's camera."""
+    hints = np.zeros(view.model.size[::-1], np.uint8)
+    level, off, beneath = np.zeros((3, *hints.shape), np.uint8)
+    for scan in scans:
+        pixels = view.pixel_indices(scan.points)
+        is_near = np.hypot(*scan.points[:2]) < 1.5 * max(settings.max_range, _RANGE)
+        seen = (pixels >= 0) & scan.returned & is_near
+        # The ground that shows beneath a car is no way to go, so a low overhang reaches down to it.
+        x, y, z = scan.points[:, seen & scan.raised]
+        ground = scan.ground.height_at(x, y)
+        is_low = z - ground < min(_LOW, settings.robot_height)
+        under = [
+            view.pixel_indices(np.stack([x, y, ground + share * (z - ground)])[:, is_low])
+            for share in (0.2, 0.45, 0.7)
+        ]
         # Each reading speaks for the pixels up to its neighbours.
         reach = int(np.clip(np.sqrt(hints.size / max(int(seen.sum()), 1)), 3, 9)) | 1
-        for picture, chosen in ((level, flat), (off, standing)):
+        found = pixels[seen & scan.level], pixels[seen & (scan.raised | scan.sunken)], np.concatenate(under)
+        for picture, at, rows in zip((level, off, beneath), found, (reach, reach, 1), strict=True):
             dots = np.zeros_like(hints)
-            dots.ravel()[pixels[chosen]] = 1
-            picture |= cv2.dilate(dots, np.ones((reach, reach), np.uint8))
+            dots.ravel()[at[at >= 0]] = 1
+            picture |= cv2.dilate(dots, np.ones((rows, reach), np.uint8))
     # Where the ground is measured, a hill within range shows as level. Otherwise it may be anything low.
-    hints[_overhead(view.model, view.camera, _HORIZON if level.any() else _STEEPEST)] = OVERHEAD
-    hints[level > off], hints[off > level] = LEVEL, OFF_GROUND
+    hints[_overhead(view, _HORIZON if level.any() else _STEEPEST)] = OVERHEAD
+    hints[level > off], hints[(off > level) | (beneath > 0)] = LEVEL, OFF_GROUND
     return hints
 
 
-def _overhead(model: CameraModel, camera: np.ndarray, slope: float) -> np.ndarray:
-    rays = model.rays(*np.meshgrid(*map(np.arange, model.size)))
-    x, y, z = camera[:3, :3].astype(np.float32) @ rays
-    return np.asarray(z > slope * np.hypot(x, y)).reshape(model.size[::-1])
+@lru_cache(maxsize=4)
+def _overhead(view: PolarView, slope: float) -> np.ndarray:
+    rays = view.model.rays(*np.meshgrid(*map(np.arange, view.model.size)))
+    x, y, z = view.camera[:3, :3].astype(np.float32) @ rays
+    return np.asarray(z > slope * np.hypot(x, y)).reshape(view.model.size[::-1])
 
 
 def add_path(
