@@ -18,7 +18,6 @@ from other_cameras import ROAD, read
 from dbnn_ros import Segmenter
 from dbnn_ros.data.recordings.cutouts import read_cutouts
 from dbnn_ros.data.recordings.opening import open_source
-from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.images.resize import resize_picture
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.own_ground.pick import pick
@@ -151,7 +150,7 @@ def picking(data: Path, folder: Path) -> dict[str, dict[str, float]]:
         "offroad": f"{data}/offroad/images@220,260",
         "street": f"{data}/kitti/semantics@30,70",
     }
-    sources = [open_source(source, SourceOptions(labels="none")) for source in pool.values()]
+    sources = [open_source(source) for source in pool.values()]
     chosen = [source for source, _ in pick(sources, Segmenter.load(folder / "corridors"), 3)]
     return {place: {"picks": chosen.count(number)} for number, place in enumerate(pool)}
 

@@ -138,10 +138,13 @@ class RangeScan:
         def most(values: np.ndarray) -> np.ndarray:
             return np.maximum.reduceat(values[at], starts) if len(at) else values[:0]
 
-        # A speck in the air may be an insect, or a reflection of the robot that moves along with it.
-        side = np.sqrt(np.diff(starts, append=len(at))) * BIN * ranges[at[starts]]
-        is_large = np.maximum(side, most(self._heights) + most(-self._heights)) > settings.speck_size
-        is_sure = most(self._image.borne_out(self.raised)) & (most(self._is_rooted) | is_large)
+        # A speck in the air may be an insect, or a reflection of the robot that moves along with it. Drops of
+        # fog in the same cell do not make it larger.
+        borne = self._image.borne_out(self.raised)
+        rays = np.add.reduceat(borne[at], starts, dtype=int) if len(at) else starts
+        span = most(np.where(borne, self._heights, -np.inf)) + most(np.where(borne, -self._heights, -np.inf))
+        is_large = np.maximum(np.sqrt(rays) * BIN * ranges[at[starts]], span) > settings.speck_size
+        is_sure = (rays > 0) & (most(self._is_rooted) | is_large)
         raised = occupancy.detections(
             self.points[:2, at[starts]],
             cause=occupancy.RAISED,

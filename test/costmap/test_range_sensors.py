@@ -166,3 +166,11 @@ def test_depth_that_changes_its_unit_after_the_floor_was_found_is_named():
 
 def test_depth_that_is_too_near_everywhere_stops_the_robot():
     assert Robot().look(CLEAR, np.full_like(FLOOR, -np.inf)).free_distance == 0
+
+
+def test_drops_of_fog_in_one_cell_do_not_add_up_to_an_obstacle():
+    ground = np.vstack([np.mgrid[2:15:0.1, -3:3:0.1].reshape(2, -1), np.zeros(7800)])
+    drops = np.array([(4.03, 0.02, 0.81), (4.03, 0.06, 0.82), (4.06, 0.04, 1.6)]).T
+    post = np.array([(4.03, y, z) for y in (0.02, 0.06) for z in np.arange(0.8, 1.0, 0.03)]).T
+    assert with_cloud(Robot(), np.hstack([ground, drops])).free_distance > 18
+    assert with_cloud(Robot(), np.hstack([ground, post])).free_distance < 4
