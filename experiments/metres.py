@@ -1,9 +1,8 @@
-"""Ranges and free space against exact depth, KITTI's 3-D boxes and road masks, and their cost in time."""
+"""Ranges and free space against exact depth, KITTI's 3-D boxes and road masks."""
 
 from __future__ import annotations
 
 import json
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,7 +25,6 @@ from dbnn_ros.images.intrinsics import Intrinsics
 from dbnn_ros.images.pictures import encode, overlay
 from dbnn_ros.images.resize import Size, resize_picture, size_of
 from dbnn_ros.images.street.scene import Street
-from dbnn_ros.outputs.registry import metrics
 from dbnn_ros.outputs.top_down import top_down
 from dbnn_ros.pipeline import CameraFrame, Pipeline
 from dbnn_ros.sensors.buffer import SensorBuffer
@@ -246,38 +244,10 @@ def road(segmenter: Segmenter, folder: Path) -> Row:
     return {"precision": hits / free, "recall": hits / true}
 
 
-def timing(segmenter: Segmenter) -> dict[str, Row]:
-    """With odometry, and with Nav2's messages built. The step includes the maps that geometry reads."""
-    street, rows = Street(size=(640, 480)), {}
-    views = [street.view(street.position(frame), frame) for frame in range(45)]
-    for name in ("camera", "640x480 depth"):
-        rig, times = street_rig(segmenter, street, (640, 480)), []
-        segmenter.reset()
-        for frame, (rgb, _, depth) in enumerate(views):
-            header, pose = BAG.header((15 + frame) * NANOSECONDS // 15, "camera"), np.eye(4)
-            pose[0, 3] = street.position(frame)[1]
-            rig.place("odom", "base_link", pose, stamp := (15 + frame) * NANOSECONDS // 15)
-            if "depth" in name:
-                rig.around.add(
-                    "depth", BAG.image(header, (1000 * depth.clip(0, 60)).astype(np.uint16), "16UC1")
-                )
-            marks = [time.perf_counter()]
-            p = segmenter.step(rgb)
-            _ = p.mask, p.hazard, p.confidence
-            marks.append(time.perf_counter())
-            update = rig.update(p, stamp)
-            for output in ("costmap", "obstacles", "clearing", "speed_limit"):
-                metrics()[output].build(BAG, header, update)
-            times.append(np.diff([*marks, time.perf_counter()]))
-        step, geometry = 1000 * np.mean(times[5:], axis=0)
-        rows[name] = {"step, ms": step, "geometry, ms": geometry, "share, %": 100 * geometry / step}
-    return rows
-
-
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--tune", action="store_true", help="use only frames that may be tuned on")
-    options.add_argument("--parts", nargs="+", default=["rendered", "drive", "road", "time"])
+    options.add_argument("--parts", nargs="+", default=["rendered", "drive", "road"])
     options.add_argument("--pictures", type=Path, help="a folder for some views from above")
     arguments = options.parse_args()
     segmenter, results, kitti = (
@@ -300,8 +270,6 @@ def main() -> None:
         results.add(
             "KITTI road", {"camera": road(segmenter, kitti / "road")}, places={"precision": 3, "recall": 3}
         )
-    if "time" in arguments.parts:
-        results.add("Time", timing(segmenter), places={})
 
 
 if __name__ == "__main__":

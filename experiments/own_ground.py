@@ -8,7 +8,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
+from heapq import nlargest
 from pathlib import Path
+from random import Random
 
 import numpy as np
 from bags import CAR, rgbd_frames, write_kitti, write_rgbd
@@ -28,7 +30,7 @@ Case = tuple[np.ndarray, np.ndarray, np.ndarray]
 """A picture, where it is truly safe, and where truly unsafe."""
 OFFROAD = "void smooth_trail traversable_grass rough_trail puddle obstacle low_vegetation high_vegetation sky"
 PARTS = ["corridors", "hospital", "hospital added to indoor", "offroad", "kitti stills", "merged", "rgbd"]
-PARTS += ["kitti drive", "kitti, ten minutes", "pick"]
+PARTS += ["kitti drive", "kitti, ten minutes", "pick", "worth"]
 
 
 def labelled(
@@ -155,6 +157,66 @@ def picking(data: Path, folder: Path) -> dict[str, dict[str, float]]:
     return {place: {"picks": chosen.count(number)} for number, place in enumerate(pool)}
 
 
+def against_no_posterior(data: Path, folder: Path) -> dict[str, dict[str, float]]:
+    """The corridors' bundle, on stills of those corridors and of three other places.
+
+    A place is told by a frame's mean epistemic uncertainty, or with no posterior by its mean entropy.
+    """
+    known = list(labelled(data / "floors/corridors", [1], 150))[::5]
+    others = [*labelled(data / "floors/hospital", [1]), *labelled(data / "floors/stock", [1])][::4]
+    others += list(labelled(data / "offroad", [1, 2, 3], 210, "masks", 0))[::6]
+    base, rows = Segmenter.load(folder / "corridors"), {}
+    for method in ("dbnn", "du", "dnn"):
+        segmenter, levels, hazards = base.fork(method=method), [], []
+        for rgb, safe, unsafe in known + others:
+            segmenter.reset()
+            p = segmenter.step(rgb)
+            levels.append((p.epistemic if method == "dbnn" else p.entropy).mean())
+            hazards.append((p.hazard[safe][::20], p.hazard[unsafe][::20]))
+        on_safe, on_unsafe = map(np.concatenate, zip(*hazards[len(known) :], strict=True))
+        is_higher = np.array(levels[len(known) :])[:, None] > levels[: len(known)]
+        rows[method] = {"AUROC of a new place": 100 * is_higher.mean()} | {
+            f"missed at {alarms}% false alarms": 100
+            * np.mean(on_unsafe < np.percentile(on_safe, 100 - alarms))
+            for alarms in (20, 30)
+        }
+    return rows
+
+
+def choosing(data: Path, folder: Path, objects: list[np.ndarray]) -> dict[str, dict[str, float]]:
+    """Four frames are added to that bundle from 60 of its corridors, 6 of the hospital and 8 of shops."""
+    spans = {"corridors": range(150, 210), "hospital": range(0, 30, 5), "stock": range(0, 56, 7)}
+
+    def spec(place: str, frames: Iterable[int]) -> str:
+        return f"{data}/floors/{place}@{','.join(map(str, sorted(frames)))}"
+
+    sources, segmenter = [open_source(spec(*s)) for s in spans.items()], Segmenter.load(folder / "corridors")
+    plain = segmenter.fork(method="dnn")
+    entropy = {
+        (n, f.index): plain.step(f.rgb()).entropy.mean()
+        for n, s in enumerate(sources)
+        for f in s
+        if f.index in s.selection
+    }
+    choices = {
+        "none": [],
+        "variance": pick(sources, segmenter, 4),
+        "entropy": nlargest(4, entropy, entropy.get),
+    }
+    choices |= {f"random {seed}": Random(seed).sample(list(entropy), 4) for seed in range(2)}
+    cases, rows = (
+        {p: list(labelled(data / "floors" / p, [1], n))[::3] for p, n in (("hospital", 35), ("stock", 60))},
+        {},
+    )
+    for name, chosen in choices.items():
+        if chosen:
+            words = [spec(list(spans)[n], (f for s, f in chosen if s == n)) for n in {s for s, _ in chosen}]
+            learn(folder / "chosen", *words, "--add-to", folder / "corridors")
+            segmenter = Segmenter.load(folder / "chosen")
+        rows[name] = {place: ground_scores(segmenter, cases[place], objects)["ground IoU"] for place in cases}
+    return rows
+
+
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
@@ -171,6 +233,10 @@ def main() -> None:
                 continue
             if part == "pick":
                 results.add(part, picking(data, folder), places={"picks": 0})
+                continue
+            if part == "worth":
+                results.add("Places that were left out", against_no_posterior(data, folder), places={})
+                results.add("Ground IoU after four more frames", choosing(data, folder, objects), places={})
                 continue
             words, cases = lesson(part, data, folder)
             row = learn(folder / part, *words) | ground_scores(Segmenter.load(folder / part), cases, objects)

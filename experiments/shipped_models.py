@@ -50,9 +50,11 @@ def main() -> None:
     options.add_argument(
         "--parts", nargs="+", default=["kitti", "cityscapes", "obstacles", "camvid", "unfamiliar"]
     )
+    options.add_argument("--preset")
+    options.add_argument("--methods", nargs="+", default=["dbnn", "mu", "du", "dnn"], help="for CamVid")
     arguments = options.parse_args()
     data, results, parts, tune = arguments.data, Results(arguments.out), arguments.parts, arguments.tune
-    segmenter = Segmenter.load(arguments.bundle)
+    segmenter = Segmenter.load(arguments.bundle, preset=arguments.preset)
     if "floor" in segmenter.classes.names:
         objects = list(read_cutouts(data / "cutouts"))
         rows = {
@@ -78,7 +80,7 @@ def main() -> None:
         clip, base = load_clip(f"{data}/camvid/val@0:70"), remembering(segmenter)
         results.add(
             "CamVid",
-            {method: score(base.fork(method=method), clip, 30) for method in ("dbnn", "mu", "du", "dnn")},
+            {method: score(base.fork(method=method), clip, 30) for method in arguments.methods},
         )
     if "unfamiliar" in parts:
         levels = [

@@ -40,9 +40,9 @@ def bag_messages(drive, labelled=(), topic="/camera"):
             yield "/truth", BAG.image(header, truth, "mono8"), stamp + 9
 
 
-def with_geometry(messages, drive_depths=()):
+def with_geometry(messages, drive_depths=(), size=SMALL):
     """A rendered drive's messages, with CameraInfo and TF, and with depth that is recorded a little later."""
-    street, messages = Street(size=SMALL), list(messages)
+    street, messages = Street(size=size), list(messages)
     yield (
         "/tf_static",
         transform(BAG, "base_link", "front", (0, 0, street.camera_height), FORWARD),

@@ -74,13 +74,20 @@ def _plain(baseline: Callable[[np.ndarray], object]) -> Run:
     return run
 
 
+def _has_int8(model: Model) -> bool:
+    return "ranges" in model.bundle.manifest.files or model.bundle.manifest.network.get("name") == "dinov2"
+
+
 def _baselines(model: Model, settings: Settings, device: torch.device) -> Iterator[tuple[str, Run]]:
     spec = model.bundle.manifest.input
     size = (settings.network_width or spec.width, settings.network_height or spec.height)
     yield "plain PyTorch", _plain(EagerNode(model.bundle, size, device))
     for name, kind in BACKENDS.items():
-        lacking = {"int8": "ranges" not in model.bundle.manifest.files}
-        if device.type in kind.devices and is_installed(name) and not lacking.get(kind.precision):
+        if (
+            device.type in kind.devices
+            and is_installed(name)
+            and (kind.precision != "int8" or _has_int8(model))
+        ):
             choice = {
                 "backend": name if kind.selectable else "torch",
                 "half_precision": not kind.selectable,
@@ -108,6 +115,6 @@ def contenders(model: Model, settings: Settings) -> Iterator[tuple[str, Run]]:
     name, chosen = next(iter(engines.items()))
     yield f"dbnn ({name}){ON_THE_DRIVE}", _ours(chosen, settings)
     yield "accurate", _ours(chosen, settings.changed(**PRESETS["accurate"]))
-    if device.type != "cpu" or (has_onnx and "ranges" in model.bundle.manifest.files):
+    if device.type != "cpu" or (has_onnx and _has_int8(model)):
         fast = settings.changed(**PRESETS["fast"])
         yield "fast", _ours(Engine.start(model, fast), fast)

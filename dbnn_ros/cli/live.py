@@ -119,9 +119,12 @@ def add_bench(parser: Parser) -> None:
 def bench(arguments: Arguments) -> None:
     """Measure speed and memory against ordinary nodes."""
     from dbnn_ros.bench.benchmark import TIMES, WARM_UP, as_tables, benchmark, rendered_drive
+    from dbnn_ros.bench.geometry import COLUMNS, bench_geometry
     from dbnn_ros.data.recordings.feed import Feed
     from dbnn_ros.data.recordings.opening import open_source
+    from dbnn_ros.engine import Engine
     from dbnn_ros.io.model import load_model
+    from dbnn_ros.segmenter import Segmenter
     from dbnn_ros.util.progress import progress
     from dbnn_ros.util.table import as_text, tabulate
 
@@ -155,6 +158,9 @@ def bench(arguments: Arguments) -> None:
         drive = read(arguments.drive) if arguments.drive else rendered_drive(len(frames), stride=4)
         results |= benchmark(model, settings, frames, drive, arguments.sizes, arguments.frames, progress)
         print(f"\n{as_tables(results)}")
+        segmenter = Segmenter(Engine.start(model, settings), settings)
+        rows = results["geometry"] = bench_geometry(segmenter, arguments.frames)
+        print(f"\n{as_text(tabulate('The costmap at 640x480', rows, COLUMNS))}")
     if arguments.out:
         arguments.out.parent.mkdir(parents=True, exist_ok=True)
         arguments.out.write_text(json.dumps(results, indent=1))

@@ -11,3 +11,4 @@ def test_bench_reports_every_contender_and_stage(tmp_path, dbnn):
     assert {name: rows[name]["passes"] for name in passes} == passes
     ours = rows["dbnn (torch)"]
     assert all(ours[f"{stage}_ms"] > 0 for stage in ("network", "stream", "outputs", "mean"))
+    assert json.loads((tmp_path / "b.json").read_text())["geometry"]["camera and depth"]["geometry_ms"] > 0
