@@ -74,9 +74,9 @@ def add_train(parser: Parser) -> None:
     parser.add_argument(
         "--augment",
         type=str.lower,
-        choices=("light", "strong", "street"),
+        choices=("light", "strong", "street", "indoor"),
         help="strong, the default, adds shadows, worn ground, other cameras and pasted objects; "
-        "street also distant objects and worn pavements",
+        "street also distant objects and worn pavements; indoor also other floors, cables and pits",
     )
     parser.add_argument("--cutouts", type=Path, metavar="DIR", help=_CUTOUTS_HELP)
     parser.add_argument(

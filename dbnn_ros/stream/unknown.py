@@ -68,7 +68,7 @@ def barely_safe(policy: Policy, safe: Tensor) -> Tensor:
 def scene_uncertainty(epistemic: Tensor, body: np.ndarray | None = None) -> float:
     """The mean of the epistemic uncertainty that is broader than a patch, less the robot's ``body``.
 
-    Errors in the flow gather on edges and grow with speed, while an unfamiliar scene has spread all over.
+    Any scene has spread on the edges between classes, while an unfamiliar one has it all over.
     """
     broad = _opened(epistemic)
     if body is None:

@@ -10,8 +10,10 @@ from support import TINY, write_folder
 from dbnn_ros import Segmenter, SettingError, engine
 from dbnn_ros.cli import main
 from dbnn_ros.io.model import load_model
+from dbnn_ros.model.networks.graph import Graph
 from dbnn_ros.posterior.forward import run_sample
 from dbnn_ros.posterior.sources import WeightSample
+from dbnn_ros.posterior.variance import VARIANCE, LastLayerVariance
 from dbnn_ros.settings import Settings
 
 
@@ -37,10 +39,12 @@ def test_a_pass_has_exactly_its_samples_weights(whole, frames, backend, kind):
         Segmenter.load(model.bundle.path, backend=backend, device="cpu", samples=5),
     )
     assert type(ours.engine.backend).__name__ == kind
+    variance = LastLayerVariance.of(model.network, model.weight_source(), len(model.bundle.manifest.classes))
+    graph = Graph(model.network, {**model.scorers, VARIANCE: variance})
     prepared = ours.engine.backend.prepare(frames[0])
     for sample in (0, 1, 4, None, 3):
         weights = WeightSample() if sample is None else samples[sample]
-        expected = run_sample(model.graph, weights, model.to_input(frames[0]))
+        expected = run_sample(graph, weights, model.to_input(frames[0]))
         for name, found in ours.engine.backend.forward(prepared, sample).items():
             torch.testing.assert_close(found, expected[name][0], atol=2e-3, rtol=1e-3)
 

@@ -93,7 +93,7 @@ def test_a_stored_weight_set_is_the_drawn_one_and_is_not_drawn_again(bundle, dbn
         Segmenter.load(bundle, seed=1, **options).step(frames[0]).probabilities, expected
     )
     with monkeypatch.context() as patch:
-        patch.delattr(Inf, "sampler")
+        patch.setattr(Inf, "draw", None)
         assert np.array_equal(Segmenter.load(bundle, **options).step(frames[0]).probabilities, expected)
     dbnn("sample", bundle, "--remove")
     assert contents(bundle) == contents(TINY)

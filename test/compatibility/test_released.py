@@ -22,7 +22,22 @@ each_release = pytest.mark.parametrize("public", [PUBLIC, PUBLIC_0_2], ids=["0.1
 REMOVED_SETTINGS = ("burst_trunks", "predict_flow")
 CHANGED_DEFAULTS = {"obstacle_height": 0.05}
 """Each has its step in docs/upgrading.md."""
-REMOVED_KEYS = {f"settings/{name}" for name in REMOVED_SETTINGS}
+REMOVED_KEYS = {f"settings/{name}" for name in REMOVED_SETTINGS} | {
+    f"methods/dbnn/class_safety/sky{key}"
+    for key in ("", "/false_alarm", "/objects", "/missed_hazard", "/missed_objects")
+}
+EPISTEMIC, HAZARD, MASK = map(surface.MAPS.index, ("epistemic", "hazard", "mask"))
+
+
+def differences(found, expected, method):
+    """Another processor's rounding may tip a pixel over a threshold, or move the flow a little.
+
+    Those releases counted the flow's errors as epistemic. Where they did, its threshold acts otherwise now.
+    """
+    differs = np.abs(found - expected) > 0.01
+    if method in ("dbnn", "du"):
+        differs[:, [EPISTEMIC, HAZARD, MASK]] &= ~differs[:, [EPISTEMIC]]
+    return differs
 
 
 @pytest.fixture
@@ -42,11 +57,10 @@ def flow_of_0_1(monkeypatch):
 @pytest.mark.parametrize("stage, method", [(s, m) for s, methods in surface.STAGES.items() for m in methods])
 def test_a_bundle_gives_the_same_results(stage, method, flow_of_0_1):
     expected = np.load(RELEASED / "results.npz")[f"{stage}/{method}"]
-    # Another processor's rounding may tip a pixel over a threshold, or move the flow a little.
-    differs = np.abs(surface.results(RELEASED, stage, method, trust_contrast=0) - expected) > 0.01
+    differs = differences(surface.results(RELEASED, stage, method, trust_contrast=0), expected, method)
     if method != "dnn":  # Where a method had only one sample, the release took the whole frame for unknown.
         alone = expected[:, surface.MAPS.index("support")].max(axis=(1, 2)) < 1.2
-        differs[np.ix_(alone, [surface.MAPS.index("hazard"), surface.MAPS.index("mask")])] = False
+        differs[np.ix_(alone, [HAZARD, MASK])] = False
     assert differs.mean(axis=(0, 2, 3)).max() < 0.01
 
 
@@ -62,7 +76,7 @@ def test_the_default_flow_keeps_an_old_bundles_labels():
 def test_a_bundle_of_format_2_gives_the_same_results(stage, method):
     expected = np.load(RELEASED / "0.2/results.npz")[f"{stage}/{method}"]
     maps = surface.MAPS + (("novelty",) if "novelty" in stage else ())
-    differs = np.abs(surface.results(RELEASED, stage, method, maps) - expected) > 0.01
+    differs = differences(surface.results(RELEASED, stage, method, maps), expected, method)
     assert differs.mean(axis=(0, 2, 3)).max() < 0.01
 
 

@@ -89,7 +89,7 @@ def test_a_rerun_resumes_and_novel_frames_are_ranked_and_exported(tmp_path, dbnn
     _, metrics = evaluate(dbnn, bags, tmp_path / "e", "--export", 1)
     assert finished.items() < contents(tmp_path / "e/.finished").items(), "timings would differ if run again"
     assert metrics["sources"][0]["source"] == metrics["moments"][0]["source"] == str(bags[1])
-    (exported,) = (tmp_path / "e/to_label").iterdir()
+    (exported,) = (tmp_path / "e/to_label/images").iterdir()
     assert np.array_equal(Image.open(exported), 255 - drive[metrics["moments"][0]["frame"]][0][::-1])
 
     write_mcap(bags[0], bag_messages(drive[:2], range(2)))

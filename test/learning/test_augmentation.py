@@ -23,7 +23,7 @@ def test_strange_is_labelled_where_the_picture_changed(drive, seed):
 @pytest.mark.parametrize("size", [(96, 128), (16, 16), (32, 128)])
 def test_nuisances_add_no_object_at_any_size(drive, size):
     window = np.s_[-size[0] :, : size[1]]
-    everything = StrongAugmentation(3, lambda _: drive[5], with_objects=1, street=True)
+    everything = StrongAugmentation(3, lambda _: drive[5], with_objects=1, kind="street")
     for seed in range(40):
         for disguise in (everything, StrongAugmentation(3, lambda _: drive[5], with_objects=0)):
             rgb, labels = (part[window].copy() for part in drive[0])

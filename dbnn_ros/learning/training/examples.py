@@ -110,10 +110,9 @@ class Examples:
     def crop(self, rng: Generator, recipe: Recipe) -> Example:
         example, focus = self._choose(rng)
         side, strong = min(recipe.crop, *recipe.size), recipe.augment != "light" and rng.uniform() > _PLAIN
-        street = recipe.augment == "street"
-        view = random_view(rng, example.labels, side, focus, wide=strong, far=street)
+        view = random_view(rng, example.labels, side, focus, wide=strong, far=recipe.augment == "street")
         rgb, labels = cropped(example.rgb, example.labels, view, side, mirror_labels=strong)
-        rgb = replace(self._augment, street=street)(rng, rgb, labels) if strong else degrade(rng, rgb)
+        rgb = replace(self._augment, kind=recipe.augment)(rng, rgb, labels) if strong else degrade(rng, rgb)
         return Example(rgb, labels)
 
     def littered(self, rng: Generator, crop: Example) -> Example:

@@ -10,8 +10,8 @@ from typing import Any
 class Recipe:
     """``augment`` is ``light`` (exposure, colour, blur and noise) or ``strong``, which adds shadows,
     worn ground, other cameras and pasted objects. ``street`` adds to that what a road vehicle
-    meets: distant objects, and pavements as worn as the road. ``precision`` is that of the passes; weights
-    stay fp32.
+    meets: distant objects, and pavements as worn as the road. ``indoor`` adds other floors, cables, legs,
+    solids and pits. ``precision`` is that of the passes; weights stay fp32.
     """
 
     architecture: str = "resnet18"
