@@ -201,7 +201,7 @@ def choosing(data: Path, folder: Path, objects: list[np.ndarray]) -> dict[str, d
     choices = {
         "none": [],
         "variance": pick(sources, segmenter, 4),
-        "entropy": nlargest(4, entropy, entropy.get),
+        "entropy": nlargest(4, entropy, entropy.__getitem__),
     }
     choices |= {f"random {seed}": Random(seed).sample(list(entropy), 4) for seed in range(2)}
     cases, rows = (

@@ -32,7 +32,7 @@ def test_results_are_consistent_at_any_size(tiny, frames, method, size):
     assert np.array_equal(p.labels, p.probabilities.argmax(0))
     np.testing.assert_allclose(p.confidence, p.probabilities.max(0), atol=1e-6)
     np.testing.assert_allclose(p.entropy, -(p.probabilities * np.log(p.probabilities)).sum(0), atol=1e-5)
-    assert (p.epistemic.max() > 0) == (method != "dnn")
+    assert (p.epistemic.max() > 0) == (method not in ("dnn", "du"))
 
 
 def test_epistemic_is_the_mutual_information_of_the_samples(tiny, frames):

@@ -79,9 +79,10 @@ class CameraScan:
         begins = (kinds == LETHAL) | (kinds == UPRIGHT)
         begins[1:] &= (kinds[:-1] != kinds[1:]) & (kinds[:-1] != UPRIGHT)
         rows, columns = np.divmod(np.flatnonzero(begins), costs.shape[1])
-        # Ground that is seen above the horizon rises, so what stands on it is nearer than it seems.
+        # Ground that is seen above the horizon rises, so what stands on it is nearer than it seems. What
+        # no error explains is a hill, and one that curves up evenly ends twice as steep as it looks.
         first_unsafe = view.elevations[((kinds > 0) & (kinds < UNSEEN)).argmax(axis=0)]
-        rise = max(self.slack, float(np.quantile(first_unsafe, 0.9)))
+        rise = self.slack + 2 * max(float(np.quantile(first_unsafe, 0.9)) - self.slack, 0)
         elevations = (
             view.elevations[rows] - view.rise / 2 + np.array([[-rise], [0], [self.slack]], np.float32)
         )

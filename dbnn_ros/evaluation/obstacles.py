@@ -14,7 +14,7 @@ _LEAST_FRAMES, _FORGOTTEN = 3, 10
 
 
 class Obstacles:
-    """Follows each one from frame to frame, so that a wall counts once however long it is, as a person does.
+    """Follows each one from frame to frame, so that a person counts as much as a long stretch of wall.
 
     One is missed if, in most of its frames, most of it was called free.
     """

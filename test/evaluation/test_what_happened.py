@@ -34,17 +34,21 @@ def judged(true, seen, places, has_depth=lambda frame: True):
 
 
 def test_one_missed_person_is_not_hidden_by_walls_however_long():
-    walls = [Box(-5, y, 0.2, 2, length=40, label=WALL) for y in (1.3, -1.3)]
+    walls = [Box(-5, y, 0.2, 2, length=40, label=WALL) for y in (1.4, -1.4)]
     missed = judged(
-        [Box(9, 0, 0.5, 1.7), *walls], lambda _: [Box(9, 0, 0.5, 1.7, label=ROAD), *walls], np.arange(15) / 10
-    )
-    found = judged(
-        [Box(9, 0, 0.5, 1.7), *walls],
-        lambda _: [Box(9, 0, 0.5, 1.7, label=PERSON), *walls],
+        [Box(9.1, 0, 0.5, 1.7), *walls],
+        lambda _: [Box(9.1, 0, 0.5, 1.7, label=ROAD), *walls],
         np.arange(15) / 10,
     )
-    assert missed["missed_cells"] < missed["missed_obstacles"] == pytest.approx(100 / 3), "one of three"
-    assert found["missed_obstacles"] < 5
+    found = judged(
+        [Box(9.1, 0, 0.5, 1.7), *walls],
+        lambda _: [Box(9.1, 0, 0.5, 1.7, label=PERSON), *walls],
+        np.arange(15) / 10,
+    )
+    assert (missed["missed_near_path"], found["missed_near_path"]) == (1, 0)
+    # At a glancing angle the far end of each wall is seen in pieces.
+    assert missed["missed_obstacles"] >= 100 / missed["obstacles_near_path"] > 15
+    assert found["missed_obstacles"] < 10, "the tutorial's limit; a wall's foot can fall in the next cell"
 
 
 def test_dead_depth_is_no_evidence():

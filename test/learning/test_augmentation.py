@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from dbnn_ros.data.synthetic.augmentation import StrongAugmentation
+from dbnn_ros.data.synthetic.floors import furnish
 from dbnn_ros.data.synthetic.nuisance import ground_class, weather_ground
-from dbnn_ros.data.synthetic.objects import paste_anomalies, paste_debris, paste_distant
-from dbnn_ros.util.classes import ANOMALY
+from dbnn_ros.data.synthetic.objects import cover_lens, paste_anomalies, paste_debris, paste_distant
+from dbnn_ros.util.classes import ANOMALY, VOID
 
 
 def test_the_ground_is_the_road(drive):
@@ -68,3 +69,24 @@ def test_spilt_wear_hides_where_the_road_ends():
         return np.abs(np.median(worn[:, 60:, 79] - worn[:, 60:, 80], axis=1)).mean()
 
     assert step_at_the_kerb(spill=False) > 15 and step_at_the_kerb(spill=True) < 2
+
+
+@pytest.mark.parametrize("draw", [lambda r, rgb, ids: furnish(r, rgb, ids, ids == 3), cover_lens])
+def test_what_is_drawn_on_a_floor_or_a_lens_is_labelled_only_where_it_shows(drive, draw):
+    changes = []
+    for seed in range(25):
+        rgb, labels = (part.copy() for part in drive[0])
+        rgb = draw(np.random.default_rng(seed), rgb, labels)
+        assert set(labels[labels != drive[0][1]].tolist()) <= {ANOMALY, VOID}
+        if (strange := labels == ANOMALY).any():
+            changes.append(np.abs(rgb.astype(int) - drive[0][0])[strange].max())
+    assert len(changes) > 10 and min(changes) > 10
+
+
+@pytest.mark.parametrize("size", [(16, 16), (32, 128), (96, 20)])
+def test_indoor_augmentation_takes_any_size_and_any_share_of_floor(drive, size):
+    augment = StrongAugmentation(3, lambda _: drive[5], kind="indoor")
+    for seed in range(24):
+        rgb, labels = (part[seed * 4 :][: size[0], : size[1]].copy() for part in drive[0])
+        shown = augment(np.random.default_rng(seed), rgb, labels)
+        assert (shown.dtype, shown.shape) == (np.uint8, rgb.shape)

@@ -168,8 +168,8 @@ def test_it_follows_any_camera_and_names_the_cause_of_silence(frames):
 
 
 def test_cameras_have_separate_state_and_outlive_each_other(frames, tiny):
-    with rig(cameras=["front", "rear"], stale_after=0.5) as r:
-        outputs = {name: r.listen(f"dbnn/{name}/epistemic") for name in ("front", "rear")}
+    with rig(cameras=["front", "rear"], stale_after=0.5, output_depth=50) as r:
+        outputs = {name: r.listen(f"dbnn/{name}/epistemic", qos=500) for name in ("front", "rear")}
         cameras = {name: r.camera(f"{name}/image") for name in outputs}
         clips = {"front": frames, "rear": [rgb[:, ::-1] for rgb in frames]}
         for index in range(3):
@@ -266,7 +266,8 @@ def test_the_whole_lifecycle_repeatedly_without_leaks(frames):
 def test_time_that_stands_still_is_stale_unless_it_is_the_cameras_own(frames):
     with rig("-r", "/clock:=clock", use_sim_time=True, stale_after=0.9) as r:
         camera, clock = r.camera(), r.camera("clock", Clock)
-        assert r.status()["state"] == "waiting" and r.got["dbnn/status"][-1].header.stamp.sec == 0
+        assert r.status() and r.got["dbnn/status"][-1].header.stamp.sec == 0
+        assert "waiting: no frame yet" in r.process.log
         assert "nothing has come on /clock" in r.send(camera, r.frame(frames[0]))["message"]
         r.wait_state("stale")
         statuses, now = r.got["dbnn/status"], [10**12]

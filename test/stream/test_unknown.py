@@ -84,12 +84,13 @@ def test_a_view_that_is_largely_novel_warns_though_the_samples_agree(novel, fram
         return Status.of(replace(p, mixture=replace(p.mixture, scores={"novelty": novelty})))
 
     assert status(0.1).level == 0 and "unfamiliar: 50%" in status(0.5).detail
+    assert "teaching it a few frames" in Status.of(replace(p, unfamiliarity=6.0)).detail
 
 
 def test_an_unfamiliar_scene_warns_until_an_unlabelled_recording_makes_it_familiar(
     novel_bundle, dbnn, drive, tmp_path
 ):
-    strange = [(rgb * 3, truth) for rgb, truth in drive[:5]]  # The colours wrap around.
+    strange = [(rgb * np.uint8([0, 1, 0]), truth) for rgb, truth in drive[:5]]  # Green light.
 
     def status(clip):
         segmenter = Segmenter.load(novel_bundle, backend="torch", device="cpu", samples=8)
@@ -97,9 +98,10 @@ def test_an_unfamiliar_scene_warns_until_an_unlabelled_recording_makes_it_famili
 
     (home, _), (abroad, before) = status(drive), status(strange)
     assert home.level == OK and home.values["unfamiliarity"] == pytest.approx(1, abs=0.5)
-    assert abroad.level == WARN and "unfamiliar" in abroad.message
+    assert abroad.level == WARN and "unfamiliar" in abroad.message and abroad.values["unfamiliarity"] > 3
     said = dbnn("calibrate", novel_bundle, write_folder(tmp_path / "d", strange, labels=False), *PLAIN)
     now, after = status(strange)
     assert now.level == OK and now.values["unknown_share"] < abroad.values["unknown_share"]
+    assert now.values["unfamiliarity"] == pytest.approx(1, abs=0.5)
     assert f"scene doubt of {after['thresholds']['familiar']} nats" in said
     assert after["thresholds"]["temperature"] == before["thresholds"]["temperature"]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator
 
 from dbnn_ros.data.synthetic.patterns import log_uniform, random_colour, smooth_noise, to_bytes
-from dbnn_ros.util.classes import ANOMALY
+from dbnn_ros.util.classes import ANOMALY, VOID
 
 _SIDE = 256
 _BLURS = 0.3, 1.2, 3.5, 10.0
@@ -27,10 +27,13 @@ def _generated_finish(rng: Generator) -> np.ndarray:
     colour = rng.uniform(60, 210) * np.exp(rng.uniform(0.1, 0.5) * np.array([0.4, -0.4, -1.2]))
     colour = colour if is_wood else (random_colour(rng) + rng.uniform(50, 220)) / 2
     gain = np.ones((_SIDE, _SIDE), np.float32)
+    strongest = log_uniform(rng, 0.02, 0.16)
     for grain in (1.5, 5, 20, 70):
         stretch = rng.uniform(3, 12) if is_wood else 1
-        gain *= 1 + log_uniform(rng, 0.01, 0.14) * smooth_noise(rng, gain.shape, grain * stretch, stretch)
-    if rng.uniform() < 0.65:
+        gain *= 1 + log_uniform(rng, 0.005, strongest) * smooth_noise(
+            rng, gain.shape, grain * stretch, stretch
+        )
+    if rng.uniform() < 0.55:
         across = 2 ** rng.integers(1, 3)
         along = across * (2 ** rng.integers(1, 4) if is_wood else 1)
         y, x = np.indices(gain.shape)
@@ -39,7 +42,16 @@ def _generated_finish(rng: Generator) -> np.ndarray:
         gain *= np.exp(rng.normal(0, log_uniform(rng, 0.01, 0.2), (along, across)))[row, x * across // _SIDE]
         joints = np.minimum(x % (_SIDE // across), y % (_SIDE // along)) < rng.integers(1, 3)
         gain[joints] *= np.exp(rng.normal(-0.35, 0.35))
-    return (gain[..., None] * colour).astype(np.float32)
+    if rng.uniform() < 0.5:  # Knots and stains.
+        gain *= 1 - rng.uniform(-0.2, 0.5) * (smooth_noise(rng, gain.shape, rng.uniform(6, 20)) - 1.8).clip(
+            0, 1
+        )
+    finish = (cv2.GaussianBlur(gain, (0, 0), log_uniform(rng, 0.2, 2))[..., None] * colour).astype(np.float32)
+    return _mirrored(finish[: _SIDE // 2, : _SIDE // 2]) if rng.uniform() < 0.3 else finish
+
+
+def _mirrored(patch: np.ndarray) -> np.ndarray:
+    return cv2.copyMakeBorder(patch, 0, len(patch), 0, len(patch), cv2.BORDER_REFLECT)
 
 
 def _own_finish(rgb: np.ndarray, ground: np.ndarray) -> np.ndarray:
@@ -47,7 +59,7 @@ def _own_finish(rgb: np.ndarray, ground: np.ndarray) -> np.ndarray:
     room = cv2.distanceTransform(np.pad(ground, 1).view(np.uint8), cv2.DIST_C, 3)[1:-1, 1:-1]
     _, half, _, centre = cv2.minMaxLoc(room)
     patch = cv2.resize(cv2.getRectSubPix(rgb, (int(2 * half),) * 2, centre), (_SIDE // 2,) * 2)
-    return cv2.copyMakeBorder(patch, 0, _SIDE // 2, 0, _SIDE // 2, cv2.BORDER_REFLECT).astype(np.float32)
+    return _mirrored(patch.astype(np.float32))
 
 
 class _Room:
@@ -107,7 +119,9 @@ class _Room:
     def refinish(self, finish: np.ndarray) -> None:
         """Some of the old floor's light and reflections stay."""
         grey, blur = self.rgb.mean(axis=2) * self.ground, log_uniform(self.rng, 2, 12)
-        light, share = (cv2.GaussianBlur(m, (0, 0), blur) + 1e-3 for m in (grey, np.float32(self.ground)))
+        light, share = (
+            cv2.GaussianBlur(m, (0, 0), blur) + 1e-3 for m in (grey, self.ground.astype(np.float32))
+        )
         light = (light / share / (grey[self.ground].mean() + 1)) ** self.rng.uniform()
         self._blend(self.ground, self._surface(finish, self._to_floor, 1) * light[..., None])
 
@@ -131,12 +145,16 @@ class _Room:
         else:
             seen, distance, normal = self._rectangle(low, high), leaves, ends[1].argmin(axis=2)
         distance = distance.clip(0, 1e3).astype(np.float32)
-        shades = self.rng.uniform((0.5, 0.9, 0.5), (1.0, 1.15, 0.9))[normal]
+        shades = self.rng.uniform((0.5, 0.9, 0.5), (0.9, 1.15, 0.85))[normal]
         shades /= 1 + self.rng.uniform(0, 0.5) * (distance * self._rays[..., 1] - 1).clip(0)
         colour = self._surface(finish, distance, normal) * shades[..., None]
-        if seen.any() and np.abs(colour - self.rgb)[seen].mean() > (8 if sides[1] > 1 else _LEAST_CONTRAST):
+        contrast, upright = np.abs(colour - self.rgb).mean(axis=2), seen & (normal != 1)
+        if 0 < upright.mean() < 0.3 and contrast[upright].mean() > (14 if sides[1] > 1 else _LEAST_CONTRAST):
             self._blend(seen, colour)
             self._claim(seen)
+            self.labels[seen & ~upright & (contrast < _LEAST_CONTRAST)] = (
+                VOID  # It looks just like the floor.
+            )
 
     def cable(self) -> None:
         """It winds, which a joint does not, and smoothly, which a crack does not."""
@@ -148,11 +166,11 @@ class _Room:
         path = steps.cumsum(axis=0)
         path = (start + path - path[40]) @ self._turn.T
         widths = log_uniform(rng, 0.01, 0.06) * self._focal / path[:, 2].clip(0.3)
-        pixels = path[:, :2] / path[:, 2:].clip(0.3) * self._focal + self._centre
+        points = (2 * (path[:, :2] / path[:, 2:].clip(0.3) * self._focal + self._centre)).astype(int).tolist()
         canvas = np.zeros(2 * np.array(self.ground.shape), np.uint8)
-        for a, b, width in zip(np.int32(2 * pixels), np.int32(2 * pixels[1:]), widths, strict=False):
+        for a, b, width in zip(points, points[1:], widths, strict=False):
             if width > 1.2:
-                cv2.line(canvas, a.tolist(), b.tolist(), (255,), round(2 * width) - 1)
+                cv2.line(canvas, a, b, (255,), round(2 * width) - 1)
         alpha = cv2.resize(canvas, self.ground.shape[::-1], interpolation=cv2.INTER_AREA) / 255 * self.ground
         colour = random_colour(rng) * (rng.uniform(0.03, 0.2) if rng.uniform() < 0.5 else 1)
         if alpha.any() and np.abs(colour - self.rgb[alpha > 0]).mean() > 1.5 * _LEAST_CONTRAST:
@@ -160,7 +178,7 @@ class _Room:
             shading = 1 + rng.uniform(0, 0.4) * (alpha - np.roll(alpha, 2, axis=0) - 0.5)
             self._blend(alpha, colour * shading[..., None])
             # The logits are a quarter of the picture's size, so a narrower label could never win.
-            self._claim(cv2.dilate(np.uint8(alpha > 0.3), np.ones((4, 4), np.uint8)) > 0)
+            self._claim(cv2.dilate((alpha > 0.3).view(np.uint8), np.ones((4, 4), np.uint8)) > 0)
 
 
 def furnish(rng: Generator, rgb: np.ndarray, labels: np.ndarray, ground: np.ndarray) -> np.ndarray:
@@ -168,15 +186,15 @@ def furnish(rng: Generator, rgb: np.ndarray, labels: np.ndarray, ground: np.ndar
     if ground.mean() < 0.03:
         return rgb
     room, finish = _Room(rng, rgb, labels, ground), _own_finish(rgb, ground)
-    if rng.uniform() < 0.6:
-        finish = _generated_finish(rng)
+    if rng.uniform() < 0.75:
+        finish = _generated_finish(rng) if rng.uniform() < 0.75 else finish
         room.refinish(finish)
 
     def skin() -> np.ndarray:
         return finish if rng.uniform() < 0.65 else _generated_finish(rng)
 
     for share, draw in (
-        (0.15, room.rug),
+        (0.25, room.rug),
         (0.2, room.light),
         (0.2, lambda: room.solid(skin(), (1.2, 8), -log_uniform(rng, 0.5, 8))),
         (0.35, room.cable),

@@ -181,10 +181,13 @@ def cover_lens(rng: Generator, rgb: np.ndarray, labels: np.ndarray) -> np.ndarra
     outline = smooth_noise(rng, size, grain) * rng.uniform(0, 0.2)
     place, radii = rng.uniform((0, 0.4), (1, 1.3)), [log_uniform(rng, 0.15, 1.5), log_uniform(rng, 0.15, 0.8)]
     outline += np.linalg.norm((np.indices(size).T / size - place) / radii, axis=2)
-    alpha = cv2.GaussianBlur(np.float32(outline < 1), (0, 0), log_uniform(rng, 2.5, 14))[..., None]
+    alpha = cv2.GaussianBlur((outline < 1).astype(np.float32), (0, 0), log_uniform(rng, 2.5, 14))[..., None]
     colour = random_colour(rng) * rng.uniform(0.2, 1.1)
     surface = colour + log_uniform(rng, 1, 14) * smooth_noise(rng, size, grain)[..., None]
-    labels[alpha[..., 0] > 0.5] = ANOMALY
+    hidden = alpha[..., 0] > 0.5
+    if not hidden.any() or np.abs(surface - rgb)[hidden].mean() < 2 * _LEAST_CONTRAST:
+        return rgb
+    labels[hidden] = ANOMALY
     return to_bytes(rgb + alpha * (surface + rng.normal(0, rng.uniform(0, 3), rgb.shape) - rgb))
 
 
