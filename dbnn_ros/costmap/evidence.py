@@ -21,6 +21,8 @@ from dbnn_ros.util.conventions import NANOSECONDS
 
 _BRIEFLY = NANOSECONDS
 """How long a cell is kept unseen if it is not occupied, or is too poorly placed to be of use later."""
+_JITTERS = 2 * JITTER, JITTER
+"""How far apart, up and across the view, two frames' contact points of one thing may be."""
 _A_MOMENT = NANOSECONDS // 2
 """Someone who walks slowly has moved by more than a sensor's noise in this time."""
 _REGAINED, _COASTING = 1.5 * MEMORY * NANOSECONDS, 3 * NANOSECONDS
@@ -168,18 +170,19 @@ class Evidence:
 
         def earlier(values: np.ndarray) -> np.ndarray:
             """For each contact, the most of these values of the old cells near it."""
-            return np.asarray(
-                view.spread(rows, columns, values, (2 * JITTER, JITTER))[scan.rows, scan.columns]
-            )
+            return np.asarray(view.spread(rows, columns, values, _JITTERS)[scan.rows, scan.columns])
 
         def now(values: np.ndarray) -> np.ndarray:
-            return view.at(
-                view.spread(scan.rows, scan.columns, values, (2 * JITTER, JITTER)), rows, columns, 0
-            )
+            return view.at(view.spread(scan.rows, scan.columns, values, _JITTERS), rows, columns, 0)
 
-        new["log_odds"] = occupancy.after_hit(
-            earlier(100 * old["log_odds"]) / 100, new["log_odds"], frame.seconds
-        )
+        # Evidence goes with what may have moved, or someone who walks up would be doubtful at every step.
+        steps = (old["velocity"] - old["closing"][:, None] * [1, 0]) * frame.seconds
+        moves = steps.any(axis=1) & (old["in_view"] == WHOLE)
+        way = old["place"][moves] + np.linspace(0, 1, 5)[1:, None, None] * steps[moves]
+        more = *scan.locate(way.reshape(-1, 2))[:2], np.tile(old["log_odds"][moves], len(way))
+        *pixels, odds = map(np.concatenate, zip((rows, columns, old["log_odds"]), more, strict=True))
+        before = view.spread(pixels[0], pixels[1], 100 * odds, _JITTERS)[scan.rows, scan.columns] / 100
+        new["log_odds"] = occupancy.after_hit(before, new["log_odds"], frame.seconds)
         new["occupied"], new["since"] = new["log_odds"] >= OCCUPIED, frame.stamp
         # One that is cut off says less of where a thing stands than one from before.
         is_replaced = now(1 + new["occupied"]) > old["occupied"]

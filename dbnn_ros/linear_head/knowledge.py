@@ -186,10 +186,12 @@ def merged(bundles: Sequence[Bundle]) -> Knowledge:
     """The longest list of classes keeps its ids, so the bundles' order does not matter."""
     total, *others = sorted(map(Knowledge.of, bundles), key=lambda k: (-len(k.colours), list(k.colours)))
     for other in others:
-        if other.sources[0].taught.id != total.sources[0].taught.id:
+        ids = [known.sources[0].taught.id for known in (total, other)]
+        if ids[0] != ids[1]:
             raise BundleError(
-                f"{total.bundle.path} stands on the features of {total.base}, and {other.bundle.path} on "
-                f"those of {other.base}; teach the sources of one again, with --add-to the other"
+                f"{total.bundle.path} and {other.bundle.path} stand on the features of different models, "
+                f"{total.base} ({ids[0]}) and {other.base} ({ids[1]}); teach the sources of one again, with "
+                "--add-to the other"
             )
         total = total.plus(other.sources, other.colours)
     return total

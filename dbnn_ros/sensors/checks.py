@@ -62,6 +62,6 @@ class RangeChecks:
                 f"the {role} input puts the floor {middle * height:.4g} m below the camera, which is "
                 f"{height:.2f} m above the ground; check the camera's height, base_height, and {cure}"
             )
-        if abs(middle - 1) < 0.2:
+        if min(abs(low - 1), abs(middle - 1)) < 0.2:  # Most of it may lie down a ramp.
             self._found_floor.add(key)
         return ""

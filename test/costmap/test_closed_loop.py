@@ -24,6 +24,11 @@ def test_the_first_episodes_of_each_kind(kind, seeds):
     assert figures(outcomes)[2] < 1.5
 
 
+@pytest.mark.parametrize("seed", [41441, 50412], ids=["a car on a hill", "a doubtful person walks up"])
+def test_rare_episodes(seed):
+    assert judge.run(seed).failure == ""
+
+
 @pytest.mark.parametrize(
     "kind", ["obstacle", "stairwell", "someone stands", "approaching", "leader", "crossing"]
 )

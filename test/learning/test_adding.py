@@ -132,7 +132,7 @@ def test_a_long_source_counts_for_no_more_than_a_short_one(dbnn, place, tmp_path
 def test_what_cannot_be_added_says_why(dbnn, place, tmp_path):
     out = "--out", tmp_path / "o"
     assert "keeps no record" in dbnn("learn", place / "day", "--add-to", TINY, *out, fails=True)
-    assert "stands on the features of large" in dbnn("merge", place / "day.b", "large", *out, fails=True)
+    assert "features of different models, large" in dbnn("merge", place / "day.b", "large", *out, fails=True)
     swapped = *labels(place)[:3], "other"
     dbnn("learn", place / "night", *swapped, "--out", tmp_path / "swapped")
     assert "is safe in" in dbnn("merge", place / "day.b", tmp_path / "swapped", *out, fails=True)

@@ -1,6 +1,6 @@
 """What lies on indoor floors, drawn in perspective: other finishes, rugs and sunlight, which are harmless,
-and cables, legs, solids and pits, which are not. A solid or a pit often has the floor's own finish, so that
-only its shape and shading show it.
+and walls, cables, legs, solids and pits, which are not. A solid or a pit often has the floor's own
+finish, so that only its shape and shading show it.
 
 Lengths are in camera heights. The axes are x across, y down and z along, so the floor lies at y = 1.
 """
@@ -134,9 +134,35 @@ class _Room:
         colour = np.array([255, 245, 215]) * (self.rng.uniform() < 0.6)
         self._blend(self._rectangle(*self._extent(0.7, 5)) * self.rng.uniform(0.15, 0.55), colour)
 
+    def widen(self) -> None:
+        """Lay the floor of a long, empty corridor over whatever stood there."""
+        x, z = self.rng.uniform(2, 8, 2) * (-1, 1), log_uniform(self.rng, 10, 40)
+        floor, self.ground = self.labels[self.ground][0], self.ground | (self._rays[..., 1] > 0)
+        self.ground = (self.labels == floor) | self._rectangle(
+            np.array([x[0], 0, -z]), np.array([x[1], 0, z])
+        )
+        self.labels[self.ground] = floor
+
+    def doorway(self) -> None:
+        """A wall across the room, perhaps with a skirting board. The floor goes on through a gap in it."""
+        rng, (x, _, z), skins = self.rng, self._place(), [_generated_finish(self.rng)]
+        z, others = max(z, rng.uniform(3, 8)), self.labels[~self.ground & (self.labels < ANOMALY)]
+        skins += [np.full_like(skins[0], rng.uniform(40, 300))] * (rng.uniform() < 0.6)
+        for skin, rise in zip(skins, (12, rng.uniform(0.1, 0.35)), strict=False):
+            for edges in ((-50, x - 1.4), (x + 1.4, 50)):
+                self._box(skin, np.array([edges[0], 0, z]), np.array([edges[1], 0, z + 0.3]), rise, 0, 1)
+        if len(others):  # A wall is nothing novel.
+            self.labels[self.labels == ANOMALY] = np.bincount(others).argmax()
+
     def solid(self, finish: np.ndarray, sides: tuple[float, float], rise: float) -> None:
-        """A box, or with a negative ``rise`` a pit, whose inner faces are seen."""
-        low, high = self._extent(*sides)
+        self._box(finish, *self._extent(*sides), rise, 14 if sides[1] > 1 else _LEAST_CONTRAST, 0.3)
+
+    def _box(
+        self, finish: np.ndarray, low: np.ndarray, high: np.ndarray, rise: float, faintest: float, most: float
+    ) -> None:
+        """With a negative ``rise`` it is a pit, whose inner faces are seen. It is left out if its upright
+        faces differ by less than ``faintest`` from what they hide, or fill over ``most`` of the picture.
+        """
         low[1], high[1] = sorted((1, 1 - rise))
         ends = np.sort(np.stack([low, high])[:, None, None] / self._rays, axis=0)
         enters, leaves = ends[0].max(axis=2), ends[1].min(axis=2)
@@ -149,7 +175,7 @@ class _Room:
         shades /= 1 + self.rng.uniform(0, 0.5) * (distance * self._rays[..., 1] - 1).clip(0)
         colour = self._surface(finish, distance, normal) * shades[..., None]
         contrast, upright = np.abs(colour - self.rgb).mean(axis=2), seen & (normal != 1)
-        if 0 < upright.mean() < 0.3 and contrast[upright].mean() > (14 if sides[1] > 1 else _LEAST_CONTRAST):
+        if 0 < upright.mean() < most and contrast[upright].mean() > faintest:
             self._blend(seen, colour)
             self._claim(seen)
             self.labels[seen & ~upright & (contrast < _LEAST_CONTRAST)] = (
@@ -187,6 +213,8 @@ def furnish(rng: Generator, rgb: np.ndarray, labels: np.ndarray, ground: np.ndar
         return rgb
     room, finish = _Room(rng, rgb, labels, ground), _own_finish(rgb, ground)
     if rng.uniform() < 0.75:
+        if rng.uniform() < 0.35:
+            room.widen()
         finish = _generated_finish(rng) if rng.uniform() < 0.75 else finish
         room.refinish(finish)
 
@@ -194,12 +222,14 @@ def furnish(rng: Generator, rgb: np.ndarray, labels: np.ndarray, ground: np.ndar
         return finish if rng.uniform() < 0.65 else _generated_finish(rng)
 
     for share, draw in (
-        (0.25, room.rug),
+        (0.18, room.rug),
         (0.2, room.light),
+        (0.3, room.doorway),
         (0.2, lambda: room.solid(skin(), (1.2, 8), -log_uniform(rng, 0.5, 8))),
         (0.35, room.cable),
         (0.1, room.cable),
-        (0.3, lambda: room.solid(skin(), (0.4, 3), log_uniform(rng, 0.2, 2.5))),
+        (0.25, lambda: room.solid(skin(), (0.4, 3), log_uniform(rng, 0.2, 0.9))),
+        (0.15, lambda: room.solid(_generated_finish(rng), (0.6, 4), log_uniform(rng, 0.3, 2.5))),
         *[(0.12, lambda: room.solid(_generated_finish(rng), (0.04, 0.16), rng.uniform(0.7, 3)))] * 3,
     ):
         if rng.uniform() < share and room.ground.any():
