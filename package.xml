@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>dbnn_ros</name>
-  <version>0.3.0</version>
+  <version>0.4.0</version>
   <description>Bayesian semantic segmentation of camera streams, with per-pixel confidence and uncertainty, for the cost of one forward pass.</description>
   <maintainer email="maintainers@dbnn-ros.invalid">dbnn_ros maintainers</maintainer>
   <license>Apache-2.0</license>

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from common import Results, load_clip, parser, remembering, score
+from covers import COVERS, covered
 from other_cameras import CAR, PEOPLE, ROAD, cityscapes, obstacle_sets, obstacles, read
 from own_ground import ground_scores, labelled
 
@@ -44,6 +45,28 @@ def mean_epistemic(segmenter: Segmenter, spec: str) -> float:
     )
 
 
+def under_a_cover(segmenter: Segmenter, stills: list[np.ndarray], cover: str) -> dict[str, float]:
+    shares = []
+    for still in stills:
+        segmenter.reset()
+        ((rgb, hidden),) = covered([still], cover)
+        shares.append(100 * float((segmenter.step(rgb).hazard[hidden] < 0.5).mean()))
+    return {"called safe": float(np.mean(shares)), "in the worst frame": max(shares)}
+
+
+def correlation_with_mu(segmenter: Segmenter, spec: str) -> dict[str, float]:
+    """Of epistemic uncertainty over the pixels of every tenth frame, and the mean level of ``du``."""
+    mu, du, rows = segmenter.fork(method="mu"), segmenter.fork(method="du"), []
+    segmenter.reset()
+    for number, frame in enumerate(open_source(spec, SourceOptions())):
+        ours, fixed = (each.step(frame.rgb()).epistemic.ravel() for each in (segmenter, du))
+        if number % 10 == 9:
+            rows.append(
+                (np.corrcoef(ours, mu.step(frame.rgb()).epistemic.ravel())[0, 1], fixed.mean() / ours.mean())
+            )
+    return dict(zip(("correlation with mu", "du over dbnn"), np.mean(rows, axis=0).tolist(), strict=True))
+
+
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--tune", action="store_true", help="use only frames that may be tuned on")
@@ -62,6 +85,9 @@ def main() -> None:
             for name in ("stock", "hospital")
         }
         results.add("Floors", rows, places={})
+        stills = [rgb for name in rows for rgb, _, _ in labelled(data / "floors" / name, [1])][::9]
+        rows = {name: under_a_cover(segmenter, stills, name) for name in COVERS}
+        results.add("% of what a cover hides", rows, places={})
         return
     if "kitti" in parts:
         chosen = slice(20) if tune else slice(20, None)
@@ -87,7 +113,9 @@ def main() -> None:
             mean_epistemic(segmenter, f"{data}/{spec}")
             for spec in ("clips/indoor.mp4@0:40", "camvid/val@30:70")
         ]
-        results.add("Epistemic", {"dbnn": {"indoor clip over CamVid": levels[0] / levels[1]}}, places={})
+        row = correlation_with_mu(segmenter, f"{data}/kitti/drive/image_02@30:100")
+        row["indoor clip over CamVid"] = levels[0] / levels[1]
+        results.add("Epistemic", {"dbnn": row}, places=dict.fromkeys(row, 2))
 
 
 if __name__ == "__main__":

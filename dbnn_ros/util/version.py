@@ -1,6 +1,6 @@
 """The release number, which setup.py reads too."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def versions() -> dict[str, str]:

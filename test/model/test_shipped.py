@@ -3,11 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 import torch
 
 from dbnn_ros import BundleError, Segmenter
 from dbnn_ros.cli import main
+from dbnn_ros.images.street.scene import Street
 from dbnn_ros.io.store import DEFAULT_BUNDLE, Bundle
 
 
@@ -54,3 +57,23 @@ def test_a_copy_carries_its_backbone_and_without_one_the_error_says_what_to_do(
         and p.novelty is not None
         and shipped.manifest.calibration.labelled
     )
+
+
+def test_indoor_flags_a_cable_and_mud_at_once_but_not_a_joint(backbone):
+    segmenter, floor = (
+        Segmenter.load("indoor", method="dnn", backend="torch"),
+        Street(crate=False).render(0)[0],
+    )
+    across = np.arange(120, 360)
+    cable, joint, mud = (np.zeros(floor.shape[:2], np.uint8) for _ in range(3))
+    cv2.polylines(cable, [np.c_[across, 290 + 12 * np.sin(across / 25)].astype(np.int32)], False, 1, 3)
+    joint[290], mud[210:] = 1, 1
+
+    def flagged(where, colour, blur):
+        alpha = cv2.GaussianBlur(where.astype(np.float32), (0, 0), blur)[..., None]
+        segmenter.reset()
+        hazard = segmenter.step((floor + alpha * (colour - floor.astype(float))).astype(np.uint8)).hazard
+        return (hazard[:, 150:330][where[:, 150:330] > 0] >= 0.5).mean()
+
+    assert flagged(cable, 15, 0.5) > 0.8 and flagged(mud, np.array([105, 95, 80]), 5) > 0.95
+    assert flagged(joint, 50, 0.5) < 0.05
