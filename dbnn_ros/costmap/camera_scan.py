@@ -80,9 +80,11 @@ class CameraScan:
         begins[1:] &= (kinds[:-1] != kinds[1:]) & (kinds[:-1] != UPRIGHT)
         rows, columns = np.divmod(np.flatnonzero(begins), costs.shape[1])
         # Ground that is seen above the horizon rises, so what stands on it is nearer than it seems. What
-        # no error explains is a hill, and one that curves up evenly ends twice as steep as it looks.
+        # no error explains is a hill, and one that curves up evenly ends twice as steep as it looks, up to
+        # max_slope.
         first_unsafe = view.elevations[((kinds > 0) & (kinds < UNSEEN)).argmax(axis=0)]
-        rise = self.slack + 2 * max(float(np.quantile(first_unsafe, 0.9)) - self.slack, 0)
+        seen = max(self.slack, float(np.quantile(first_unsafe, 0.9)))
+        rise = max(seen, min(2 * seen - self.slack, float(np.arctan(settings.max_slope))))
         elevations = (
             view.elevations[rows] - view.rise / 2 + np.array([[-rise], [0], [self.slack]], np.float32)
         )

@@ -77,7 +77,9 @@ def test_what_is_drawn_on_a_floor_or_a_lens_is_labelled_only_where_it_shows(driv
     for seed in range(25):
         rgb, labels = (part.copy() for part in drive[0])
         rgb = draw(np.random.default_rng(seed), rgb, labels)
-        assert set(labels[labels != drive[0][1]].tolist()) <= {ANOMALY, VOID}
+        assert set(labels.ravel().tolist()) <= {ANOMALY, VOID, *drive[0][1].ravel().tolist()}
+        now_floor = (labels == 3) & (drive[0][1] != 3)
+        assert not now_floor.any() or (rgb != drive[0][0])[now_floor].mean() > 0.9
         if (strange := labels == ANOMALY).any():
             changes.append(np.abs(rgb.astype(int) - drive[0][0])[strange].max())
     assert len(changes) > 10 and min(changes) > 10
