@@ -13,7 +13,7 @@ from dbnn_ros.costmap import occupancy
 from dbnn_ros.costmap.blind_zone import DeadReckoning
 from dbnn_ros.costmap.camera_scan import CameraScan
 from dbnn_ros.costmap.corridor import blind_stretch, stopping_speed
-from dbnn_ros.costmap.costs import LETHAL, SUSPECT, UNSEEN, CostTable
+from dbnn_ros.costmap.costs import LETHAL, SUSPECT, UNSEEN, UPRIGHT, CostTable
 from dbnn_ros.costmap.evidence import Evidence, FrameScans
 from dbnn_ros.costmap.grid import GroundGrid, shifted
 from dbnn_ros.costmap.limit import Limit, find_limit
@@ -148,15 +148,16 @@ class CostmapBuilder:
             shown = np.where(at < 0, UNSEEN, pixels.costs.take(at))
             # Depth has the camera's view, so it shows the robot's body where the self mask is.
             kept = (shown != UNSEEN) | (at < 0) | (readings.role != "depth")
-            readings, flags = readings.where(kept), (at[kept] >= 0, shown[kept] < LETHAL)
-            if problem := self._checks.problem(camera, readings, *flags, view.origin, settings):
+            readings, shown = readings.where(kept), shown[kept]
+            if problem := self._checks.problem(
+                camera, readings, at[kept] >= 0, shown < LETHAL, view.origin, settings
+            ):
                 problems.append(problem)
                 # Something at the lens leaves no reading but that it is too near.
-                readings = replace(
-                    readings, points=readings.too_near, returned=np.zeros(readings.too_near.shape[1], bool)
-                )
+                shown = np.full(readings.too_near.shape[1], UNSEEN)
+                readings = replace(readings, points=readings.too_near, returned=shown < UNSEEN)
             if readings.points.size:
-                ranging.append(RangeScan(readings, settings))
+                ranging.append(RangeScan(readings, shown == UPRIGHT, settings))
         slack = math.radians(settings.mounting_error) + view.rise + self._odometry.dive
         pose = np.eye(4) if observation.odometry is None else level(observation.odometry)
         scan = CameraScan(pixels, view, ranging, slack, table, settings)

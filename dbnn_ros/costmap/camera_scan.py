@@ -60,7 +60,7 @@ class CameraScan:
         self.costs[beside & (self.costs == LETHAL) & (cv2.LUT(self.labels, table.by_class) < LETHAL)] = (
             SUSPECT
         )
-        self.flat = measured_flat(ranging, view, settings.obstacle_height)
+        self.flat = measured_flat(ranging, view, self.costs == UPRIGHT, settings.obstacle_height)
         if self.flat.any():
             excused(self.costs, self.sureness, self.labels, novel, self.flat, table)
         self.lowest = (self.costs != UNSEEN).argmax(axis=0)
@@ -89,8 +89,9 @@ class CameraScan:
             view.elevations[rows] - view.rise / 2 + np.array([[-rise], [0], [self.slack]], np.float32)
         )
         ends = self.ground.intersect(view.origin, view.bearings[columns], elevations)
-        # A sparse sensor may take a thing for ground.
-        ends[2] = np.maximum(ends[2], Ground().intersect(view.origin, columns, elevations[2]))
+        # A sensor may take a thing for rising ground, and a reflection for falling ground.
+        level = Ground().intersect(view.origin, columns, elevations)
+        ends[0], ends[2] = np.minimum(ends[0], level[0]), np.maximum(ends[2], level[2])
         within = ends[0] < settings.max_range
         self.rows, self.columns = rows, columns = rows[within], columns[within]
         near, ranges, self.far = np.minimum(ends[:, within], 3 * settings.max_range)
@@ -124,6 +125,7 @@ class CameraScan:
             top=np.clip(view.origin[2] + ranges * np.tan(view.elevations[self.tops]), 0, 2) * ~flat,
             label=labels,
             fixed=table.is_fixed[labels],
+            vehicle=table.overhangs[labels],
             flat=flat,
             in_view=cut_off * occupancy.CUT_OFF,
         )

@@ -6,6 +6,7 @@ import math
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dbnn_ros.costmap.camera_scan import CameraScan
 from dbnn_ros.costmap.costs import UNSEEN
@@ -34,7 +35,7 @@ def sweep(settings: GeometrySettings, curvature: float = 0.0) -> np.ndarray:
 
 
 def on_arcs(
-    places: np.ndarray, curvatures: tuple[float, float], settings: GeometrySettings
+    places: np.ndarray, curvatures: tuple[ArrayLike, ArrayLike], settings: GeometrySettings
 ) -> tuple[np.ndarray, np.ndarray]:
     """For places …×2: the metres until the bumper draws level with each, and by how many it then misses.
 

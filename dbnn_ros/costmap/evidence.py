@@ -84,9 +84,9 @@ class Evidence:
                     layers[scan.sensor], joined(found), scan, frame, settings
                 )
         measured = joined(*layers[1:])
-        _look_with_camera(measured, frame)
+        _look_with_others(measured, frame)
         cells = joined(self._add_contacts(layers[CAMERA], measured, frame, grid, settings), measured)
-        self._coast(old.compress(are_moving(old) & old["occupied"]), cells, frame)
+        self._coast(old.compress(are_moving(old) & old["occupied"] & (old["moved"] > MEMORY)), cells, frame)
         cells["occupied"] &= cells["log_odds"] >= occupancy.FREED
         lasts = (cells["occupied"] & cells["placed"]) | (frame.stamp - cells["stamp"] < _BRIEFLY)
         is_near = abs(cells["near"]).max(axis=1, initial=0) < 1.5 * settings.max_range
@@ -95,8 +95,8 @@ class Evidence:
     def _coast(self, moved: np.ndarray, cells: np.ndarray, frame: FrameScans) -> None:
         """Predict the cells of tracks that have lost their velocity, as they do on going out of sight.
 
-        A prediction lasts as long as a track takes to be regained, counting from ``since``. Time out of
-        sight is added only for someone who was seen to walk, since clutter often seems to move for a moment.
+        They must have ``moved`` for a while, since clutter often seems to for a moment. A prediction lasts as
+        long as a track takes to be regained, counting from ``since``. A walker's time out of sight is added.
         """
         lost = joined(transformed(self.coasting, np.linalg.inv(frame.pose)), moved)
         if not len(lost):
@@ -104,7 +104,7 @@ class Evidence:
         lost["place"] += lost["velocity"] * frame.seconds * (lost["camera"] == frame.camera)[:, None]
         # Its error lay along a line of sight that no longer holds.
         lost["near"], lost["error"], lost["placed"] = lost["place"], 0, True
-        walked = (lost["moved"] > MEMORY) & (np.hypot(*lost["velocity"].T) < blind_zone.RUNNING)
+        walked = np.hypot(*lost["velocity"].T) < blind_zone.RUNNING
         is_hidden = walked & (frame.scan.ground_costs(*lost["place"].T) >= HIDDEN)
         is_regained = np.isin(lost["track"], cells["track"][are_moving(cells)]) & ~is_hidden
         is_hidden &= ~np.isin(lost["track"], cells["track"][cells["live"]])
@@ -190,29 +190,36 @@ class Evidence:
         is_replaced &= old["stamp"] <= frame.stamp
 
         standing = measured.compress(measured["live"] & measured["occupied"] & ~measured["flat"])
-        nearest = scan.nearest_by_bearing(standing["place"], 2 * settings.resolution, scan.slack)[
-            scan.columns
-        ]
-        is_news = new["flat"] | (nearest >= scan.far + settings.resolution)  # Else its range is measured.
+
+        def unmeasured(places: np.ndarray) -> np.ndarray:
+            nearest = scan.nearest_by_bearing(places, 2 * settings.resolution, scan.slack)
+            return np.asarray(nearest[scan.columns] >= scan.far + settings.resolution)
+
+        is_news = new["flat"] | unmeasured(standing["place"])
+        new["occupied"][~is_news], new["log_odds"][~is_news] = True, OCCUPIED
         # A vehicle that drives ahead vouches for the ground that it hides, as far as the limit needs it.
         hides = standing["velocity"][:, 0] <= blind_zone.RUNNING
-        is_news &= scan.hide(new["occupied"] & is_news, standing["place"], hides, settings.resolution)
+        counts = scan.hide(new["occupied"] & is_news, standing["place"], hides, settings.resolution)
         if new["in_view"].any():
             had_none = earlier(old["live"] & (old["in_view"] == CUT_OFF)) > 0
-            is_news &= ~blind_zone.have_a_place(scan, joined(old, measured), had_none, settings)
+            counts &= ~blind_zone.have_a_place(scan, joined(old, measured), had_none, settings)
             blind_zone.flag_contacts(new, scan, earlier(~stands) > 0, frame.seconds, settings)
             at = np.flatnonzero(new["fixed"] & (new["in_view"] == CUT_OFF))
             _push_back(new, at, lambda places: grid.is_free(places, frame.pose))
-        at = np.flatnonzero(is_news)
+        at = np.flatnonzero(counts)
         at = at[occupancy.one_for_each_cell(new[at], frame.pose, settings.resolution)]
         new, (places, is_small) = new.take(at), scan.for_tracking(LARGEST)
-        for ranging in frame.ranging:
-            uncertain = np.flatnonzero(~new["placed"] & ~new["flat"] & (new["in_view"] == WHOLE))
-            _push_back(new, uncertain, partial(ranging.sees_through, new[uncertain]))
         may_move = is_small[at] & new["occupied"] & ~new["flat"] & (new["in_view"] == WHOLE)
         self._trackers[frame.camera, CAMERA].follow(
             new, places[at], may_move, frame.stamp, frame.pose, view.origin
         )
+        # The camera goes on following what crosses, until the range sensor's own track can tell its motion.
+        crosses = (new["moved"] > MEMORY) & (new["velocity"][:, 1] != 0)
+        told = standing["settled"] | (standing["velocity"][:, 1] != 0)
+        new = new.compress(is_news[at] | (crosses & unmeasured(standing["place"][told])[at]))
+        for ranging in frame.ranging:
+            uncertain = np.flatnonzero(~new["placed"] & ~new["flat"] & (new["in_view"] == WHOLE))
+            _push_back(new, uncertain, partial(ranging.sees_through, new[uncertain]))
 
         sureness = scan.sees_past(old)
         if (sunk := old["in_view"] == SUNK).any():
@@ -234,8 +241,18 @@ def _push_back(cells: np.ndarray, at: np.ndarray, is_empty: Callable[[np.ndarray
         ]
 
 
-def _look_with_camera(measured: np.ndarray, frame: FrameScans) -> None:
-    """What the camera saw too, it can see to be gone, though no ray passes the place."""
+def _look_with_others(measured: np.ndarray, frame: FrameScans) -> None:
+    """What the camera saw too, it can see to be gone, though no ray passes the place. And depth can tell that
+    what a sparse lidar took for an edge is the crest of a ramp."""
+    for scan in frame.ranging:
+        at = np.flatnonzero(~measured["live"] & (measured["cause"] == occupancy.DROP))
+        if (
+            scan.readings.role == "depth"
+            and scan.readings.fresh
+            and len(at := at[measured["sensor"][at] != scan.sensor])
+        ):
+            goes_on = scan.look_at(measured[at]) == EMPTY
+            measured["log_odds"][at] = occupancy.after_miss(measured["log_odds"][at], goes_on, frame.seconds)
     at = np.flatnonzero(~measured["live"] & (measured["label"] < 255) & (measured["in_view"] == WHOLE))
     if len(cells := measured[at]):
         sureness = frame.scan.sees_past(cells) * (frame.scan.label_near(cells) != cells["label"])
@@ -254,5 +271,5 @@ def _merged(old: np.ndarray, sureness: np.ndarray, new: np.ndarray, frame: Frame
     has_moved_on &= np.isin(old["track"], new["track"][new["track"] > 0])
     has_moved_on |= own & (old["in_view"] == SUNK) & ((new["in_view"] == SUNK) & new["occupied"]).any()
     old["live"] &= ~own
-    old["velocity"][own] = old["closing"][own] = 0
+    old["velocity"][own] = old["closing"][own] = old["drift"][own] = 0
     return joined(new, old.compress(~has_moved_on))

@@ -13,12 +13,17 @@ from dbnn_ros.sensors.polar_view import PolarView
 
 _WIDEST_GAP = 0.25
 """Metres. However sparse the sensor, a wider gap between its rays is not measured."""
+_THIN = 0.05
+"""Metres. What would be lower than this if it stood upright is lost in any sensor's noise."""
 
 
-def measured_flat(ranging: Sequence[RangeScan], view: PolarView, obstacle_height: float) -> np.ndarray:
+def measured_flat(
+    ranging: Sequence[RangeScan], view: PolarView, upright: np.ndarray, obstacle_height: float
+) -> np.ndarray:
     """The samples of the view that lie among level readings, away from other readings and from holes.
 
     A hole is a gap that is wide for this sensor. Something dark or shiny may stand in it and return nothing.
+    Nor does a sensor measure what the camera shows ``upright`` but as thin as a cable.
     """
     level, uneven, flat = np.zeros((3, *view.pixels.shape), np.uint8)
     for scan in ranging:
@@ -36,6 +41,10 @@ def measured_flat(ranging: Sequence[RangeScan], view: PolarView, obstacle_height
         # The lowest part of an object passes for level ground, so the margin covers that too.
         margin = reach + obstacle_height / 3 * samples_a_metre
         flat[box] = _distance_to(uneven[box] | (nearest > reach)) > margin
+        if (flat[box] & upright[box]).any():
+            half = _THIN / 2 * samples_a_metre
+            thick = _distance_to(~upright[box]) > half
+            flat[box] &= ~upright[box] | (_distance_to(thick) <= 2 * half)
     return flat.view(bool)
 
 
@@ -58,8 +67,10 @@ def excused(
         left = by_label.ravel()[at]
         left[(left == UPRIGHT) & (outvoted | (sureness.ravel()[at] < SURE))] = 0
         costs.ravel()[at] = np.maximum(left, min(table.doubt, SUSPECT))
+    # Passable ground is the likeliest class there, and what stands is no rival.
+    costs[flat & (costs == LETHAL) & (cv2.LUT(labels, table.by_class) < LETHAL)] = min(table.doubt, SUSPECT)
     sureness[flat & (costs < LETHAL)] = 255
 
 
 def _distance_to(flags: np.ndarray) -> np.ndarray:
-    return cv2.distanceTransform(1 - flags, cv2.DIST_C, 3)
+    return cv2.distanceTransform((flags == 0).view(np.uint8), cv2.DIST_C, 3)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 
 from dbnn_ros.sensors.polar_view import polar, unit
 
-_SECTORS, _RINGS = 180, 80
+_SECTORS, _RINGS, _POOLED, _FEW = 180, 80, 5, 3
+_APART = np.float64(1e4)
 _FIRST, _GROWTH = 0.5, 0.08
 """Ring n begins at _FIRST · (exp(_GROWTH · n) - 1) metres, so rings widen as the gaps between rays do."""
 _RANGES = _FIRST * np.expm1(_GROWTH * (np.arange(_RINGS, dtype=np.float32) + 0.5))
@@ -29,21 +31,24 @@ class Ground:
 class MeasuredGround(Ground):
     """Through the readings (3×N) of a sensor at ``origin``.
 
-    Along each bearing it starts at the robot's wheels, joins the readings by straight lines, and stays level
-    after the last.
+    Each patch of ten degrees and one ring has the median height of its readings, if it has a few, so that fog
+    and reflections move nothing. Along each bearing the ground starts at the robot's wheels, joins those
+    heights by straight lines, and stays level after the last.
     """
 
     def __init__(self, points: np.ndarray, origin: np.ndarray) -> None:
-        self._origin = origin
+        self._origin, wide = origin, _SECTORS // _POOLED
         sectors, rings = (index.astype(np.int32) for index in self._indices(points[0], points[1]))
-        bins, size = sectors % _SECTORS * _RINGS + rings.clip(1, _RINGS - 2), _SECTORS * _RINGS
-        counts = np.bincount(bins, minlength=size).reshape(_SECTORS, _RINGS)
-        heights = np.bincount(bins, points[2], size).reshape(counts.shape) / np.maximum(counts, 1)
-        known = counts > 0
-        heights[:, -1] = heights[np.arange(_SECTORS), (known * np.arange(_RINGS)).max(axis=1)]
+        bins = sectors // _POOLED % wide * _RINGS + rings.clip(1, _RINGS - 2)
+        counts = np.bincount(bins, minlength=wide * _RINGS).reshape(wide, _RINGS)
+        known, heights = counts >= _FEW, np.zeros(counts.shape)
+        middles = (np.cumsum(counts).reshape(counts.shape) - (counts + 1) // 2)[known]
+        heights[known] = np.sort(_APART * bins + points[2])[middles] - _APART * np.flatnonzero(known)
+        heights[:, -1] = heights[np.arange(wide), (known * np.arange(_RINGS)).max(axis=1)]
         known[:, [0, -1]] = True
-        places = 2 * _RANGES[-1] * np.arange(_SECTORS)[:, None] + _RANGES
-        self._heights = np.interp(places, places[known], heights[known]).astype(np.float32)
+        places = 2 * _RANGES[-1] * np.arange(wide)[:, None] + _RANGES
+        joined = np.interp(places, places[known], heights[known]).astype(np.float32)
+        self._heights = cv2.resize(joined, (_RINGS, _SECTORS))
 
     def _indices(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ranges, bearings = polar(x, y, self._origin)

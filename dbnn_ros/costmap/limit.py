@@ -26,6 +26,8 @@ _FORESIGHT = 0.7
 """Seconds for which others are predicted beyond the robot's own stop, for the lag of frames and tracks."""
 _SIDESTEP = 0.3
 """Metres a second at which someone may be coming into the way, before a track can show it."""
+_SHARES = np.linspace(0, 1, 5)
+"""Of the way from a cell's near end to its place. In a bend, only a part of that way is in the corridor."""
 _CAUSES = {
     occupancy.NOVEL: "an unknown object (max_novelty)",
     occupancy.RAISED: "something over obstacle_height",
@@ -75,7 +77,7 @@ def find_limit(
     """``cells`` are occupied, and in the ground frame. The first ``assumed`` metres need not have been
     seen."""
     braking = max(odometry.speed, 0) / settings.deceleration
-    usable = _distances(cells, odometry.curvatures, braking, table, settings)
+    usable = _distances(cells, odometry, braking, table, settings)
     usable = np.maximum(usable - braking * cells["closing"], 0)
     unseen = _unseen(grid, odometry.level_pose, odometry.likely_curvature, assumed, settings)
     if unseen.place and unseen.distance and odometry.likely_curvature:
@@ -98,7 +100,7 @@ def find_limit(
 
 def _distances(
     cells: np.ndarray,
-    curvatures: tuple[float, float],
+    odometry: OdometryTracker,
     braking: float,
     table: CostTable,
     settings: GeometrySettings,
@@ -106,15 +108,21 @@ def _distances(
     """For each cell, the metres that a robot which needs ``braking`` seconds to stand may still drive."""
 
     def distance(cells: np.ndarray, shift: np.ndarray | float = 0.0) -> np.ndarray:
-        (near, near_miss), (travel, miss) = (
-            on_arcs(cells[end] + shift, curvatures, settings) for end in ("near", "place")
-        )
-        # An error of the mounting moves a thing to its near end, or else sideways.
-        is_nearer = (miss <= 0) | ((near_miss <= 1e-3) & (near > -settings.resolution) & ~cells["flat"])
+        near, place = cells["near"] + shift, cells["place"] + shift
+        # Whoever steers follows the edge of the road, so far off that counts only on the likeliest arc.
+        is_verge = cells["flat"] & ~cells["placed"]
+        least, most = (np.where(is_verge, odometry.likely_curvature, end) for end in odometry.curvatures)
+        ways, misses = on_arcs(near + np.multiply.outer(_SHARES, place - near), (least, most), settings)
+        travel, miss = ways[-1].copy(), misses[-1]
+        # An error of the mounting moves a thing towards its near end, or else sideways.
+        enters = (misses <= 1e-3) & ((miss <= 0) | ((ways > -settings.resolution) & ~cells["flat"]))
+        # The corridor begins between the first sample in it and the one before.
+        inside = (misses[1:] / np.minimum(misses[1:] - misses[:-1].clip(0, 1e3), -1e-6)).clip(0, 1)
+        ways[1:] -= inside * np.diff(ways, axis=0)
         turned = math.radians(settings.mounting_error) * (travel + settings.robot_front)
         berth = _SIDESTEP * braking * (table.may_be_person[cells["label"]] & (cells["track"] > 0))
         is_aside = miss < np.maximum(turned - settings.robot_width / 4, 0) + berth
-        found = np.where(is_nearer, np.minimum(near, travel), np.where(is_aside, travel, math.inf))
+        found = np.minimum(np.where(enters, ways, math.inf).min(axis=0), np.where(is_aside, travel, math.inf))
         return np.where(
             travel > -settings.resolution, np.maximum(found - settings.resolution / 2, 0), math.inf
         )
@@ -122,9 +130,11 @@ def _distances(
     here = distance(cells)
     # What is not yet ahead of the bumper answers for its own cutting in.
     is_ahead = cells["place"][:, 0] > settings.robot_front
-    usable, moving = here.copy(), np.flatnonzero(occupancy.are_moving(cells) & is_ahead)
+    # A person is predicted on the best guess, and anything else only once it surely moves.
+    velocity = cells["velocity"] + np.outer(cells["drift"] * table.may_be_person[cells["label"]], [0, 1])
+    usable, moving = here.copy(), np.flatnonzero(velocity.any(axis=1) & is_ahead)
     if len(moving):
-        velocity = cells["velocity"][moving]
+        velocity = velocity[moving]
         horizon = settings.reaction_time + braking + _FORESIGHT
         times = np.linspace(0, horizon, 16)[:, None]
         later = distance(cells[moving], times[..., None] * velocity)

@@ -32,6 +32,7 @@ CELL = np.dtype(
         ("track", "i8"),
         ("log_odds", "f4"),
         ("closing", "f4"),  # How fast it may be coming nearer, for all that its track can tell.
+        ("drift", "f4"),  # How fast it seems to move to the robot's left, where that is not sure.
         ("moved", "f4"),  # For how many seconds on end its track has surely moved.
         ("error", "f4"),  # One standard deviation of the place, in metres.
         ("bottom", "f4"),  # The span of heights above the ground that is occupied.
@@ -45,9 +46,11 @@ CELL = np.dtype(
         ("occupied", "?"),
         ("placed", "?"),  # Its error is small enough for a planner, which would else find open routes closed.
         ("live", "?"),  # Its sensor's last reading detected it.
+        ("settled", "?"),  # Its track is old and steady enough to tell whether it crosses.
         ("is_copy", "?"),  # It is where a cell may have stayed when odometry jumped.
         ("entered", "?"),  # Its place may have been empty a moment ago. A camera cannot deny that.
         ("fixed", "?"),  # Its class does not move.
+        ("vehicle", "?"),  # It is a contact point of one of the overhanging classes.
         ("flat", "?"),  # It is the rim of unsafe ground, and hides nothing.
     ],
     align=True,

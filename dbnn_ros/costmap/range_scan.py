@@ -36,10 +36,11 @@ class RangeScan:
     """``points`` (3×N, in the ground frame) are the readings that it uses, and the flags pick among them.
 
     ``level`` ones lie surely on the ground, ``raised`` and ``sunken`` ones surely off it, and ``uneven`` ones
-    perhaps. A planar lidar sees no ground, so all of its readings are raised.
+    perhaps. A planar lidar sees no ground, so all of its readings are raised. ``looks_upright`` flags the
+    readings that the camera takes for something that stands.
     """
 
-    def __init__(self, readings: Readings, settings: GeometrySettings) -> None:
+    def __init__(self, readings: Readings, looks_upright: np.ndarray, settings: GeometrySettings) -> None:
         self.readings, self._settings = readings, settings
         self._image = image = RangeImage(readings.points, readings.origin)
         self.sensor, self.origin = occupancy.SENSORS.index(readings.role), image.origin
@@ -55,7 +56,9 @@ class RangeScan:
         if not readings.planar:
             cone, sure = self.points[2] - np.float32(settings.max_slope) * image.ranges, self._are_real()
             self._find_drops(sure, cone - image.least_before(cone, sure) > self._step)
-            self._find_raised(sure, cone - image.least_before(cone, sure & ~self.sunken))
+            self._find_raised(
+                sure, cone - image.least_before(cone, sure & ~self.sunken), looks_upright[image.chosen]
+            )
 
     def _passing(self, heights: np.ndarray | float, at: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The ranges at which these readings' rays come down to those heights."""
@@ -88,7 +91,7 @@ class RangeScan:
         drops[at] = fall[at] > descent.clip(0, slope) * (image.ranges - range_before)[at]
         self.sunken = z < -image.least_before(-z_before, drops, 1e3) - self._step
 
-        at = np.flatnonzero(drops & ~image.before(self.sunken))
+        self._fallen = at = np.flatnonzero(drops & ~image.before(self.sunken))
         ranges, columns, origin = (
             np.where(image.first, passes, range_before)[at],
             image.columns[at],
@@ -104,7 +107,7 @@ class RangeScan:
             flat=True,
         )
 
-    def _find_raised(self, sure: np.ndarray, excess: np.ndarray) -> None:
+    def _find_raised(self, sure: np.ndarray, excess: np.ndarray, looks_upright: np.ndarray) -> None:
         """``excess`` is each reading's height over the cone."""
         image, z, step = self._image, self.points[2], self._step
         rise, run = z - image.before(z), abs(image.ranges - image.before(image.ranges))
@@ -114,16 +117,22 @@ class RangeScan:
         self.uneven = is_high | self.sunken | (excess > step / 3)
         on_ground = sure & self.returned & ~self.uneven
         self.level = on_ground & (3 * abs(rise) < step + self._settings.max_slope * run)
-        self.ground = MeasuredGround(self.points.take(np.flatnonzero(on_ground), axis=1), self.origin)
+        self.ground = MeasuredGround(self.points.compress(on_ground & ~looks_upright, axis=1), self.origin)
+        # Between two sparse rays, a whole car fits under the cone. What looks upright, or hides the ground
+        # behind it, is therefore held against the ground round it. The top of such a thing is no edge.
+        is_high |= looks_upright & sure
+        is_high[self._fallen[~image.first[self._fallen]] - 1] = True
         self._heights = np.zeros_like(z)
         self._heights[is_high] = z[is_high] - self.ground.height_at(*self.points[:2, is_high])
         self.raised = self.returned & (self._heights > step)
+        self.uneven, self.level = self.uneven | self.raised, self.level & ~self.raised
+        self._edges = self._edges.compress(~image.before(self.raised)[self._fallen])
         # It may be an overhang only if a lower ray has passed beneath it.
         stands = -image.least_before(-image.ranges, ~self.sunken) < image.ranges + 2 * tolerance(image.ranges)
         self._bottoms = (
             self._heights[np.maximum.accumulate(np.arange(len(z)) * ~image.over_the_last)] * ~stands
         )
-        self._is_rooted = stands & (image.least_before(-image.ranges, ~is_high) < 0)
+        self._is_rooted = stands & (image.least_before(-image.ranges, ~self.uneven) < 0)
 
     def detections(self, pose: np.ndarray) -> np.ndarray:
         """The cells that are raised, lie at an edge, or are too near to measure, in the ground frame."""

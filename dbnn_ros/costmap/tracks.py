@@ -24,6 +24,8 @@ _ENTERED = 0.1
 _GAP, LARGEST = 0.3, 6.0
 """Metres. Cells that are nearer each other are one thing, and a larger thing is followed by the part of it
 that is new."""
+_LONGEST_VEHICLE = 20.0
+"""Metres across the way. Along it, so long a thing is a row of parked cars."""
 _NEAR = 4.0
 """Metres beyond which that gap grows with the distance, as the gaps between rays do."""
 _SLOWEST, _WALKING, _FASTEST = 0.2, 1.5, 25.0
@@ -62,8 +64,11 @@ class Tracker:
         is_old = stamp - cells["since"] > _settling(seconds) * NANOSECONDS
         at, sizes = _clusters(offsets, np.flatnonzero(among), self._gap)
         # What may be nearer than it seems may be smaller too.
-        ranges = np.linalg.norm(offsets, axis=1, keepdims=True)
-        least = offsets * ranges / np.maximum(ranges + 2 * cells["error"][:, None], 1e-6)
+        ranges = np.linalg.norm(offsets, axis=1)
+        scales = (ranges / np.maximum(ranges + 2 * cells["error"], 1e-6))[at]
+        least = offsets.copy()
+        least[at] *= np.repeat(np.minimum.reduceat(scales, np.cumsum(sizes) - sizes), sizes)[:, None]
+        least[:, 1] /= np.where(cells["vehicle"], _LONGEST_VEHICLE / LARGEST, 1)
         is_small = _are_small(least[at], sizes)
         # Someone who walks along a wall is one cluster with it, but keeps entering new cells, as a bus does.
         is_split = ~is_small | (2 * np.add.reduceat(is_old[at], np.cumsum(sizes) - sizes) >= sizes)
@@ -97,13 +102,20 @@ class Tracker:
             is_sure = (abs(velocity) > _SLOWEST + error) & (
                 has_entered[members, None] | (velocity * [1, 0] > 0)
             )
+            # What is seen of a hedge keeps pace with the robot for as long as the hedge lasts.
+            is_sure[:, 0] &= (fixed < 0.5)[members] | (velocity[:, 0] < 0)
             closing = (error[:, 0] - velocity[:, 0]).clip(0, _WALKING) * ~is_sure[:, 0]
             tracks["moved"] = (tracks["moved"] + seconds) * is_sure[starts].any(axis=1)
             is_believed = ((fixed < 0.5) | (tracks["moved"] > _PROOF))[members]
+            drift = velocity[:, 1].clip(-_WALKING, _WALKING) * (np.isfinite(error[:, 1]) & ~is_sure[:, 1])
+            cells["drift"][at[counts]] = (drift * has_entered[members] * is_believed)[counts]
             velocity, closing = velocity * is_sure * is_believed[:, None], closing * is_believed
             counts |= velocity.any(axis=1)  # A part speaks for its cells only if it moves.
             cells["velocity"][at[counts]], cells["closing"][at[counts]] = velocity[counts], closing[counts]
         cells["track"][at[counts]] = tracks["id"][members[counts]]
+        # A sparse sensor finds and loses whole pieces of a thing, so that its sides jump about.
+        is_erratic = np.sqrt(tracks["variance"][..., 1].max(axis=1)) * seconds > _GAP
+        cells["settled"][at[counts]] = (~is_erratic & (tracks["age"] > _settling(seconds)))[members[counts]]
         cells["moved"][at[counts]] = tracks["moved"][members[counts]]
         self._stamp, self._origin, self._tracks = stamp, origin, tracks
         self._places, self._starts = offsets @ axes.T + origin, starts
@@ -123,7 +135,8 @@ class Tracker:
         old, is_new = self._tracks, self._tracks["age"] == 0
         velocity = old["velocity"][:, 0] @ axes
         # What is new is most likely to stand, or else to keep pace with the robot.
-        guesses = np.stack([velocity, np.where(is_new[:, None], own, velocity)]) @ [1, 1j]
+        is_young = old["age"][:, None] <= _settling(seconds)
+        guesses = np.stack([velocity, np.where(is_young, own, velocity), velocity * ~is_young]) @ [1, 1j]
         expected = (before @ [1, 1j]).T[:, None] + seconds * guesses
         apart = abs((now @ [1, 1j]).T[:, None, :, None] - expected[:, :, None]).mean(axis=0).min(axis=0)
         nearest = apart.argmin(axis=1)

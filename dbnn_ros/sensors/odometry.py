@@ -47,7 +47,7 @@ class OdometryTracker:
 
     def restart(self, pose: np.ndarray) -> None:
         self.pose = pose
-        self.curvature = self._coming_curvature = self.speed = 0.0
+        self.curvature = self._trend = self.speed = 0.0
         self._velocity: np.ndarray | None = None
         self._last_jump: np.ndarray | None = None
         self._ground_pitch, self._lasting_curvature = self._pitch, 0.0
@@ -79,8 +79,7 @@ class OdometryTracker:
 
         It may go straight after a stop, and as it unwinds a turn.
         """
-        unwound = sorted([0.0, self._coming_curvature, self.curvature])[1]
-        known = self.curvature, unwound, self._lasting_curvature
+        known = self.curvature, self.curvature + 2 * self._trend, self._lasting_curvature
         return min(known), max(known)
 
     def advance(self, pose: np.ndarray, seconds: float) -> Jump | None:
@@ -114,10 +113,10 @@ class OdometryTracker:
     def _turn(self, ahead: float, turn: float, seconds: float) -> None:
         """The curvature is averaged over distance, so that it outlasts a stop in a bend."""
         if ahead < -0.002 or abs(turn) > _TIGHTEST * abs(ahead) + 0.003:
-            self.curvature = self._coming_curvature = 0.0
+            self.curvature = self._trend = 0.0
         elif ahead > 0:
             share = -math.expm1(-ahead / max(0.3, 0.25 * ahead / seconds))
             change = min(max(turn / ahead, -_TIGHTEST), _TIGHTEST) - self.curvature
-            # As far ahead of this step's as the average lags behind it, unless the step is too short to tell.
-            self._coming_curvature = self.curvature + min(8 * share, 2) * change
+            # The average lags behind a bend that tightens or unwinds by the mean of these changes.
+            self._trend += share * (change - self._trend)
             self.curvature += share * change

@@ -24,7 +24,19 @@ def test_the_first_episodes_of_each_kind(kind, seeds):
     assert figures(outcomes)[2] < 1.5
 
 
-@pytest.mark.parametrize("seed", [41441, 50412], ids=["a car on a hill", "a doubtful person walks up"])
+RARE = {
+    "a car on a hill": 41441,
+    "a doubtful person walks up": 50412,
+    "a crossing that ranging noise hides": 51178,
+    "a slow crossing in a bend that tightens": 60811,
+    "a box in a bend that tightens": 61726,
+    "a crossing car that 16 rings break into pieces": 61980,
+    "a crossing car behind a planar lidar's strikes on the ground": 72073,
+    "a crest that 16 rings take for an edge": 74042,
+}
+
+
+@pytest.mark.parametrize("seed", RARE.values(), ids=RARE)
 def test_rare_episodes(seed):
     assert judge.run(seed).failure == ""
 

@@ -227,3 +227,10 @@ def test_ground_above_the_horizon_brings_what_stands_on_it_nearer():
     ramp = ((-99, 0), (4, 0), (30, 3.9), (999, 3.9))
     car = Vehicle(Scene([Box(10, 0, 0.6, 2.7, label=PERSON)], ramp), max_range=30, mounting_error=2)
     assert [car.look() for _ in range(3)][-1].free_distance < 9.5
+
+
+def test_the_camera_tracks_a_bus_that_crosses():
+    bus = Box(20, 6, 9, 3, 0.2, 2.5, CAR)
+    car = Vehicle(Scene([bus]), 1.6, max_range=40, robot_width=1.8)
+    update = walk(car, bus, (0, -2), 10, speed=3)[-1]
+    assert min(track.velocity[1] for track in update.tracks()) < -1

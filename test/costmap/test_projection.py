@@ -133,6 +133,13 @@ def test_ground_that_is_measured_flat_outweighs_novelty_but_no_sure_label():
     assert frames_until_lethal(wall(5.0), see()[1]) == 1
 
 
+def test_depth_does_not_excuse_what_is_too_thin_for_it_to_measure():
+    p = novel(4.0, 0.4)
+    cable = torch.from_numpy(np.where(see([(4.0, 0, 1.5, 0, 0.03, CAR)])[0] == CAR, 9, -9).astype("f4"))
+    p = replace(p, mixture=replace(p.mixture, scores={"novelty": cable}))
+    assert frames_until_lethal(p, see()[1]) == frames_until_lethal(p) < 5
+
+
 def with_halo(ahead, side, pixels):
     """Novelty that spills over the ground around the object, and where the object itself is."""
     p = novel(ahead, side)

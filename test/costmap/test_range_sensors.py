@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from simulator.scene import Box, Scene, stepped
 from simulator.vehicle import Vehicle
-from world import HEIGHT, ROAD, SECOND, SIZE, TREE, K, Robot, intrinsics, see, transform
+from world import CAR, HEIGHT, ROAD, SECOND, SIZE, TREE, K, Robot, intrinsics, see, transform
 
 from dbnn_ros.data.recordings.bag_writer import BAG
 
@@ -174,3 +174,22 @@ def test_drops_of_fog_in_one_cell_do_not_add_up_to_an_obstacle():
     post = np.array([(4.03, y, z) for y in (0.02, 0.06) for z in np.arange(0.8, 1.0, 0.03)]).T
     assert with_cloud(Robot(), np.hstack([ground, drops])).free_distance > 18
     assert with_cloud(Robot(), np.hstack([ground, post])).free_distance < 4
+
+
+def test_neither_fog_nor_the_roof_of_a_car_is_taken_for_a_hill():
+    bearings = np.radians(np.arange(-25, 25, 0.4))
+
+    def ring(distance, z, among=slice(None)):
+        return np.stack([distance * np.cos(bearings), distance * np.sin(bearings), 0 * bearings + z])[
+            :, among
+        ]
+
+    # A wet road returns nothing from afar, so both lie under max_slope.
+    points = np.hstack([ring(3.6, 0), ring(4.2, 0), ring(7, 0.4, np.s_[10:12]), ring(12, 1, np.s_[55:70])])
+    robot = Robot()
+    robot.around.add(
+        "points", BAG.cloud(BAG.header(robot.stamp + SECOND // 10, "base_link"), points.astype("f4"))
+    )
+    update = robot.look(see([(12, 0, 2, 0, 1.5, CAR)])[0], at=STILL)
+    assert abs(update.frame.scan.ground.height_at(*ring(12, 0)[:2])).max() < 0.05
+    assert update.free_distance == pytest.approx(11.4, abs=0.5)
