@@ -256,7 +256,8 @@ class Prediction:
         if self._shrinks:
             values = values.flatten()[self._worst_pixels]
         # A copy, so that a caller who edits one array does not change those made later.
-        whole = self._place(resize_labels(values.numpy().copy(), self._view_size))
+        whole = resize_labels(small := values.numpy(), self._view_size)
+        whole = self._place(whole.copy() if whole is small else whole)
         if self.blind is not None:
             whole[self.blind] = where_blind
         return whole

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import logging
+import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -48,7 +49,9 @@ def _capture(function: Callable[[], T], device: torch.device) -> tuple[torch.cud
             mode, collects = torch.cuda.get_sync_debug_mode(), gc.isenabled()
             try:
                 function()  # Libraries choose algorithms and allocate on a first call, which is not recorded.
-                torch.cuda.set_sync_debug_mode("error")  # A wait raises here, before it can spoil a capture.
+                with warnings.catch_warnings():  # Torch calls this a prototype.
+                    warnings.simplefilter("ignore")
+                    torch.cuda.set_sync_debug_mode("error")  # A wait raises, before it can spoil a capture.
                 function()
             finally:
                 torch.cuda.set_sync_debug_mode(mode)

@@ -62,7 +62,8 @@ class Mixture:
 
     def is_one_of(self, classes: Sequence[int]) -> np.ndarray:
         """Where the most likely class is among these."""
-        return np.isin(self.logits.max(dim=0).indices.numpy(), classes)
+        logits = self.logits.numpy()
+        return np.asarray(logits[list(classes)].max(axis=0, initial=-np.inf) >= logits.max(axis=0))
 
     def is_finite(self) -> bool:
         return all(
