@@ -55,3 +55,13 @@ def test_a_brushs_mask_is_read_by_columns_and_what_is_unclear_is_refused(tmp_pat
     write_folder(folder, drive[:1])
     with pytest.raises(SourceError, match="remove the one that is out of date"):
         read(folder)
+
+
+def test_an_export_with_no_pictures_says_so_and_serves_as_the_labels(tmp_path, drive):
+    folder, export = write_folder(tmp_path / "picked", drive[:1]), tmp_path / "export"
+    (export / "images").mkdir(parents=True)
+    (export / "result.json").write_text(as_coco({"../picked/images/frame0.png": drive[9][1]}, CAMVID))
+    with pytest.raises(SourceError, match="give this one as --labels"):
+        read(export)
+    (frame,) = open_source(str(folder), SourceOptions(classes=CAMVID, labels=export))
+    assert (frame.labels() == drive[9][1]).mean() > max((frame.labels() == drive[0][1]).mean(), 0.9)

@@ -82,9 +82,11 @@ def open_images(path: Path, options: SourceOptions) -> Source:
     if not images:
         inside = sorted(child.name for child in folder.iterdir() if child.is_dir())[:8]
         hint = f"; name one of the folders in it ({', '.join(inside)})" if inside else ""
+        if find_coco(folder):
+            hint = "; it has COCO labels, so name the pictures' folder, and give this one as --labels"
         raise SourceError(f"{folder} holds no images and no bag{hint}")
 
-    if options.classes and not options.labels and (coco := find_coco(folder)):
+    if options.classes and (coco := find_coco(options.labels or folder)):
         reader, loaders, unmatched = _coco_labels(folder, coco, images, options)
     else:
         reader, loaders, unmatched = _picture_labels(folder, images, beside, options)
@@ -112,7 +114,7 @@ _Labels = tuple[LabelReader | None, dict[Path, Loader], int]
 
 
 def _coco_labels(folder: Path, files: list[Path], images: list[Path], options: SourceOptions) -> _Labels:
-    if masks := _labels_folder(folder, options):
+    if not options.labels and (masks := _labels_folder(folder, options)):
         raise SourceError(
             f"{folder} has labels in {files[0].name} and in {masks.name}/; remove the one that is out of date"
         )
