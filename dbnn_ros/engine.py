@@ -68,7 +68,7 @@ class Engine:
         asked, device = resolve(settings)
         is_int8 = asked in BACKENDS and BACKENDS[asked].precision == "int8"
         # A transformer's matrix products find their own ranges, frame by frame.
-        ranges = model.ranges() if is_int8 and model.bundle.manifest.network.get("name") != "dinov2" else None
+        ranges = model.ranges() if is_int8 and not model.bundle.manifest.has_dinov2 else None
         known = Knowledge.of(model.bundle) if settings.learn_online else None
         scale = spec.width * spec.height / math.prod(model.bundle.manifest.input.size)
         _check_memory(model, settings, scale * model.largest_map(), device)

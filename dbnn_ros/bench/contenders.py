@@ -75,7 +75,7 @@ def _plain(baseline: Callable[[np.ndarray], object]) -> Run:
 
 
 def _has_int8(model: Model) -> bool:
-    return "ranges" in model.bundle.manifest.files or model.bundle.manifest.network.get("name") == "dinov2"
+    return "ranges" in model.bundle.manifest.files or model.bundle.manifest.has_dinov2
 
 
 def _baselines(model: Model, settings: Settings, device: torch.device) -> Iterator[tuple[str, Run]]:

@@ -30,7 +30,7 @@ def fetch(arguments: Arguments) -> None:
     from dbnn_ros.io.store import Bundle
 
     manifest = Bundle.open(arguments.bundle).manifest
-    if manifest.network.get("name") != "dinov2" or BACKBONE in manifest.files:
+    if not manifest.has_dinov2 or BACKBONE in manifest.files:
         print(f"{arguments.bundle} needs no download")
     else:
         print(f"The backbone is at {fetch_backbone()}")

@@ -161,9 +161,7 @@ class CostmapBuilder:
         slack = math.radians(settings.mounting_error) + view.rise + self._odometry.dive
         pose = np.eye(4) if observation.odometry is None else level(observation.odometry)
         scan = CameraScan(pixels, view, ranging, slack, table, settings)
-        return FrameScans(
-            camera, stamp, seconds, pose, scan, ranging, [s.detections(pose) for s in ranging]
-        ), problems
+        return FrameScans(camera, stamp, seconds, pose, scan, ranging), problems
 
     def fault(self, camera: int, problem: str, settings: GeometrySettings) -> CostmapUpdate:
         """A camera that cannot be trusted frees nothing, and what it had freed is unseen again."""

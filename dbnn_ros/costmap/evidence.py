@@ -33,8 +33,7 @@ _REGAINED, _COASTING = 1.5 * MEMORY * NANOSECONDS, 3 * NANOSECONDS
 class FrameScans:
     """One frame of one camera. ``pose`` is that of the robot's ground frame in the map's frame, made level.
 
-    ``seconds`` have passed since that camera's last frame. ``measured`` are the cells, in the ground frame,
-    that its range sensors detect.
+    ``seconds`` have passed since that camera's last frame.
     """
 
     camera: int
@@ -43,7 +42,6 @@ class FrameScans:
     pose: np.ndarray
     scan: CameraScan
     ranging: Sequence[RangeScan]
-    measured: Sequence[np.ndarray]
 
 
 class Evidence:
@@ -78,11 +76,9 @@ class Evidence:
     def add(self, frame: FrameScans, grid: GroundGrid, settings: GeometrySettings) -> None:
         old = transformed(self.cells, np.linalg.inv(frame.pose))
         layers = [old.compress(old["sensor"] == sensor) for sensor in range(len(occupancy.SENSORS))]
-        for scan, found in zip(frame.ranging, frame.measured, strict=True):
+        for scan in frame.ranging:
             if scan.readings.fresh:
-                layers[scan.sensor] = self._add_readings(
-                    layers[scan.sensor], joined(found), scan, frame, settings
-                )
+                layers[scan.sensor] = self._add_readings(layers[scan.sensor], scan, frame, settings)
         measured = joined(*layers[1:])
         _look_with_others(measured, frame)
         cells = joined(self._add_contacts(layers[CAMERA], measured, frame, grid, settings), measured)
@@ -114,9 +110,10 @@ class Evidence:
         self.coasting = transformed(lost.compress(lasts & ~is_regained), frame.pose)
 
     def _add_readings(
-        self, old: np.ndarray, new: np.ndarray, scan: RangeScan, frame: FrameScans, settings: GeometrySettings
+        self, old: np.ndarray, scan: RangeScan, frame: FrameScans, settings: GeometrySettings
     ) -> np.ndarray:
         """A detection takes the place of the one before it in its cell."""
+        new = scan.detections(frame.pose)
         keys = [occupancy.keys(cells["place"], settings.resolution, frame.pose) for cells in (old, new)]
         before = occupancy.matches(*keys)
         again, new["since"] = np.flatnonzero(before >= 0), frame.stamp

@@ -40,7 +40,9 @@ class RangeScan:
     readings that the camera takes for something that stands.
     """
 
-    def __init__(self, readings: Readings, looks_upright: np.ndarray, settings: GeometrySettings) -> None:
+    def __init__(
+        self, readings: Readings, looks_upright: np.ndarray | None, settings: GeometrySettings
+    ) -> None:
         self.readings, self._settings = readings, settings
         self._image = image = RangeImage(readings.points, readings.origin)
         self.sensor, self.origin = occupancy.SENSORS.index(readings.role), image.origin
@@ -55,10 +57,9 @@ class RangeScan:
         self.sunken = self.level = np.zeros_like(self.returned)
         if not readings.planar:
             cone, sure = self.points[2] - np.float32(settings.max_slope) * image.ranges, self._are_real()
+            upright = np.zeros_like(sure) if looks_upright is None else looks_upright[image.chosen]
             self._find_drops(sure, cone - image.least_before(cone, sure) > self._step)
-            self._find_raised(
-                sure, cone - image.least_before(cone, sure & ~self.sunken), looks_upright[image.chosen]
-            )
+            self._find_raised(sure, cone - image.least_before(cone, sure & ~self.sunken), upright)
 
     def _passing(self, heights: np.ndarray | float, at: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The ranges at which these readings' rays come down to those heights."""
@@ -117,9 +118,10 @@ class RangeScan:
         self.uneven = is_high | self.sunken | (excess > step / 3)
         on_ground = sure & self.returned & ~self.uneven
         self.level = on_ground & (3 * abs(rise) < step + self._settings.max_slope * run)
+        # Between two sparse rays, a whole car fits under the cone. So from the first jump of a step on, what
+        # looks upright is no ground. It is held against the ground round it, as is the top of each edge.
+        looks_upright &= image.least_before(-rise, looks_upright & (rise > step) & ~image.first) < 0
         self.ground = MeasuredGround(self.points.compress(on_ground & ~looks_upright, axis=1), self.origin)
-        # Between two sparse rays, a whole car fits under the cone. What looks upright, or hides the ground
-        # behind it, is therefore held against the ground round it. The top of such a thing is no edge.
         is_high |= looks_upright & sure
         is_high[self._fallen[~image.first[self._fallen]] - 1] = True
         self._heights = np.zeros_like(z)

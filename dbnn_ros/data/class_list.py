@@ -12,7 +12,7 @@ from dbnn_ros.util.text import read_text
 
 _FORMS = "'name', 'name R G B', 'R G B name', 'ID name', 'ID name R G B' or 'name, ID'"
 _GAP = r"[\s,;:=]+"
-_NAME, _ID = r"(?P<name>.*?[^\W\d_].*?)", r"(?P<id>-?\d+)"
+_NAME, _ID = r"(?P<name>.*?[^\W\d_].*?)", r"(?P<id>-?\d+)(?:\.0+)?"
 _COLOUR = r"(?P<colour>\d+[\s,;]+\d+[\s,;]+\d+|#[0-9a-fA-F]{6})"
 _WITH_NUMBERS = (
     f"{_COLOUR}{_GAP}{_NAME}",
@@ -92,6 +92,8 @@ def _entries(lines: list[str]) -> dict[int, Entry]:
                 f"'{line}' has columns that are not known, or other lines lack them; write every line alike, "
                 f"as {_FORMS}"
             )
+        if re.search(r"[\x00-\x08\x0e-\x1f]", line):
+            raise ValueError(f"{line!r} has a control character")
         index = int(row.get("id") or place)
         if index in entries:
             raise ValueError(f"the id {index} is given twice")

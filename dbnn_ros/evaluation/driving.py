@@ -14,6 +14,7 @@ from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.costmap.corridor import on_arcs, stopping_distance, stopping_speed
 from dbnn_ros.costmap.costs import SUSPECT, UNSEEN
 from dbnn_ros.costmap.evidence import FrameScans
+from dbnn_ros.costmap.range_scan import RangeScan
 from dbnn_ros.costmap.update import CostmapUpdate
 from dbnn_ros.data.recordings.feed import Decoded
 from dbnn_ros.data.recordings.frames import Frame, Source
@@ -102,9 +103,10 @@ class DrivingJudge:
         limit = stopping_speed(update.free_distance, 0, settings)
         self._timeline.append((frame.index, round(limit, 2), speed if speed is None else round(speed, 2)))
         self._verdicts[frame.index] = [frame.stamp, 0, 0, 0, 0]
+        measured = _measured(update.frame, settings) if update.frame else occupancy.NO_CELLS
         if alone and update.frame and alone.frame and update.frame.ranging:
             self._counts["measured"] += 1
-            self._count_misses(decoded, p, update, alone)
+            self._count_misses(decoded, p, update, alone, measured)
         if speed is None:
             return
         cruise, since = self._cruise
@@ -115,7 +117,6 @@ class DrivingJudge:
             self._waiting = deque((w for w in self._waiting if not w.is_held), _MOST_WAITING)
         if (wanted := cruise if is_held else speed) <= _MOVING:
             return
-        measured = _measured(update.frame) if update.frame else occupancy.NO_CELLS
         picture = None
         if limit < wanted and self._stops.would_picture(wanted - limit):
             picture = camera_and_costmap(decoded.rgb, p.mask, self._classes, update)
@@ -190,10 +191,15 @@ class DrivingJudge:
                 )
 
     def _count_misses(
-        self, decoded: Decoded, p: Prediction, update: CostmapUpdate, alone: CostmapUpdate
+        self,
+        decoded: Decoded,
+        p: Prediction,
+        update: CostmapUpdate,
+        alone: CostmapUpdate,
+        measured: np.ndarray,
     ) -> None:
         assert update.frame is not None
-        measured, pose, costmap = _measured(update.frame), update.frame.pose, alone.costmap
+        pose, costmap = update.frame.pose, alone.costmap
         scan, stands = update.frame.scan, measured["bottom"] < self._settings.obstacle_height + _LOW
         measured = measured[stands & (measured["cause"] == occupancy.RAISED)]
         places = measured["place"]
@@ -253,9 +259,10 @@ class DrivingJudge:
         }
 
 
-def _measured(frame: FrameScans) -> np.ndarray:
-    """What its range sensors surely detect, in the map's frame."""
-    cells = occupancy.transformed(occupancy.joined(*frame.measured), frame.pose)
+def _measured(frame: FrameScans, settings: GeometrySettings) -> np.ndarray:
+    """What its range sensors surely detect with no help from the model on trial, in the map's frame."""
+    scans = (RangeScan(scan.readings, None, settings) for scan in frame.ranging)
+    cells = occupancy.transformed(occupancy.joined(*(s.detections(frame.pose) for s in scans)), frame.pose)
     return cells.compress(cells["log_odds"] >= occupancy.OCCUPIED)
 
 

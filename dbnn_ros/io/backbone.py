@@ -33,7 +33,7 @@ def backbone_weights(bundle: Bundle | None = None) -> dict[str, Tensor]:
 def standalone_copy(bundle: Bundle, out: Path) -> Bundle:
     """A copy that can be changed, and that needs no download: it carries its backbone."""
     tensors = {role: bundle.read(role) for role in bundle.manifest.files}
-    if bundle.manifest.network.get("name") == "dinov2":
+    if bundle.manifest.has_dinov2:
         tensors[BACKBONE] = backbone_weights(bundle)
     return Bundle.write(out, bundle.manifest, **tensors)
 

@@ -101,6 +101,10 @@ class Manifest:
         """The names of the maps that a pass gives beside the logits."""
         return (NOVELTY,) if self.novelty else ()
 
+    @property
+    def has_dinov2(self) -> bool:
+        return self.network.get("name") == "dinov2"
+
     def policy(self, settings: Settings) -> Policy:
         return make_policy(self.calibration, self.classes, self.safe_classes, settings)
 
@@ -116,7 +120,7 @@ class Manifest:
             del data["taught"]
         new_network = self.network.keys() & {"wiring", "arguments", "steps"}
         anomaly_head = self.novelty and not self.novelty.compared
-        if not (self.safe_classes or anomaly_head or self.network.get("name") == "dinov2"):
+        if not (self.safe_classes or anomaly_head or self.has_dinov2):
             data["version"] = 2
             del data["safe_classes"]
         levels = self.calibration.familiar or self.calibration.min_safety

@@ -34,8 +34,7 @@ def sensor_hints(observation: Observation, size: Size, settings: GeometrySetting
     """A picture of ``size``. Raises GeometryError if a sensor puts the floor where it cannot be."""
     view, scans = view_of(observation.model.at(size), observation.camera), []
     for readings in (readings for readings in observation.readings if readings.points.size):
-        in_view = view.pixel_indices(readings.points) >= 0
-        scan = RangeScan(readings, np.zeros_like(in_view), settings)
+        scan, in_view = RangeScan(readings, None, settings), view.pixel_indices(readings.points) >= 0
         # With no labels, the floor's height is checked only where none of it is found.
         on_floor = in_view & ~(scan.level & (view.pixel_indices(scan.points) >= 0)).any()
         if not RangeChecks().problem(0, readings, in_view, on_floor, view.origin, settings):

@@ -193,3 +193,10 @@ def test_neither_fog_nor_the_roof_of_a_car_is_taken_for_a_hill():
     update = robot.look(see([(12, 0, 2, 0, 1.5, CAR)])[0], at=STILL)
     assert abs(update.frame.scan.ground.height_at(*ring(12, 0)[:2])).max() < 0.05
     assert update.free_distance == pytest.approx(11.4, abs=0.5)
+
+
+def test_depth_finds_a_ramp_that_the_model_takes_for_something_upright():
+    labels, depth = see(slope=0.1)
+    (scan,) = Robot().look(np.where(labels == ROAD, TREE, labels), depth).frame.ranging
+    assert not scan.raised[np.hypot(*scan.points[:2]) < 10].any()
+    assert scan.ground.height_at(np.array([8.0]), np.array([0.0])) == pytest.approx(0.8, abs=0.05)

@@ -6,6 +6,7 @@ from support import SMALL, bag_messages, contents, with_geometry, write_mcap
 
 from dbnn_ros import BundleError, Segmenter
 from dbnn_ros.costmap.builder import CostmapBuilder
+from dbnn_ros.costmap.range_scan import RangeScan
 from dbnn_ros.data.recordings.feed import Feed
 from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
@@ -91,9 +92,9 @@ def test_what_is_measured_stays_though_the_camera_has_learnt_to_call_it_ground(l
         fooled.online.learn(np.full(SMALL[::-1], LEVEL, np.uint8))
     blind, sound = (driven(segmenter, bag)[0] for segmenter in (fooled, learner.fork()))
     assert (blind.prediction.labels == 1).mean() > 0.9
-    measured = np.concatenate(
-        [cells["place"][cells["log_odds"] >= 1] for cells in sound.costmap.frame.measured]
-    )
+    frame = sound.costmap.frame
+    cells = RangeScan(frame.ranging[0].readings, None, sound.costmap.settings).detections(frame.pose)
+    measured = cells["place"][cells["log_odds"] >= 1]
     assert len(measured) > 50
     apart = np.linalg.norm(measured[:, None] - blind.costmap.marked.T, axis=2).min(axis=1)
     assert apart.max() < 1e-3

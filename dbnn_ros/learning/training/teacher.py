@@ -86,7 +86,7 @@ class Teacher:
 
     def __init__(self, bundle: Bundle, classes: Classes, device: torch.device, answers: bool = True) -> None:
         self.bundle, self.answers, manifest = bundle, answers, bundle.manifest
-        if manifest.network.get("name") != "dinov2" or not manifest.novelty or manifest.novelty.compared:
+        if not (manifest.has_dinov2 and manifest.novelty) or manifest.novelty.compared:
             raise SettingError(
                 f"{bundle.path} cannot teach: that takes a bundle with the DINOv2 backbone and an anomaly "
                 "head, such as large, or one from 'dbnn learn'"

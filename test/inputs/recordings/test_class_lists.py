@@ -36,6 +36,7 @@ def test_lists_with_ids_headings_and_comments(tmp_path, text):
         "1 2 3\tsky\n128 64 128\t\twet road",
         "# label:color_rgb:parts:actions\nsky:1,2,3::\nwet road:128,64,128::",
         "id;name;red;green;blue\n0;sky;1;2;3\n1;wet road;128;64;128",
+        "id,name,r,g,b\n0.0,sky,1,2,3\n1.0,wet road,128,64,128",
         "sky #010203\nwet road #804080",
     ],
 )
@@ -58,6 +59,7 @@ def test_odd_names_stay_names(tmp_path, names):
         ('{"0": "sky"}', "it is JSON"),
         ("sky,1,2\nroad,3,4", "columns that are not known"),
         ("sky 1 2 300\nroad", "goes past 255"),
+        ("sky\nroad\0", "a control character"),
         ("# nothing", "names no class"),
     ],
 )
