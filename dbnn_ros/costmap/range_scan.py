@@ -69,12 +69,17 @@ class RangeScan:
         )
 
     def _are_real(self) -> np.ndarray:
-        """A stray has no neighbour. A reflection seems to pass through the floor, which higher rays then
-        find."""
+        """A stray has no neighbour. A reflection seems to pass through the floor, which higher rays find.
+
+        Where lower rays have found floor too, it may have gone through a hole, unless that would be a small
+        one. Where they have not, it has bounced off the robot's own body.
+        """
         image, z = self._image, self.points[2]
-        floor = image.nearest_after(abs(z) < self._step + self._settings.max_slope / 5 * image.ranges)
-        under_floor = floor < np.minimum(
-            np.maximum(self._passing(0), image.ranges / 2) + _LEAST_HOLE, image.ranges
+        is_floor = abs(z) < self._step + self._settings.max_slope / 5 * image.ranges
+        hole_ends = np.maximum(self._passing(0), image.ranges / 2) + _LEAST_HOLE
+        hole_ends[image.least_before(-image.ranges, is_floor) > -1e-3] = np.inf
+        under_floor = image.nearest_after(is_floor) < np.minimum(
+            hole_ends, image.ranges - tolerance(image.ranges)
         )
         return np.asarray(image.borne_out(np.ones(len(z), bool)) & ~(under_floor & (z < -self._step)))
 
@@ -118,9 +123,10 @@ class RangeScan:
         self.uneven = is_high | self.sunken | (excess > step / 3)
         on_ground = sure & self.returned & ~self.uneven
         self.level = on_ground & (3 * abs(rise) < step + self._settings.max_slope * run)
-        # Between two sparse rays, a whole car fits under the cone. So from the first jump of a step on, what
-        # looks upright is no ground. It is held against the ground round it, as is the top of each edge.
-        looks_upright &= image.least_before(-rise, looks_upright & (rise > step) & ~image.first) < 0
+        # Between two sparse rays, a whole car fits under the cone. So what looks upright is ground only if
+        # readings lead up to it with no jump. The rest is held against the ground round it, like edges' tops.
+        jumps = looks_upright & (abs(rise) > step) & ~image.first
+        looks_upright &= image.first | (image.least_before(-image.ranges, jumps) < 0)
         self.ground = MeasuredGround(self.points.compress(on_ground & ~looks_upright, axis=1), self.origin)
         is_high |= looks_upright & sure
         is_high[self._fallen[~image.first[self._fallen]] - 1] = True

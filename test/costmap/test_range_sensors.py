@@ -200,3 +200,12 @@ def test_depth_finds_a_ramp_that_the_model_takes_for_something_upright():
     (scan,) = Robot().look(np.where(labels == ROAD, TREE, labels), depth).frame.ranging
     assert not scan.raised[np.hypot(*scan.points[:2]) < 10].any()
     assert scan.ground.height_at(np.array([8.0]), np.array([0.0])) == pytest.approx(0.8, abs=0.05)
+
+
+@pytest.mark.parametrize("floor_begins, is_drop", [(4.2, False), (2.0, True)])
+def test_rays_that_bounce_off_the_bonnet_are_no_drop_but_those_through_a_hatch_are(floor_begins, is_drop):
+    x, y = np.mgrid[floor_begins:15:0.05, -3:3:0.02].reshape(2, -1)
+    floor = np.stack([x, y, 0 * x])[:, (x < 3.2) | (x > 4.1)]
+    x, y = np.mgrid[3.3:3.5:0.05, -0.4:0.4:0.02].reshape(2, -1)
+    beneath = np.stack([2 * x, 2 * y, 0 * x - HEIGHT])
+    assert ("a drop" in str(with_cloud(Robot(), np.hstack([floor, beneath])).limit)) == is_drop
