@@ -125,7 +125,7 @@ class Evidence:
         new["fixed"], tracker = frame.scan.are_fixed(new), self._trackers[frame.camera, scan.sensor]
         new["entered"] = self._have_entered(new, scan, frame)
         advance = tracker.follow(
-            new, new["place"], ~new["flat"], scan.readings.stamp, frame.pose, scan.origin
+            new, new["place"], new["occupied"] & ~new["flat"], scan.readings.stamp, frame.pose, scan.origin
         )
         blind_zone.flag_readings(new, joined(old, earlier), scan, frame.scan.view, frame.seconds, settings)
 

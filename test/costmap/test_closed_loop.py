@@ -33,6 +33,7 @@ RARE = {
     "a crossing car that 16 rings break into pieces": 61980,
     "a crossing car behind a planar lidar's strikes on the ground": 72073,
     "a crest that 16 rings take for an edge": 74042,
+    "a runner beside the view, among stray readings": 201742,
 }
 
 
