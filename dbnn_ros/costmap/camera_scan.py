@@ -68,12 +68,12 @@ class CameraScan:
         self.shadow = np.full(len(view.bearings), np.inf, np.float32)
         """For each bearing, the range from which something hides the ground."""
         self._unsafe, self._suspect = self.shadow.copy(), self.shadow.copy()
-        self._find_contacts(novel, table, settings)
+        self._find_contacts(table, settings)
 
     def _window(self, radians: float) -> np.ndarray:
         return np.ones([2 * round(radians / step) + 1 for step in (self.view.rise, self.view.turn)], np.uint8)
 
-    def _find_contacts(self, novel: np.ndarray, table: CostTable, settings: GeometrySettings) -> None:
+    def _find_contacts(self, table: CostTable, settings: GeometrySettings) -> None:
         view, costs = self.view, self.costs
         kinds = costs * (costs >= LETHAL)
         begins = (kinds == LETHAL) | (kinds == UPRIGHT)
@@ -115,12 +115,14 @@ class CameraScan:
         )
         self._ranges, directions = ranges, unit(view.bearings[columns])
         is_novel = ~flat & (table.by_class[labels] != UPRIGHT)
+        # A mark at the view's edge cannot be seen to be gone, so there even a person needs all the evidence.
+        urgency = np.where(cut_off, 1, table.urgency[labels])
         self.contacts = occupancy.detections(
             view.origin[:2, None] + ranges * directions,
             near=(view.origin[:2, None] + near * self._overhang * directions).T,
             error=errors,
             placed=errors <= enough,
-            log_odds=self._log_odds(novel, is_novel, settings.speck_size),
+            log_odds=np.minimum(self._log_odds(is_novel, settings.speck_size) * urgency, 1.3),
             cause=np.where(is_novel, occupancy.NOVEL, labels.astype(np.int16)),
             top=np.clip(view.origin[2] + ranges * np.tan(view.elevations[self.tops]), 0, 2) * ~flat,
             label=labels,
@@ -130,7 +132,7 @@ class CameraScan:
             in_view=cut_off * occupancy.CUT_OFF,
         )
 
-    def _log_odds(self, novel: np.ndarray, is_novel: np.ndarray, speck_size: float) -> np.ndarray:
+    def _log_odds(self, is_novel: np.ndarray, speck_size: float) -> np.ndarray:
         """A matched filter: the root of the area times the sureness squared, in a window over each contact.
 
         The window is twice as wide as a large obstacle and four times as high, so that a pole counts too.
@@ -166,7 +168,7 @@ class CameraScan:
         )
         log_odds = np.sqrt(np.minimum(area(weighted), whole) / 255) / _LARGE
         log_odds[is_novel & (size < speck_size**2)] = _SPECK
-        return np.asarray(np.minimum(log_odds, 1.3))
+        return np.asarray(log_odds)
 
     def locate(self, places: np.ndarray, heights: np.ndarray | float = 0.0) -> tuple[np.ndarray, ...]:
         """As ``PolarView.locate``, for places N×2 at these heights above the ground."""

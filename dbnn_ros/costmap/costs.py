@@ -56,6 +56,7 @@ class PixelEvidence:
 class CostTable:
     """``by_class`` has the cost of each of 256 ids, and the three flags say what each id is.
 
+    Evidence of a class counts ``urgency`` times, which is twice for people, whom it is worst to miss.
     ``doubt`` is the cost of ground that is probably safe but ``unknown``.
     """
 
@@ -64,6 +65,7 @@ class CostTable:
     overhangs: np.ndarray
     may_be_person: np.ndarray
     is_fixed: np.ndarray
+    urgency: np.ndarray
     doubt: int
 
     @classmethod
@@ -89,7 +91,9 @@ class CostTable:
         # A model with no class for people gives them any other.
         ids = named("overhanging_classes", _VEHICLES), people, named("fixed_classes", _FIXED * bool(people))
         overhangs, is_person, is_fixed = (np.isin(np.arange(256), some) for some in ids)
-        return cls(tuple(classes.names), costs, overhangs, is_person | (not people), is_fixed, doubt)
+        return cls(
+            tuple(classes.names), costs, overhangs, is_person | (not people), is_fixed, 1 + is_person, doubt
+        )
 
     def evidence(self, p: Prediction) -> PixelEvidence:
         """Improbable ground and novelty are evidence of an obstacle. Other doubt only raises the cost."""

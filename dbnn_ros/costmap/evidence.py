@@ -16,6 +16,7 @@ from dbnn_ros.costmap.grid import GroundGrid
 from dbnn_ros.costmap.occupancy import CAMERA, CUT_OFF, OCCUPIED, SUNK, WHOLE, are_moving, joined, transformed
 from dbnn_ros.costmap.range_scan import EMPTY, SILENT, RangeScan
 from dbnn_ros.costmap.tracks import LARGEST, MEMORY, Tracker
+from dbnn_ros.sensors.buffer import within_body
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.conventions import NANOSECONDS
 
@@ -85,6 +86,8 @@ class Evidence:
         self._coast(old.compress(are_moving(old) & old["occupied"] & (old["moved"] > MEMORY)), cells, frame)
         cells["occupied"] &= cells["log_odds"] >= occupancy.FREED
         lasts = (cells["occupied"] & cells["placed"]) | (frame.stamp - cells["stamp"] < _BRIEFLY)
+        # Nothing stands where the robot does. A cell is allowed for, since the robot may be touching a thing.
+        lasts &= cells["flat"] | ~within_body(cells["place"].T + [[settings.resolution], [0]], settings)
         is_near = abs(cells["near"]).max(axis=1, initial=0) < 1.5 * settings.max_range
         self.cells = transformed(cells.compress(lasts & is_near & (cells["log_odds"] > 0)), frame.pose)
 

@@ -33,7 +33,7 @@ CELL = np.dtype(
         ("log_odds", "f4"),
         ("closing", "f4"),  # How fast it may be coming nearer, for all that its track can tell.
         ("drift", "f4"),  # How fast it seems to move to the robot's left, where that is not sure.
-        ("moved", "f4"),  # For how many seconds on end its track has surely moved.
+        ("moved", "f4"),  # The seconds in which its track has lately surely moved, less those in which not.
         ("error", "f4"),  # One standard deviation of the place, in metres.
         ("bottom", "f4"),  # The span of heights above the ground that is occupied.
         ("top", "f4"),

@@ -31,9 +31,18 @@ _NEAR = 4.0
 _SLOWEST, _WALKING, _FASTEST = 0.2, 1.5, 25.0
 """Metres a second. A thing that is slower than the first stands still."""
 _TRACK = np.dtype(
-    [("id", "i8"), ("age", "f8"), ("moved", "f8"), ("velocity", "f8", (2, 2)), ("variance", "f8", (2, 2))]
+    [
+        ("id", "i8"),
+        ("age", "f8"),
+        ("moved", "f8"),
+        ("velocity", "f8", (2, 2)),
+        ("variance", "f8", (2, 2)),
+        ("lasting", "f8", 2),
+    ]
 )
-"""The velocities of both corners in the map's frame, and their innovations' variances on the robot's axes."""
+"""The velocities of both corners in the map's frame; and on the robot's axes, their innovations' variances,
+and their speeds ahead over _LASTING seconds."""
+_LASTING = 1.5
 _ids = count(1)
 
 
@@ -92,7 +101,9 @@ class Tracker:
             before = _corners((self._places - origin) @ axes, self._starts)
             slack = 2 * np.maximum.reduceat(cells["error"][at], starts)
             self._filter(tracks, corners, before, slack, own, axes, seconds)
-            velocity, error = _less_ranging_error(tracks["velocity"] @ axes, corners, own, slack)
+            velocity, error = _less_ranging_error(
+                tracks["velocity"] @ axes, tracks["lasting"], corners, own, slack
+            )
             # The nearest edge of something that recedes keeps entering new cells.
             has_stood = np.logical_or.reduceat(is_old[at] & (offsets[:, 0] <= corners[members, 0, 0]), starts)
             velocity[has_stood & (velocity[:, 0] > 0), 0] = 0
@@ -105,7 +116,9 @@ class Tracker:
             # What is seen of a hedge keeps pace with the robot for as long as the hedge lasts.
             is_sure[:, 0] &= (fixed < 0.5)[members] | (velocity[:, 0] < 0)
             closing = (error[:, 0] - velocity[:, 0]).clip(0, _WALKING) * ~is_sure[:, 0]
-            tracks["moved"] = (tracks["moved"] + seconds) * is_sure[starts].any(axis=1)
+            tracks["moved"] = (
+                tracks["moved"] + np.where(is_sure[starts].any(axis=1), seconds, -seconds)
+            ).clip(0, 1)
             is_believed = ((fixed < 0.5) | (tracks["moved"] > _PROOF))[members]
             drift = velocity[:, 1].clip(-_WALKING, _WALKING) * (np.isfinite(error[:, 1]) & ~is_sure[:, 1])
             cells["drift"][at[counts]] = (drift * has_entered[members] * is_believed)[counts]
@@ -138,14 +151,23 @@ class Tracker:
         is_young = old["age"][:, None] <= _settling(seconds)
         guesses = np.stack([velocity, np.where(is_young, own, velocity), velocity * ~is_young]) @ [1, 1j]
         expected = (before @ [1, 1j]).T[:, None] + seconds * guesses
-        apart = abs((now @ [1, 1j]).T[:, None, :, None] - expected[:, :, None]).mean(axis=0).min(axis=0)
+        found_at = (now @ [1, 1j]).T[:, None, :, None]
+        # Along the line of sight, and across it. A camera tells the first only to within ``slack``.
+        offsets = (found_at - expected[:, :, None]) * np.exp(-1j * np.angle(found_at))
+        apart = np.hypot(offsets.real / (1 + slack[:, None]), offsets.imag).mean(axis=0).min(axis=0)
         nearest = apart.argmin(axis=1)
         gate = 2 * _GAP + slack + seconds * np.where(is_new[nearest], _FASTEST, _FASTEST / 8)
         found = np.flatnonzero(
             (apart.argmin(axis=0)[nearest] == np.arange(len(now))) & (apart.min(axis=1) < gate)
         )
         old = old[nearest[found]]
-        innovation = (now[found] - before[nearest[found]]) / seconds - old["velocity"] @ axes
+        measured = (now[found] - before[nearest[found]]) / seconds
+        innovation = measured - old["velocity"] @ axes
+        old["lasting"] += (
+            (measured[..., 0] - old["lasting"])
+            * seconds
+            / np.minimum(old["age"] + seconds, _LASTING)[:, None]
+        )
         gain = np.minimum(seconds / np.minimum(old["age"] + seconds, MEMORY + seconds / 2), 1)[:, None, None]
         old["velocity"] += gain * innovation @ axes.T
         # A camera's ranges jump along the line of sight, which says nothing of how well it sees across that.
@@ -198,16 +220,19 @@ def _noise(tracks: np.ndarray, seconds: float) -> np.ndarray:
 
 
 def _less_ranging_error(
-    velocities: np.ndarray, corners: np.ndarray, own: np.ndarray, slack: np.ndarray
+    velocities: np.ndarray, lasting: np.ndarray, corners: np.ndarray, own: np.ndarray, slack: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each box's velocity, less what an error of ``slack`` in range explains, and a bound on what is left.
 
     That error feigns a motion along the line of sight: it changes as the robot nods, and shrinks with the
-    square of the range as the robot closes in. Across that line it only scales the robot's own motion.
+    square of the range as the robot closes in. Across that line it only scales the robot's own motion. What
+    truly goes ahead, it does for long, so a thing crosses no faster than it would at its ``lasting`` speed.
     """
     (ahead, aside), slopes = velocities.T, _slopes(corners).T
     ranges, closing = np.maximum(abs(corners[:, 0, 0]), _GAP), abs(ahead[0] - own[0])
     feigned = slack * (1 + 2 * closing / ranges)
-    aside = _lesser(*_lesser(aside, aside - ahead.clip(-feigned, feigned) * slopes))
+    aside = _lesser(
+        *_lesser(*(aside - (ahead - true).clip(-feigned, feigned) * slopes for true in (0, lasting.T)))
+    )
     scaled = np.minimum(closing, abs(own[0])) * abs(slopes).min(axis=0) * slack / (ranges + slack)
     return np.c_[ahead[0], aside], np.c_[feigned, scaled]

@@ -198,7 +198,7 @@ class SensorBuffer:
             if planar:
                 origin[2] = np.median(points[2])
         # The body is taken out where the robot was when it was measured.
-        outside = ~_within_body(points, settings)
+        outside = ~within_body(points, settings)
         points, returned = points.compress(outside, axis=1), returned[outside]
         too_near = _just_outside_body(pose, too_near, settings)
         if odometry is not None and taken != stamp:
@@ -304,8 +304,8 @@ def _stated_pose(settings: GeometrySettings, turns: int) -> np.ndarray:
     return pose
 
 
-def _within_body(points: np.ndarray, settings: GeometrySettings) -> np.ndarray:
-    x, y, _ = points
+def within_body(points: np.ndarray, settings: GeometrySettings) -> np.ndarray:
+    x, y = points[:2]
     return np.asarray(
         (x < settings.robot_front) & (x > -settings.robot_rear) & (abs(y) < settings.robot_width / 2)
     )
@@ -328,7 +328,7 @@ def _just_outside_body(camera: np.ndarray, rays: np.ndarray, settings: GeometryS
     length = abs(settings.robot_front) + abs(settings.robot_rear) + settings.robot_width
     depths = np.arange(_TOO_NEAR, 2 * length + 1, 0.05, dtype=np.float32)
     points = moved(camera, (rays[:, None] * depths[:, None]).reshape(3, -1)).reshape(3, len(depths), -1)
-    return points[:, (~_within_body(points, settings)).argmax(axis=0), np.arange(rays.shape[1])]
+    return points[:, (~within_body(points, settings)).argmax(axis=0), np.arange(rays.shape[1])]
 
 
 def _depth_points(

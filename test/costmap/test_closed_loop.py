@@ -34,6 +34,9 @@ RARE = {
     "a crossing car behind a planar lidar's strikes on the ground": 72073,
     "a crest that 16 rings take for an edge": 74042,
     "a runner beside the view, among stray readings": 201742,
+    "a doubtful person at the picture's side": 101877,
+    "a crossing car whose range jumps": 105090,
+    "marks that someone left where the robot now stands": 123135,
 }
 
 
