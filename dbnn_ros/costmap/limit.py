@@ -130,8 +130,9 @@ def _distances(
     here = distance(cells)
     # What is not yet ahead of the bumper answers for its own cutting in.
     is_ahead = cells["place"][:, 0] > settings.robot_front
-    # A person is predicted on the best guess, and anything else only once it surely moves.
-    velocity = cells["velocity"] + np.outer(cells["drift"] * table.may_be_person[cells["label"]], [0, 1])
+    # People and the camera's vehicles are predicted on the best guess. The rest must surely move.
+    is_guessed = table.may_be_person[cells["label"]] | cells["vehicle"]
+    velocity = cells["velocity"] + np.outer(cells["drift"] * is_guessed, [0, 1])
     usable, moving = here.copy(), np.flatnonzero(velocity.any(axis=1) & is_ahead)
     if len(moving):
         velocity = velocity[moving]

@@ -36,6 +36,7 @@ RARE = {
     "a runner beside the view, among stray readings": 201742,
     "a doubtful person at the picture's side": 101877,
     "a crossing car whose range jumps": 105090,
+    "a crossing car that is never sure to move": 301034,
     "marks that someone left where the robot now stands": 123135,
 }
 
