@@ -32,6 +32,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
         "backend": "onnx-int8",
         "pass_probability": 0.02,
+        "max_skips": 1,
         "y_size": 3,
         "prefer_gpu": True,
     },
