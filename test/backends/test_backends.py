@@ -38,7 +38,10 @@ def test_dnn_is_the_network_as_it_was_trained(tiny, frames):
         ({"backend": "auto", "device": "cpu"}, "onnx", 1e-4),
         ({"backend": "torch-bf16"}, "torch-bf16", 0.02),
         ({"backend": "onnx-int8"}, "onnx-int8", 0.03),
-        pytest.param({"device": "cuda", "half_precision": False}, "torch", 2e-3, marks=needs_cuda),
+        # A GPU has a flow of its own, which alone moves the result by more than this, so mu is compared.
+        pytest.param(
+            {"device": "cuda", "half_precision": False, "method": "mu"}, "torch", 2e-3, marks=needs_cuda
+        ),
         pytest.param({"device": "cuda"}, "torch-fp16", 0.01, marks=needs_cuda),
     ],
 )
@@ -47,7 +50,7 @@ def test_each_backend_runs_the_same_samples_as_the_plain_one(tiny, frames, setti
         pytest.importorskip("onnxruntime")
     fast, plain = (
         Segmenter.load(TINY, samples=8, **settings),
-        tiny.fork(),
+        tiny.fork(method=settings.get("method", "dbnn")),
     )
     assert fast.engine.backend.name == name
     for rgb in frames[:6]:
