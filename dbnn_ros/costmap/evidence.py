@@ -89,7 +89,8 @@ class Evidence:
         cells["occupied"] &= cells["log_odds"] >= occupancy.FREED
         lasts = (cells["occupied"] & cells["placed"]) | (frame.stamp - cells["stamp"] < _BRIEFLY)
         # Nothing stands where the robot does. A cell is allowed for, since the robot may be touching a thing.
-        lasts &= cells["flat"] | ~within_body(cells["place"].T + [[settings.resolution], [0]], settings)
+        ends = (cells["place"].T + [[side * settings.resolution], [0]] for side in (-1, 1))
+        lasts &= cells["flat"] | ~np.logical_and(*(within_body(end, settings) for end in ends))
         is_near = abs(cells["near"]).max(axis=1, initial=0) < 1.5 * settings.max_range
         self.cells = transformed(cells.compress(lasts & is_near & (cells["log_odds"] > 0)), frame.pose)
 

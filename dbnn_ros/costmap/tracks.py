@@ -120,7 +120,11 @@ class Tracker:
                 tracks["moved"] + np.where(is_sure[starts].any(axis=1), seconds, -seconds)
             ).clip(0, 1)
             is_believed = ((fixed < 0.5) | (tracks["moved"] > _PROOF))[members]
-            drift = velocity[:, 1].clip(-_WALKING, _WALKING) * (np.isfinite(error[:, 1]) & ~is_sure[:, 1])
+            # With a true range, the best guess is the mean of both sides, of which one may jump about.
+            guess = np.where(
+                slack[members] > 0, velocity[:, 1], (tracks["velocity"] @ axes)[members, :, 1].mean(axis=1)
+            )
+            drift = guess.clip(-_WALKING, _WALKING) * (np.isfinite(error[:, 1]) & ~is_sure[:, 1])
             cells["drift"][at[counts]] = (drift * has_entered[members] * is_believed)[counts]
             velocity, closing = velocity * is_sure * is_believed[:, None], closing * is_believed
             counts |= velocity.any(axis=1)  # A part speaks for its cells only if it moves.

@@ -37,6 +37,7 @@ RARE = {
     "a doubtful person at the picture's side": 101877,
     "a crossing car whose range jumps": 105090,
     "a crossing car that is never sure to move": 301034,
+    "a walker of whom 16 rings find now more and now less": 120370,
     "marks that someone left where the robot now stands": 123135,
 }
 

@@ -121,3 +121,8 @@ def test_a_box_is_remembered_under_a_high_camera_however_narrow_the_robot():
         car.look()
         car.move(0.1)
     assert car.update.free_distance < 1 and car.update.obstacles().size
+
+
+def test_a_wall_just_behind_the_robot_is_not_taken_for_its_own_body():
+    x, _ = Vehicle(Scene([Box(-0.7, 0, 0.8, 1, length=0.1)]), sensors=["ring"]).look().marked
+    assert x.size and x.max() == pytest.approx(-0.6, abs=0.02)
