@@ -15,7 +15,10 @@ setup(
     license="Apache-2.0",
     maintainer="dbnn_ros maintainers",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
-    package_data={NAME: ["py.typed", "model/shipped/*/*", "evaluation/*.html"], f"{NAME}.ros": ["*.xml"]},
+    package_data={
+        NAME: ["py.typed", "model/shipped/*/*", "model/*.safetensors", "evaluation/*.html"],
+        f"{NAME}.ros": ["*.xml"],
+    },
     # A plain C library, loaded with ctypes. Where it cannot be built, PyTorch does its work.
     ext_modules=[
         Extension(
@@ -38,7 +41,7 @@ setup(
         "huggingface_hub",
         "jinja2>=3.0",
         "matplotlib>=3.5",
-        "mcap>=1.1",
+        "mcap>=1.2.1",
         "msgspec>=0.18",
         "numpy>=1.21",
         "opencv-python-headless>=4.5",

@@ -22,6 +22,7 @@ from dbnn_ros.images.mounting import Framing
 from dbnn_ros.images.resize import Size, resize_picture, size_of
 from dbnn_ros.io.model import load_model
 from dbnn_ros.io.self_mask import read_mounting
+from dbnn_ros.io.soiling import load_soiling_network
 from dbnn_ros.linear_head.online import OnlineHead
 from dbnn_ros.posterior.sources import WeightSource
 from dbnn_ros.prediction import Prediction
@@ -39,7 +40,7 @@ _SCENE_RATE = 0.25
 """The weight of the newest frame in the scene's uncertainty, so that one odd sample raises no warning."""
 
 _GPU_CHECK_EVERY = 3
-"""Frames. The search for mud on the lens takes the host longer than a GPU takes for a whole step."""
+"""Frames. The search for what stays still takes the host longer than a GPU takes for a whole step."""
 
 _log = logging.getLogger(__name__)
 
@@ -124,7 +125,8 @@ class Segmenter:
     def reset(self) -> None:
         """Forget the stream and the camera's health. What follows is what a new Segmenter would give."""
         self._framing: Framing | None = None
-        self._health = CameraHealth(1 if self.engine.backend.device.type == "cpu" else _GPU_CHECK_EVERY)
+        every = 1 if self.engine.backend.device.type == "cpu" else _GPU_CHECK_EVERY
+        self._health = CameraHealth(load_soiling_network(), every)
         self._restart_stream()
 
     def _restart_stream(self) -> None:

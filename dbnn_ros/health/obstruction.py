@@ -62,7 +62,7 @@ class Obstruction:
         log = np.log(level)  # In which a change of exposure is the same everywhere.
         if not self._anchors:
             self._anchors.append(log)
-            self._still_for = np.zeros(log.shape, np.uint8)
+            self._still_for = self._fixed = np.zeros(log.shape, np.uint8)
             return
         scene = np.ones(log.shape, bool) if body is None else ~resize_mask(body, size_of(log))
         detail = _local_deviation(log)
@@ -85,9 +85,14 @@ class Obstruction:
         if moved:
             self._anchors.append(log)
 
-    def hidden(self, safe: Callable[[], np.ndarray]) -> np.ndarray | None:
-        """Where the scene is hidden, if anywhere. ``safe`` gives where the network sees a safe class."""
+    def hidden(self, soiled: np.ndarray | None, safe: Callable[[], np.ndarray]) -> np.ndarray | None:
+        """Where the scene is hidden, if anywhere, with what looks ``soiled`` in this picture alone.
+
+        ``safe`` gives where the network sees a safe class.
+        """
         core = cv2.morphologyEx(self._fixed, cv2.MORPH_OPEN, _CORE)
+        if soiled is not None:
+            core = np.maximum(core, resize_mask(soiled, size_of(core)))
         if not core.any():
             return None
         count, parts, boxes, _ = cv2.connectedComponentsWithStats(core)

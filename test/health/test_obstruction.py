@@ -6,6 +6,7 @@ import pytest
 from support import TINY
 
 from dbnn_ros import Segmenter
+from dbnn_ros.health import monitor
 from dbnn_ros.images.pictures import encode
 from dbnn_ros.images.street.scene import Street
 from dbnn_ros.outputs.status import OK, WARN, Status
@@ -67,7 +68,17 @@ def test_a_cover_is_never_safe_and_shows_in_the_status(plain, street, cover):
     )
 
 
-def test_the_verdict_is_held_while_the_robot_stands_and_clears_when_the_cover_goes(plain, street):
+@pytest.mark.parametrize("before", [0, 3])
+@pytest.mark.parametrize("cover", COVERS)
+def test_a_cover_is_not_safe_even_in_the_frame_in_which_it_comes(default, street, cover, before):
+    p = run(default.fork(), [*filmed(street[:before]), *filmed([street[before]], cover)])[-1]
+    assert (p.hazard[COVERS[cover][0]] == 1).mean() > 0.99 and "clean the lens" in Status.of(p).message
+
+
+def test_the_verdict_is_held_while_the_robot_stands_and_clears_when_the_cover_goes(
+    plain, street, monkeypatch
+):
+    monkeypatch.setattr(monitor, "soiled_part", lambda *_: None)  # As for a cover that the network misses.
     segmenter = plain.fork()
     held = run(segmenter, filmed(street[:10] + [street[9]] * 8, "mud"))[-1]
     assert (held.hazard[COVERS["mud"][0]] == 1).mean() > 0.99
