@@ -85,6 +85,10 @@
     # Pixels. 0 is the bundle's. (0 to 4096)
     network_height: 0
 
+    # On a CPU, a DINOv2 model's own size is lowered to about this many tokens. 0 is no limit. (0 to
+    # 100000)
+    # max_tokens: 0
+
     # Give the network as many pixels in the camera's own shape, in place of stretching each frame.
     follow_shape: false
 

@@ -15,6 +15,7 @@ from dbnn_ros.io.model import Model
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.linear_head.knowledge import Knowledge
 from dbnn_ros.linear_head.online import feature_taps
+from dbnn_ros.model.networks.dinov2 import PATCH
 from dbnn_ros.model.networks.graph import LOGITS, Graph
 from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.posterior.sources import WeightSource, coordinates
@@ -62,10 +63,8 @@ class Engine:
     def start(cls, model: Model, settings: Settings, source: WeightSource | None = None) -> Engine:
         """Draw the weight set, if the method needs one, and make the backend ready."""
         limit_threads(settings.threads)
-        spec = model.bundle.manifest.input
-        if settings.network_width:
-            spec = spec.at((settings.network_width, settings.network_height))
         asked, device = resolve(settings)
+        spec = model.bundle.manifest.input.at(network_size(model.bundle, settings, device))
         is_int8 = asked in BACKENDS and BACKENDS[asked].precision == "int8"
         # A transformer's matrix products find their own ranges, frame by frame.
         ranges = model.ranges() if is_int8 and not model.bundle.manifest.has_dinov2 else None
@@ -92,6 +91,18 @@ class Engine:
         return cls(
             model.bundle, backend, index, spec, (LOGITS, *scorers), settings.follow_shape, offset, known
         )
+
+
+def network_size(bundle: Bundle, settings: Settings, device: torch.device) -> Size:
+    if settings.network_width:
+        return settings.network_width, settings.network_height
+    manifest = bundle.manifest
+    if not (settings.max_tokens and manifest.has_dinov2 and device.type == "cpu"):
+        return manifest.input.size
+    patch = manifest.network["options"].get("patch", PATCH)
+    scale = math.sqrt(settings.max_tokens * patch**2 / math.prod(manifest.input.size))
+    width, height = (min(max(round(scale * side / patch), 4) * patch, side) for side in manifest.input.size)
+    return (width, height) if scale < 1 else manifest.input.size
 
 
 def _check_memory(model: Model, settings: Settings, largest_map: float, device: torch.device) -> None:

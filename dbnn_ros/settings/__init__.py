@@ -34,6 +34,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "pass_probability": 0.02,
         "max_skips": 1,
         "y_size": 3,
+        "max_tokens": 1000,
         "prefer_gpu": True,
     },
     "accurate": {"samples_per_frame": 4, "y_size": 16},
@@ -73,6 +74,11 @@ class Settings(Checked):
     )
     network_width: int = setting(0, "Pixels; frames are resized to this. 0 is the bundle's.", (0, 4096))
     network_height: int = setting(0, "Pixels. 0 is the bundle's.", (0, 4096))
+    max_tokens: int = setting(
+        0,
+        "On a CPU, a DINOv2 model's own size is lowered to about this many tokens. 0 is no limit.",
+        (0, 100_000),
+    )
     follow_shape: bool = setting(
         False, "Give the network as many pixels in the camera's own shape, in place of stretching each frame."
     )

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from support import write_folder
 
 from dbnn_ros import Segmenter
 from dbnn_ros.cli import main
+from dbnn_ros.engine import network_size
 from dbnn_ros.images.street.scene import Street
+from dbnn_ros.io.store import Bundle
 from dbnn_ros.settings import PRESETS, Settings
 
 pytest.importorskip("onnxruntime")
@@ -36,6 +39,19 @@ def test_each_backend_and_preset_agrees_with_plain_pytorch(name, request):
             found[backend, preset] = [own.step(street.render(n)[0], n / 15) for n in (50, 51, 52)][-1]
     for key, p in found.items():
         assert p.state == "ok" and (p.labels == found["torch", ""].labels).mean() > 0.85, key
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "size"),
+    [
+        ("large", "cpu", (588, 336)),
+        ("large", "cuda", (728, 420)),
+        ("indoor", "cpu", (476, 364)),
+        ("default", "cpu", (480, 360)),
+    ],
+)
+def test_fast_takes_tokens_only_from_a_model_that_has_many_and_runs_on_a_cpu(name, device, size):
+    assert network_size(Bundle.open(name), Settings.create("fast"), torch.device(device)) == size
 
 
 @pytest.mark.parametrize("preset", ["", *PRESETS])

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from dbnn_ros.model.networks.resnet import conv_block, upsample_like
 
-_WIDTH, _HEADS, _DEPTH, _PATCH, _GRID = 384, 6, 12, 14, 37
+_WIDTH, _HEADS, _DEPTH, PATCH, _GRID = 384, 6, 12, 14, 37
 TOKEN_WIDTH = _WIDTH
 _TAPPED = (5, 8, 11)
 """The blocks whose tokens the decoder reads."""
@@ -41,7 +41,7 @@ class _Backbone(nn.Module):
         super().__init__()
         self._patch = patch
         self.remembered: dict[bytes, Tensor] | None = None
-        self.embed = nn.Conv2d(3, _WIDTH, _PATCH, _PATCH)
+        self.embed = nn.Conv2d(3, _WIDTH, PATCH, PATCH)
         self.class_token = nn.Parameter(torch.zeros(1, 1, _WIDTH))
         self.positions = nn.Parameter(torch.zeros(1, _WIDTH, _GRID, _GRID))
         self.blocks = nn.ModuleList(_Block() for _ in range(_DEPTH))
@@ -57,7 +57,7 @@ class _Backbone(nn.Module):
 
     def _encode(self, image: Tensor) -> Tensor:
         rows, columns = (max(1, round(int(side) / self._patch)) for side in image.shape[2:])
-        if (size := (_PATCH * rows, _PATCH * columns)) != tuple(map(int, image.shape[2:])):
+        if (size := (PATCH * rows, PATCH * columns)) != tuple(map(int, image.shape[2:])):
             image = F.interpolate(image, size, mode="bilinear")
         x = self.embed(image) + F.interpolate(self.positions, (rows, columns), mode="bilinear")
         x = torch.cat([self.class_token.expand(int(x.shape[0]), 1, _WIDTH), x.flatten(2).transpose(1, 2)], 1)
@@ -82,7 +82,7 @@ class DinoSegmenter(nn.Module):
     head_layers = ("lateral*", "context*", "fuse*", "classifier")
     """Those that get a posterior."""
 
-    def __init__(self, classes: int, width: int = 32, patch: int = _PATCH, token_head: bool = False) -> None:
+    def __init__(self, classes: int, width: int = 32, patch: int = PATCH, token_head: bool = False) -> None:
         super().__init__()
         self.backbone = _Backbone(patch).requires_grad_(False)
         self.lateral = nn.Sequential(nn.Dropout2d(0.1), conv_block(TOKEN_FEATURES, 3 * width, 1))
