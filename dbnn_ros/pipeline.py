@@ -122,6 +122,13 @@ class Pipeline:
             geometry = frame.sensors.grounded(self.geometry)
             table = CostTable.of(classes, self.segmenter.policy.safe, geometry)
             update = self.costmap.update(
-                self.number, prediction, frame.stamp, frame.frame_id, frame.sensors, table, geometry
+                self.number,
+                frame.rgb,
+                prediction,
+                frame.stamp,
+                frame.frame_id,
+                frame.sensors,
+                table,
+                geometry,
             )
         return Result(frame.rgb, classes, prediction, camera, update, (mismatch,) if mismatch else ())

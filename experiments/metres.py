@@ -57,7 +57,7 @@ class Rig:
         )
 
     def update(self, p: Prediction, stamp: int = NANOSECONDS) -> CostmapUpdate:
-        frame = CameraFrame(np.empty((*p.size[::-1], 3), np.uint8), stamp, "camera", self.around)
+        frame = CameraFrame(np.zeros((*p.size[::-1], 3), np.uint8), stamp, "camera", self.around)
         update = self.pipeline.locate(frame, p).costmap
         assert update is not None
         if update.problem:

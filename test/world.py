@@ -89,7 +89,8 @@ class Robot:
             self.around.add("depth", BAG.image(BAG.header(self.stamp, frame), depth, "32FC1"))
         p = labels if isinstance(labels, Prediction) else sure(labels)
         table = CostTable.of(CAMVID, (ROAD,), self.settings)
-        return self.builder.update(camera, p, self.stamp, frame, self.around, table, self.settings)
+        rgb = np.zeros((*p.size[::-1], 3), np.uint8)
+        return self.builder.update(camera, rgb, p, self.stamp, frame, self.around, table, self.settings)
 
 
 def along(costmap, start, stop, y=0.05):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from dbnn_ros.costmap.costs import LETHAL, SUSPECT, UNSEEN, UPRIGHT, CostTable
 from dbnn_ros.costmap.evidence import Evidence, FrameScans
 from dbnn_ros.costmap.grid import GroundGrid, shifted
 from dbnn_ros.costmap.limit import Limit, find_limit
+from dbnn_ros.costmap.parallax import Parallax
 from dbnn_ros.costmap.range_scan import RangeScan
 from dbnn_ros.costmap.update import Costmap, CostmapUpdate
 from dbnn_ros.prediction import Prediction
@@ -73,12 +75,14 @@ class CostmapBuilder:
         self._cameras = [_Camera() for _ in self._cameras]
         self._newest: int | None = None
         self._jumped = -math.inf
+        self._parallax: dict[int, Parallax] = defaultdict(Parallax)
         self._evidence.forget_tracks()
         self._evidence.cells["stamp"] = self._evidence.cells["since"] = stamp
 
     def update(
         self,
         camera: int,
+        rgb: np.ndarray,
         prediction: Prediction,
         stamp: int,
         frame_id: str,
@@ -111,7 +115,9 @@ class CostmapBuilder:
                 return self._result(stamp, table, settings, warnings)
             seconds = (0 if state.stamp is None else stamp - state.stamp) / NANOSECONDS or occupancy.FRAME
             prediction = prediction.at_full_detail()
-            frame, problems = self._scan(camera, stamp, seconds, prediction, observation, table, settings)
+            frame, problems = self._scan(
+                camera, rgb, stamp, seconds, prediction, observation, table, settings
+            )
         except GeometryError as error:
             return self.fault(camera, str(error), settings)
         self._evidence.add(frame, self._grid, settings)
@@ -130,6 +136,7 @@ class CostmapBuilder:
     def _scan(
         self,
         camera: int,
+        rgb: np.ndarray,
         stamp: int,
         seconds: float,
         prediction: Prediction,
@@ -160,7 +167,8 @@ class CostmapBuilder:
                 ranging.append(RangeScan(readings, shown == UPRIGHT, settings))
         slack = math.radians(settings.mounting_error) + view.rise + self._odometry.dive
         pose = np.eye(4) if observation.odometry is None else level(observation.odometry)
-        scan = CameraScan(pixels, view, ranging, slack, table, settings)
+        parallax = partial(self._parallax[camera].measure, rgb, view, pose, settings.obstacle_height)
+        scan = CameraScan(pixels, view, ranging, parallax, slack, table, settings)
         return FrameScans(camera, stamp, seconds, pose, scan, ranging), problems
 
     def fault(self, camera: int, problem: str, settings: GeometrySettings) -> CostmapUpdate:
@@ -201,6 +209,7 @@ class CostmapBuilder:
     def _carry(self, before: np.ndarray, after: np.ndarray, may_be_real: bool) -> None:
         self._evidence.jump(level(after) @ np.linalg.inv(level(before)), may_be_real)
         self._grid.cost[:] = UNSEEN
+        self._parallax.clear()
 
     def _result(
         self,

@@ -9,7 +9,7 @@ therefore has a near end, which the speed limit uses, and an error, which tells 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import cv2
@@ -17,7 +17,7 @@ import numpy as np
 
 from dbnn_ros.costmap import occupancy
 from dbnn_ros.costmap.costs import HIDDEN, LETHAL, SUSPECT, UNSEEN, UPRIGHT, CostTable, PixelEvidence
-from dbnn_ros.costmap.flat import excused, measured_flat
+from dbnn_ros.costmap.flat import excused, measured_flat, too_thin
 from dbnn_ros.costmap.ground import Ground
 from dbnn_ros.costmap.range_scan import RangeScan
 from dbnn_ros.sensors.polar_view import PolarView, unit
@@ -46,6 +46,7 @@ class CameraScan:
         pixels: PixelEvidence,
         view: PolarView,
         ranging: Sequence[RangeScan],
+        parallax: Callable[[np.ndarray, np.ndarray], np.ndarray],
         slack: float,
         table: CostTable,
         settings: GeometrySettings,
@@ -57,12 +58,16 @@ class CameraScan:
         # Where one class gives way to another, no class is probable. That fringe belongs to the upright
         # thing.
         beside = cv2.dilate((self.costs == UPRIGHT).view(np.uint8), self._window(JITTER / 2)) > 0
-        self.costs[beside & (self.costs == LETHAL) & (cv2.LUT(self.labels, table.by_class) < LETHAL)] = (
-            SUSPECT
-        )
-        self.flat = measured_flat(ranging, view, self.costs == UPRIGHT, settings.obstacle_height)
+        by_label = cv2.LUT(self.labels, table.by_class)
+        self.costs[beside & (self.costs == LETHAL) & (by_label < LETHAL)] = SUSPECT
+        self.flat, upright = measured_flat(ranging, view, settings.obstacle_height), self.costs == UPRIGHT
+        if not self.flat.any():
+            is_unsafe = upright | (self.costs == LETHAL)
+            self.flat = parallax(self.costs, is_unsafe & ((novel > 0) | (by_label < LETHAL)))
+        if (self.flat & upright).any():
+            self.flat &= ~too_thin(upright, view)
         if self.flat.any():
-            excused(self.costs, self.sureness, self.labels, novel, self.flat, table)
+            excused(self.costs, self.sureness, by_label, novel, self.flat, table.doubt)
         self.lowest = (self.costs != UNSEEN).argmax(axis=0)
         """For each bearing, the first row in view."""
         self.shadow = np.full(len(view.bearings), np.inf, np.float32)
@@ -126,7 +131,9 @@ class CameraScan:
             cause=np.where(is_novel, occupancy.NOVEL, labels.astype(np.int16)),
             top=np.clip(view.origin[2] + ranges * np.tan(view.elevations[self.tops]), 0, 2) * ~flat,
             label=labels,
-            fixed=table.is_fixed[labels],
+            # What is most like ground is no person or vehicle, if the model can tell those.
+            fixed=table.is_fixed[labels]
+            | ((table.by_class < LETHAL) & ~table.may_be_person)[labels] & ~cut_off,
             vehicle=table.overhangs[labels],
             flat=flat,
             in_view=cut_off * occupancy.CUT_OFF,

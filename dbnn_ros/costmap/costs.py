@@ -42,8 +42,8 @@ _FIXED = (
 @dataclass(frozen=True)
 class PixelEvidence:
     """Maps of the camera's picture. ``sureness`` (0 to 255) is how far each pixel's probability lies from
-    the threshold, on either side. ``novel`` is true where only
-    novelty speaks against the pixel.
+    the threshold, on either side. ``novel`` is true where novelty speaks against the pixel, and neither a
+    sure label nor unsafe ground does.
     """
 
     costs: np.ndarray
@@ -119,11 +119,10 @@ class CostTable:
         if novelty is not None:
             level = max(p.policy.max_novelty, _LEAST_NOVELTY)
             at = np.flatnonzero(novelty > level)
-            standing = costs.ravel()[at] == UPRIGHT
-            sureness.ravel()[at] = np.maximum(
-                _sureness(novelty.ravel()[at], level), sureness.ravel()[at] * standing
-            )
-            novel.ravel()[at], costs.ravel()[at] = ~blocked.ravel()[at], UPRIGHT
+            before = costs.ravel()[at]
+            by_label = sureness.ravel()[at] * (before == UPRIGHT)
+            sureness.ravel()[at] = np.maximum(_sureness(novelty.ravel()[at], level), by_label)
+            novel.ravel()[at], costs.ravel()[at] = (by_label < SURE) & (before != LETHAL), UPRIGHT
         if p.mixture.support.min() < GUESSED:
             costs[maps.support.numpy() < GUESSED] = HIDDEN
 

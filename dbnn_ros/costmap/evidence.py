@@ -113,6 +113,9 @@ class Evidence:
         lost["since"][is_hidden] += round(frame.seconds * NANOSECONDS)
         lost["since"][lost["live"]], lost["live"] = frame.stamp, False
         lasts = (frame.stamp - lost["since"] < _REGAINED) & (frame.stamp - lost["stamp"] < _COASTING)
+        lasts &= (lost["sensor"] != CAMERA) | (
+            frame.scan.shows_ground(lost, lost["place"], lost["top"] / 2) == 0
+        )
         self.coasting = transformed(lost.compress(lasts & ~is_regained), frame.pose)
 
     def _add_readings(

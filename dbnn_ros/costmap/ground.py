@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from dbnn_ros.sensors.polar_view import polar, unit
+from dbnn_ros.sensors.range_image import APART
 
 _SECTORS, _RINGS, _POOLED, _FEW = 180, 80, 5, 3
-_APART = np.float64(1e4)
 _FIRST, _GROWTH = 0.5, 0.08
 """Ring n begins at _FIRST · (exp(_GROWTH · n) - 1) metres, so rings widen as the gaps between rays do."""
 _RANGES = _FIRST * np.expm1(_GROWTH * (np.arange(_RINGS, dtype=np.float32) + 0.5))
@@ -43,7 +43,9 @@ class MeasuredGround(Ground):
         counts = np.bincount(bins, minlength=wide * _RINGS).reshape(wide, _RINGS)
         known, heights = counts >= _FEW, np.zeros(counts.shape)
         middles = (np.cumsum(counts).reshape(counts.shape) - (counts + 1) // 2)[known]
-        heights[known] = np.sort(_APART * bins + points[2])[middles] - _APART * np.flatnonzero(known)
+        heights[known] = np.sort(APART * bins.astype(float) + points[2])[middles] - APART * np.flatnonzero(
+            known
+        )
         heights[:, -1] = heights[np.arange(wide), (known * np.arange(_RINGS)).max(axis=1)]
         known[:, [0, -1]] = True
         places = 2 * _RANGES[-1] * np.arange(wide)[:, None] + _RANGES

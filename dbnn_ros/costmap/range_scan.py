@@ -58,8 +58,8 @@ class RangeScan:
         if not readings.planar:
             cone, sure = self.points[2] - np.float32(settings.max_slope) * image.ranges, self._are_real()
             upright = np.zeros_like(sure) if looks_upright is None else looks_upright[image.chosen]
-            self._find_drops(sure, cone - image.least_before(cone, sure) > self._step)
-            self._find_raised(sure, cone - image.least_before(cone, sure & ~self.sunken), upright)
+            fallen = self._find_drops(sure, cone - image.least_before(cone, sure) > self._step)
+            self._find_raised(sure, cone - image.least_before(cone, sure & ~self.sunken), upright, fallen)
 
     def _passing(self, heights: np.ndarray | float, at: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The ranges at which these readings' rays come down to those heights."""
@@ -77,14 +77,14 @@ class RangeScan:
         image, z = self._image, self.points[2]
         is_floor = abs(z) < self._step + self._settings.max_slope / 5 * image.ranges
         hole_ends = np.maximum(self._passing(0), image.ranges / 2) + _LEAST_HOLE
-        hole_ends[image.least_before(-image.ranges, is_floor) > -1e-3] = np.inf
+        hole_ends[image.farthest_before(is_floor) < 1e-3] = np.inf
         under_floor = image.nearest_after(is_floor) < np.minimum(
             hole_ends, image.ranges - tolerance(image.ranges)
         )
         return np.asarray(image.borne_out(np.ones(len(z), bool)) & ~(under_floor & (z < -self._step)))
 
-    def _find_drops(self, sure: np.ndarray, is_high: np.ndarray) -> None:
-        """Before a bearing's first reading comes the ground under the robot."""
+    def _find_drops(self, sure: np.ndarray, is_high: np.ndarray) -> np.ndarray:
+        """Returns the reading after each edge. Before a bearing's first comes the ground under the robot."""
         image, z, slope = self._image, self.points[2], self._settings.max_slope
         range_before, z_before = image.before(image.ranges), image.before(z)
         passes = self._passing(z_before)
@@ -97,7 +97,7 @@ class RangeScan:
         drops[at] = fall[at] > descent.clip(0, slope) * (image.ranges - range_before)[at]
         self.sunken = z < -image.least_before(-z_before, drops, 1e3) - self._step
 
-        self._fallen = at = np.flatnonzero(drops & ~image.before(self.sunken))
+        at = np.flatnonzero(drops & ~image.before(self.sunken))
         ranges, columns, origin = (
             np.where(image.first, passes, range_before)[at],
             image.columns[at],
@@ -112,8 +112,11 @@ class RangeScan:
             top=z_before[at],
             flat=True,
         )
+        return at
 
-    def _find_raised(self, sure: np.ndarray, excess: np.ndarray, looks_upright: np.ndarray) -> None:
+    def _find_raised(
+        self, sure: np.ndarray, excess: np.ndarray, looks_upright: np.ndarray, fallen: np.ndarray
+    ) -> None:
         """``excess`` is each reading's height over the cone."""
         image, z, step = self._image, self.points[2], self._step
         rise, run = z - image.before(z), abs(image.ranges - image.before(image.ranges))
@@ -126,21 +129,21 @@ class RangeScan:
         # Between two sparse rays, a whole car fits under the cone. So what looks upright is ground only if
         # readings lead up to it with no jump. The rest is held against the ground round it, like edges' tops.
         jumps = looks_upright & (abs(rise) > step) & ~image.first
-        looks_upright &= image.first | (image.least_before(-image.ranges, jumps) < 0)
+        looks_upright &= image.first | (image.farthest_before(jumps) > 0)
         self.ground = MeasuredGround(self.points.compress(on_ground & ~looks_upright, axis=1), self.origin)
         is_high |= looks_upright & sure
-        is_high[self._fallen[~image.first[self._fallen]] - 1] = True
+        is_high[fallen[~image.first[fallen]] - 1] = True
         self._heights = np.zeros_like(z)
         self._heights[is_high] = z[is_high] - self.ground.height_at(*self.points[:2, is_high])
         self.raised = self.returned & (self._heights > step)
         self.uneven, self.level = self.uneven | self.raised, self.level & ~self.raised
-        self._edges = self._edges.compress(~image.before(self.raised)[self._fallen])
+        self._edges = self._edges.compress(~image.before(self.raised)[fallen])
         # It may be an overhang only if a lower ray has passed beneath it.
-        stands = -image.least_before(-image.ranges, ~self.sunken) < image.ranges + 2 * tolerance(image.ranges)
+        stands = image.farthest_before(~self.sunken) < image.ranges + 2 * tolerance(image.ranges)
         self._bottoms = (
             self._heights[np.maximum.accumulate(np.arange(len(z)) * ~image.over_the_last)] * ~stands
         )
-        self._is_rooted = stands & (image.least_before(-image.ranges, ~self.uneven) < 0)
+        self._is_rooted = stands & (image.farthest_before(~self.uneven) > 0)
 
     def detections(self, pose: np.ndarray) -> np.ndarray:
         """The cells that are raised, lie at an edge, or are too near to measure, in the ground frame."""

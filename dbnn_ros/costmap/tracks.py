@@ -70,7 +70,8 @@ class Tracker:
         seconds, axes = (stamp - self._stamp) / NANOSECONDS, pose[:2, :2]
         offsets, origin = places - origin[:2], axes @ origin[:2] + pose[:2, 3]
         advance = float(np.linalg.norm(origin - self._origin)) if self._stamp else 0.0
-        is_old = stamp - cells["since"] > _settling(seconds) * NANOSECONDS
+        settling = _settling(seconds)
+        is_old = stamp - cells["since"] > settling * NANOSECONDS
         at, sizes = _clusters(offsets, np.flatnonzero(among), self._gap)
         # What may be nearer than it seems may be smaller too.
         ranges = np.linalg.norm(offsets, axis=1)
@@ -132,7 +133,7 @@ class Tracker:
         cells["track"][at[counts]] = tracks["id"][members[counts]]
         # A sparse sensor finds and loses whole pieces of a thing, so that its sides jump about.
         is_erratic = np.sqrt(tracks["variance"][..., 1].max(axis=1)) * seconds > _GAP
-        cells["settled"][at[counts]] = (~is_erratic & (tracks["age"] > _settling(seconds)))[members[counts]]
+        cells["settled"][at[counts]] = (~is_erratic & (tracks["age"] > settling))[members[counts]]
         cells["moved"][at[counts]] = tracks["moved"][members[counts]]
         self._stamp, self._origin, self._tracks = stamp, origin, tracks
         self._places, self._starts = offsets @ axes.T + origin, starts

@@ -13,7 +13,7 @@ BIN = np.float32(np.radians(0.5))
 _BEARINGS = 720
 _NOISE = 0.03
 """A range's error, in metres and in metres for each metre."""
-_APART = 1e4
+APART = 1e4
 """More than any height or range. Multiples of it keep the bearings apart in one running minimum."""
 
 
@@ -43,7 +43,7 @@ class RangeImage:
         self._bins = np.flatnonzero(index >= 0)
         self.chosen = index[self._bins]
         self.ranges, self.columns = ranges[self.chosen], columns[self.chosen]
-        self.first, self._apart = np.diff(self.columns, prepend=-1) > 0, _APART * self.columns
+        self.first, self._apart = np.diff(self.columns, prepend=-1) > 0, APART * self.columns
         self.over_the_last = ~self.first & (
             abs(self.ranges - self.before(self.ranges)) < tolerance(self.ranges)
         )
@@ -74,15 +74,19 @@ class RangeImage:
         values = np.minimum(np.where(among, values, start), start)
         return np.asarray(np.minimum.accumulate(values - self._apart) + self._apart)
 
+    def farthest_before(self, among: np.ndarray) -> np.ndarray:
+        """For each reading, the greatest range ``among`` it and those under it, or 0 if there is none."""
+        return -self.least_before(-self.ranges, among)
+
     def nearest_after(self, among: np.ndarray) -> np.ndarray:
         """For each reading, the least range ``among`` it and those over it."""
-        keys = np.where(among, self.ranges, _APART / 2) + self._apart
+        keys = np.where(among, self.ranges, APART / 2) + self._apart
         return np.asarray(np.minimum.accumulate(keys[::-1])[::-1] - self._apart)
 
     def first_beyond(self, columns: np.ndarray, ranges: np.ndarray) -> np.ndarray:
         """The index of the lowest reading that ends beyond each place. It may be of a later bearing."""
         keys = np.maximum.accumulate(self._apart + self.ranges)
-        return np.minimum(np.searchsorted(keys, _APART * columns + ranges, "right"), len(keys) - 1)
+        return np.minimum(np.searchsorted(keys, APART * columns + ranges, "right"), len(keys) - 1)
 
     def borne_out(self, among: np.ndarray) -> np.ndarray:
         """Which of these readings have another of them beside, over or under them, at the same range."""
@@ -119,4 +123,4 @@ class RangeImage:
         order = runs[:, 0].argsort()  # In this order the gaps between the runs add up to one image at most.
         if len(order):
             nearest[order] = np.minimum.reduceat(image, runs[order].ravel())[::2]
-        return np.where((last > first) & (nearest < _APART), nearest, np.inf), rays[last] > rays[first]
+        return np.where((last > first) & (nearest < APART), nearest, np.inf), rays[last] > rays[first]

@@ -126,7 +126,7 @@ class Node:
 
     def step(self, stamp, prediction, age=0.0):
         self.pipeline.segmenter.prediction = prediction
-        frame = CameraFrame(np.empty((*SIZE[::-1], 3), np.uint8), stamp, "camera", self.sensors)
+        frame = CameraFrame(np.zeros((*SIZE[::-1], 3), np.uint8), stamp, "camera", self.sensors)
         update = self.pipeline.step(frame).costmap
         return replace(update, age=update.age + age)
 
