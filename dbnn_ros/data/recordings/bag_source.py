@@ -35,10 +35,8 @@ _say_once = cache(_log.info)
 
 def node_outputs(bag: Bag) -> list[str]:
     """The prefixes, such as ``/dbnn``, under which a node's results were recorded."""
-    prefixes = [
-        topic.removesuffix("/confidence") for topic in bag.image_topics if topic.endswith("/confidence")
-    ]
-    return [prefix for prefix in prefixes if f"{prefix}/labels" in bag.image_topics]
+    found = [name.removesuffix("/confidence") for name in bag.image_topics if name.endswith("/confidence")]
+    return [prefix for prefix in found if f"{prefix}/labels" in bag.image_topics]
 
 
 def other_image_topics(bag: Bag, options: SourceOptions) -> list[str]:
@@ -49,7 +47,7 @@ def other_image_topics(bag: Bag, options: SourceOptions) -> list[str]:
 
 
 def camera_topics(bag: Bag, options: SourceOptions) -> list[str]:
-    if not any(topic.messages for topic in bag.topics.values()):
+    if not any(bag.counts.values()):
         raise SourceError(f"{bag.path} is empty: it holds no messages")
     topics = [bag.image_topic(options.topic)] if options.topic else other_image_topics(bag, options)
     if not topics:
@@ -60,11 +58,10 @@ def camera_topics(bag: Bag, options: SourceOptions) -> list[str]:
         raise SourceError(
             f"{', '.join(topics)}: a depth image cannot be segmented; use a colour or mono camera"
         )
-    plain = [topic for topic in cameras if not _LABEL_LIKE.search(topic)]
-    if 0 < len(plain) < len(cameras):
-        _say_once(
-            f"{min({*cameras} - {*plain})} is taken for labels, which --label-topic reads, and no camera"
-        )
+    masks = [topic for topic in cameras if _LABEL_LIKE.search(topic)]
+    plain = [topic for topic in cameras if topic not in masks]
+    if plain and masks:
+        _say_once(f"{masks[0]} is taken for labels, which --label-topic reads, and no camera")
     return plain or cameras
 
 
@@ -119,7 +116,7 @@ def open_bag(bag: Bag, options: SourceOptions) -> Source:
     return Source(
         str(bag.path),
         read,
-        bag.topics[topic].messages,
+        bag.counts[topic],
         options.rate or rate,
         topic=topic,
         roles=tuple(roles.values()),

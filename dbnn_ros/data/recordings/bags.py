@@ -6,6 +6,7 @@ import logging
 import shutil
 import tempfile
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -17,15 +18,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from dbnn_ros.data.recordings.folders import natural_order
-from dbnn_ros.data.recordings.storage import (
-    McapStorage,
-    Raw,
-    Ros1Storage,
-    SqliteStorage,
-    Storage,
-    Topic,
-    add_topic,
-)
+from dbnn_ros.data.recordings.storage import McapStorage, Raw, Ros1Storage, SqliteStorage, Storage
 from dbnn_ros.util.conventions import IMAGE_TYPES, NANOSECONDS, TF_MESSAGE, stamp_ns
 from dbnn_ros.util.errors import FrameError, SourceError, did_you_mean
 
@@ -75,6 +68,8 @@ def _listed_files(folder: Path) -> list[Path]:
 
 
 class Bag:
+    """``topics`` gives each topic's type as ROS 2 spells it, and ``counts`` its number of messages."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._storages: list[Storage] = []
@@ -83,19 +78,21 @@ class Bag:
             _compare_with_metadata(path, files)
         for file in files:
             try:
-                self._storages.append(
-                    self._open(self._decompressed(file) if file.suffix == ".zstd" else file)
-                )
+                self._storages.append(self._open(file))
             except SourceError as error:
                 if not self._storages or file != files[-1]:
                     raise
                 _log.warning(f"leaving out the bag's last file: {error}")
-        self.topics: dict[str, Topic] = {}
+        self.topics: dict[str, str] = {}
+        self.counts: Counter[str] = Counter()
         for storage in self._storages:
-            for name, topic in storage.topics.items():
-                add_topic(self.topics, name, topic)
+            for (name, kind), count in storage.counts.items():
+                self.topics[name] = kind.replace("/", "/msg/") if kind.count("/") == 1 else kind
+                self.counts[name] += count
 
     def _open(self, file: Path) -> Storage:
+        if file.suffix == ".zstd":
+            file = self._decompressed(file)
         if file.suffix.lower() == ".db3":
             return SqliteStorage(file, self._scratch)
         return McapStorage(file) if file.suffix.lower() == ".mcap" else Ros1Storage(file)
@@ -130,15 +127,22 @@ class Bag:
     def describe(self) -> str:
         if self.image_topics:
             return f"Its image topics: {', '.join(self.image_topics)}"
-        return f"Its topics: {', '.join(f'{name} ({t.kind})' for name, t in sorted(self.topics.items()))}"
+        return f"Its topics: {', '.join(f'{name} ({kind})' for name, kind in sorted(self.topics.items()))}"
 
     def of_kind(self, *kinds: str) -> list[str]:
-        return sorted(name for name, topic in self.topics.items() if topic.kind in kinds and topic.messages)
+        return sorted(name for name, kind in self.topics.items() if kind in kinds and self.counts[name])
 
     def read(self, *topics: str) -> Iterator[Raw]:
         for storage in self._storages:
-            if any(topic in storage.topics for topic in topics):
+            if any(topic.name in topics for topic in storage.counts):
                 yield from storage.read(topics)
+
+    def first(self, topic: str) -> Any:
+        """A topic's first message, or None if that is damaged."""
+        try:
+            return next((self.parse(topic, raw) for raw in self.read(topic)), None)
+        except FrameError:
+            return None
 
     def parse(self, topic: str, raw: Raw) -> Any:
         """Like ROS, it ignores bytes after a message, which the RealSense recorder adds. The store's own
@@ -146,7 +150,7 @@ class Bag:
         """
         store, data = typestore(ros1=True) if raw.ros1 else typestore(), raw.data
         try:
-            form = store.get_msgdef(self.topics[topic].kind)
+            form = store.get_msgdef(self.topics[topic])
             if raw.ros1:
                 return form.deserialize_ros1(data, 0, form.cls, store)[0]
             if data.startswith(_ZSTD):  # Recorded with message compression.
@@ -166,9 +170,8 @@ def _compare_with_metadata(folder: Path, files: list[Path]) -> None:
         _log.warning(f"{folder} lacks part of the recording that {_METADATA} lists: {missing}")
     others = {file for suffix in (".mcap", ".db3") for file in folder.glob(f"[!.]*{suffix}")} - set(files)
     if files == listed and others:
-        _log.warning(
-            f"leaving out {', '.join(sorted(f.name for f in others))}, which {_METADATA} does not list"
-        )
+        names = ", ".join(sorted(file.name for file in others))
+        _log.warning(f"leaving out {names}, which {_METADATA} does not list")
 
 
 class ByStamp:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
 
 from dbnn_ros.data.recordings.bags import Bag
 from dbnn_ros.data.recordings.frames import Listener
@@ -32,10 +31,8 @@ _log = logging.getLogger(__name__)
 
 
 def holds_depth(bag: Bag, topic: str) -> bool:
-    try:
-        return any(is_depth(bag.parse(topic, raw)) for raw in islice(bag.read(topic), 1))
-    except FrameError:
-        return False
+    message = bag.first(topic)
+    return message is not None and is_depth(message)
 
 
 def find_companions(bag: Bag, camera: str, options: SourceOptions, candidates: list[str]) -> dict[str, str]:
@@ -53,12 +50,8 @@ def find_companions(bag: Bag, camera: str, options: SourceOptions, candidates: l
     odometry = bag.of_kind(ODOMETRY)
     if odometry:  # It is used only where TF has none.
         roles[min(odometry, key=lambda topic: (not topic.endswith("/odom"), len(topic)))] = "odom"
-    if options.ranging_topic is None:
-        ranging = _usual_ranging(bag, camera, candidates)
-    else:
-        ranging = (
-            {} if options.ranging_topic.lower() == "none" else _named_ranging(bag, options.ranging_topic)
-        )
+    named = options.ranging_topic
+    ranging = _usual_ranging(bag, camera, candidates) if named is None else _named_ranging(bag, named)
     for role, topic in ranging.items():
         _log.info(f"distances come from {topic}")
         roles[topic] = role
@@ -81,15 +74,17 @@ def _usual_ranging(bag: Bag, camera: str, candidates: list[str]) -> dict[str, st
                 f"{bag.path} has {' and '.join(topics)}; none is used unless --ranging-topic names it"
             )
     known = [kind for kinds in RANGING.values() for kind in kinds]
-    for name, topic in bag.topics.items():
-        if measures_range(topic.kind) and topic.kind not in known:
-            _log.warning(f"{name} is not used, since it is a {topic.kind}; record it as a PointCloud2")
+    for name, kind in bag.topics.items():
+        if measures_range(kind) and kind not in known:
+            _log.warning(f"{name} is not used, since it is a {kind}; record it as a PointCloud2")
     return {role: topics[0] for role, topics in found.items() if len(topics) == 1}
 
 
 def _named_ranging(bag: Bag, names: str) -> dict[str, str]:
-    known = {"/" + t.lstrip("/"): (role, t) for role, kinds in RANGING.items() for t in bag.of_kind(*kinds)}
-    wanted = ["/" + name.strip().lstrip("/") for name in names.split(",")]
+    if names.lower() == "none":
+        return {}
+    known = {_absolute(t): (role, t) for role, kinds in RANGING.items() for t in bag.of_kind(*kinds)}
+    wanted = [_absolute(name.strip()) for name in names.split(",")]
     for name in set(wanted) - known.keys():
         raise SourceError(
             f"{bag.path} has no depth or cloud on '{name}', and no scan{did_you_mean(name, known)}"
@@ -100,10 +95,12 @@ def _named_ranging(bag: Bag, names: str) -> dict[str, str]:
 
 
 def _frame_of(bag: Bag, topic: str) -> str | None:
-    try:
-        return next((bag.parse(topic, raw).header.frame_id for raw in bag.read(topic)), None)
-    except FrameError:
-        return None
+    message = bag.first(topic)
+    return message.header.frame_id if message else None
+
+
+def _absolute(topic: str) -> str:
+    return "/" + topic.lstrip("/")
 
 
 def _tf_topics(bag: Bag, camera: str) -> dict[str, str]:
@@ -111,11 +108,7 @@ def _tf_topics(bag: Bag, camera: str) -> dict[str, str]:
     roles = {}
     for role in ("tf", "tf_static"):
         topics = [t for t in bag.of_kind(TF_MESSAGE) if t.endswith("tf_static") == (role == "tf_static")]
-        own = [
-            t
-            for t in topics
-            if f"/{camera.lstrip('/')}".startswith(f"/{t.lstrip('/')}".rpartition("/")[0] + "/")
-        ]
+        own = [t for t in topics if _absolute(camera).startswith(_absolute(t).rpartition("/")[0] + "/")]
         if len(topics) > 1 and not own:
             raise SourceError(
                 f"{bag.path} has TF on {' and '.join(topics)}, and {camera} is in no namespace of theirs"

@@ -9,24 +9,21 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple, Protocol
+from typing import NamedTuple
 
-from mcap import records
-from mcap.reader import SeekingReader
-from mcap.stream_reader import StreamReader
+from mcap.reader import NonSeekingReader, SeekingReader
 from rosbags import rosbag1
 
 from dbnn_ros.util.errors import SourceError
 
 _LARGEST_RECORD = 2**30
-_Found = tuple[records.Schema | None, records.Channel, records.Message]
 
 _log = logging.getLogger(__name__)
 
 
 class Topic(NamedTuple):
+    name: str
     kind: str
-    messages: int
 
 
 class Raw(NamedTuple):
@@ -34,21 +31,6 @@ class Raw(NamedTuple):
     data: bytes
     ros1: bool
     topic: str = ""
-
-
-class Storage(Protocol):
-    topics: dict[str, Topic]
-
-    def read(self, topics: Collection[str]) -> Iterator[Raw]: ...
-
-
-def add_topic(topics: dict[str, Topic], name: str, topic: Topic) -> None:
-    """A topic may have several channels, and lie in several files."""
-    topics[name] = Topic(topic.kind, topic.messages + (topics[name].messages if name in topics else 0))
-
-
-def _ros2_name(kind: str) -> str:
-    return kind if kind.count("/") != 1 else kind.replace("/", "/msg/")
 
 
 class McapStorage:
@@ -59,54 +41,36 @@ class McapStorage:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._warned = self._indexed = False
-        self.topics = self._from_summary()
-        if not self.topics:
-            counts = Counter((channel.topic, kind) for channel, kind, _ in self._scan())
-            self.topics = {topic: Topic(kind, count) for (topic, kind), count in counts.items()}
+        self.counts = self._from_summary() or Counter(topic for topic, _ in self._scan())
 
-    def _from_summary(self) -> dict[str, Topic]:
-        topics: dict[str, Topic] = {}
+    def _from_summary(self) -> Counter[Topic]:
+        """Empty if the file must be scanned: the summary is optional, and so are its counts and channels."""
+        counts: Counter[Topic] = Counter()
         try:
             with self._path.open("rb") as file:
                 summary = SeekingReader(file).get_summary()
-            statistics = summary.statistics if summary else None
-            # Both the counts by channel and the repeated channels are optional.
-            counts = statistics.channel_message_counts if statistics else {}
-            if summary and counts and counts.keys() <= summary.channels.keys():
+            by_channel = summary.statistics.channel_message_counts if summary and summary.statistics else {}
+            if summary and by_channel and by_channel.keys() <= summary.channels.keys():
                 for number, channel in summary.channels.items():
-                    schema = summary.schemas[channel.schema_id] if channel.schema_id else None
-                    kind = _ros2_name(schema.name) if schema else ""
-                    add_topic(topics, channel.topic, Topic(kind, counts.get(number, 0)))
+                    kind = summary.schemas[channel.schema_id].name if channel.schema_id else ""
+                    counts[Topic(channel.topic, kind)] += by_channel.get(number, 0)
                 chunks = summary.chunk_indexes
                 self._indexed = bool(chunks) and all(chunk.message_index_offsets for chunk in chunks)
         except Exception:  # Whatever is wrong with the index, scanning needs none.
-            return {}
-        return topics
+            return Counter()
+        return counts
 
-    def _in_file_order(self, file: IO[bytes]) -> Iterator[_Found]:
-        schemas: dict[int, records.Schema] = {}
-        channels: dict[int, records.Channel] = {}
-        for record in StreamReader(file, validate_crcs=True, record_size_limit=_LARGEST_RECORD).records:
-            if isinstance(record, records.Schema):
-                schemas[record.id] = record
-            elif isinstance(record, records.Channel):
-                channels[record.id] = record
-            elif isinstance(record, records.Message):
-                channel = channels[record.channel_id]
-                yield schemas.get(channel.schema_id), channel, record
-
-    def _scan(self, topics: Collection[str] = ()) -> Iterator[tuple[records.Channel, str, records.Message]]:
-        seen = 0
+    def _scan(self, topics: Collection[str] | None = None) -> Iterator[tuple[Topic, Raw]]:
+        seen, make_reader = 0, SeekingReader if self._indexed else NonSeekingReader
         try:
             with self._path.open("rb") as file:
-                if self._indexed:
-                    reader = SeekingReader(file, validate_crcs=True, record_size_limit=_LARGEST_RECORD)
-                    found = reader.iter_messages(list(topics), log_time_order=True)
-                else:
-                    found = self._in_file_order(file)
-                for schema, channel, message in found:
+                reader = make_reader(file, validate_crcs=True, record_size_limit=_LARGEST_RECORD)
+                wanted = topics if self._indexed else None  # Front to back, every message counts as seen.
+                for schema, channel, message in reader.iter_messages(wanted, log_time_order=self._indexed):
                     seen += 1
-                    yield channel, _ros2_name(schema.name) if schema else "", message
+                    topic = Topic(channel.topic, schema.name if schema else "")
+                    ros1 = channel.message_encoding == "ros1"
+                    yield topic, Raw(message.log_time, message.data, ros1, topic.name)
         except Exception as error:  # The reader and its decompressors raise many types.
             if not seen:
                 raise SourceError(
@@ -121,9 +85,7 @@ class McapStorage:
                 )
 
     def read(self, topics: Collection[str]) -> Iterator[Raw]:
-        for channel, _, message in self._scan(topics):
-            if channel.topic in topics:
-                yield Raw(message.log_time, message.data, channel.message_encoding == "ros1", channel.topic)
+        return (raw for _, raw in self._scan(topics) if raw.topic in topics)
 
 
 class SqliteStorage:
@@ -140,10 +102,10 @@ class SqliteStorage:
                 with closing(sqlite3.connect(self._database)) as copy:
                     copy.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             with self._connect() as database:
-                counts = dict(database.execute("SELECT topic_id, count(*) FROM messages GROUP BY topic_id"))
-                self.topics: dict[str, Topic] = {}
+                by_id = dict(database.execute("SELECT topic_id, count(*) FROM messages GROUP BY topic_id"))
+                self.counts: Counter[Topic] = Counter()
                 for number, name, kind in database.execute("SELECT id, name, type FROM topics"):
-                    add_topic(self.topics, name, Topic(_ros2_name(kind), counts.get(number, 0)))
+                    self.counts[Topic(name, kind)] += by_id.get(number, 0)
 
     def _connect(self) -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(f"{self._database.absolute().as_uri()}?immutable=1", uri=True))
@@ -153,9 +115,8 @@ class SqliteStorage:
         try:
             yield
         except sqlite3.Error as error:
-            raise _unreadable(
-                self._path, error, "sqlite3's '.recover' and then 'ros2 bag reindex'"
-            ) from error
+            repair = "sqlite3's '.recover' and then 'ros2 bag reindex'"
+            raise _unreadable(self._path, error, repair) from error
 
     def read(self, topics: Collection[str]) -> Iterator[Raw]:
         """The order is found first, so that a file with no index does not have its pictures sorted."""
@@ -174,8 +135,8 @@ class Ros1Storage:
     def __init__(self, path: Path) -> None:
         self._path = path
         with self._reader() as reader:
-            self.topics = {
-                name: Topic(info.connections[0].msgtype, info.msgcount)
+            self.counts = {
+                Topic(name, info.connections[0].msgtype): info.msgcount
                 for name, info in reader.topics.items()
             }
 
@@ -190,8 +151,12 @@ class Ros1Storage:
     def read(self, topics: Collection[str]) -> Iterator[Raw]:
         with self._reader() as reader:
             wanted = [connection for connection in reader.connections if connection.topic in topics]
-            for connection, recorded_ns, data in reader.messages(wanted) if wanted else ():
+            for connection, recorded_ns, data in reader.messages(wanted):
                 yield Raw(recorded_ns, bytes(data), True, connection.topic)
+
+
+Storage = McapStorage | SqliteStorage | Ros1Storage
+"""Each ``counts`` its messages by topic, and can ``read`` topics of which it has at least one."""
 
 
 def _unreadable(path: Path, error: Exception, repair: str) -> SourceError:
