@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -80,24 +80,20 @@ def as_coco(labels: Mapping[str, np.ndarray], classes: Classes) -> str:
     for number, (name, ids) in enumerate(labels.items(), 1):
         images.append({"id": number, "file_name": name, "width": ids.shape[1], "height": len(ids)})
         for index in set(np.unique(ids).tolist()) - {VOID}:
-            for outline in cv2.findContours(
-                np.uint8(ids == index), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
-            )[0]:  # type: ignore[call-overload]
-                corners, area = cv2.approxPolyDP(outline, 1.5, True), cv2.contourArea(outline)
-                if area >= _LEAST_AREA and len(corners) > 2:
-                    where = {
-                        "segmentation": [corners.ravel().tolist()],
-                        "bbox": cv2.boundingRect(corners),
-                        "area": area,
-                    }
-                    shapes.append(
-                        {
-                            "id": len(shapes) + 1,
-                            "image_id": number,
-                            "category_id": index + 1,
-                            "iscrowd": 0,
-                            **where,
-                        }
-                    )
+            for outline in _outlines(ids == index):
+                shape = {"id": len(shapes) + 1, "image_id": number, "category_id": index + 1, "iscrowd": 0}
+                shapes.append(shape | outline)
     categories = [{"id": index + 1, "name": name} for index, name in enumerate(classes.names)]
     return json.dumps({"images": images, "categories": categories, "annotations": shapes})
+
+
+def _outlines(mask: np.ndarray) -> Iterator[dict[str, Any]]:
+    contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    for contour in contours:
+        corners, area = cv2.approxPolyDP(contour, 1.5, True), cv2.contourArea(contour)
+        if area >= _LEAST_AREA and len(corners) > 2:
+            yield {
+                "segmentation": [corners.ravel().tolist()],
+                "bbox": cv2.boundingRect(corners),
+                "area": area,
+            }

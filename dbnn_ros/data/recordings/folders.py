@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from PIL import Image
 
 from dbnn_ros.data.recordings.coco import Coco, find_coco
 from dbnn_ros.data.recordings.frames import Frame, Loader, Source
-from dbnn_ros.data.recordings.labels import LabelReader
+from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.data.recordings.schemes import CAMVID_SCHEME, CITYSCAPES_SCHEME, Scheme, read_scheme
 from dbnn_ros.images.codec import notice
@@ -23,20 +24,8 @@ from dbnn_ros.util.classes import CAMVID
 from dbnn_ros.util.conventions import NANOSECONDS
 from dbnn_ros.util.errors import FrameError, SourceError
 
-IMAGE_SUFFIXES = {
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".jpe",
-    ".pnm",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
-}
+_JPEG_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".jpe"}
+IMAGE_SUFFIXES = {*_JPEG_SUFFIXES, ".png", ".bmp", ".tif", ".tiff", ".webp", ".pnm", ".ppm", ".pgm"}
 DEFAULT_RATE = 15.0
 _OTHER_PICTURES = {".heic", ".heif", ".avif", ".jxl", ".jp2", ".gif", ".exr", ".dng"}
 _MASK_NAME = re.compile(r"(.+?)(?:[_.-](?:mask|labels?|labelids|seg|gt|l))?", re.IGNORECASE)
@@ -74,8 +63,9 @@ def open_images(path: Path, options: SourceOptions) -> Source:
     elif cityscapes := _cityscapes_root(folder):
         images = list_images(_with_sequences(folder, cityscapes), "**/*_leftImg8bit.*")
     else:
-        images = list_images(_child(folder, "images") if _child(folder, "images").is_dir() else folder)
-        images = images or list_images(_child(folder, "images"), "*/*")  # CVAT adds a folder for the subset.
+        below = _child(folder, "images")
+        images = list_images(below if below.is_dir() else folder)
+        images = images or list_images(below, "*/*")  # CVAT adds a folder for the subset.
     images, beside = _set_masks_apart(images)
     if path.is_dir() and (others := [f for f in folder.iterdir() if f.suffix.lower() in _OTHER_PICTURES]):
         notice(f"{len(others)} pictures such as {others[0]} are left out; convert them to PNG or JPEG")
@@ -87,16 +77,15 @@ def open_images(path: Path, options: SourceOptions) -> Source:
         raise SourceError(f"{folder} holds no images and no bag{hint}")
 
     if options.classes and (coco := find_coco(options.labels or folder)):
-        reader, loaders, unmatched = _coco_labels(folder, coco, images, options)
+        grouping, loaders, unmatched = _coco_labels(folder, coco, images, options)
     else:
-        reader, loaders, unmatched = _picture_labels(folder, images, beside, options)
+        grouping, loaders, unmatched = _picture_labels(folder, images, beside, options)
     frames = []
     for index, image in enumerate(images):
         sequence, seconds = _place_in_time(image, index, options.rate)
         rgb = partial(_read_image, image, options.bit_depth)
-        frames.append(
-            Frame(index, image.stem, round(seconds * NANOSECONDS), sequence, rgb, loaders.get(image))
-        )
+        stamp = round(seconds * NANOSECONDS)
+        frames.append(Frame(index, image.stem, stamp, sequence, rgb, loaders.get(image)))
     steps = [step for step in np.diff([frame.stamp for frame in frames]) if step > 0]
     rate = 1 / float(np.median(steps)) if steps else DEFAULT_RATE
     return Source(
@@ -104,13 +93,13 @@ def open_images(path: Path, options: SourceOptions) -> Source:
         lambda _: iter(frames),
         len(frames),
         rate,
-        grouping=reader.grouping if reader else None,
+        grouping=grouping,
         unmatched_labels=lambda: unmatched,
     )
 
 
-_Labels = tuple[LabelReader | None, dict[Path, Loader], int]
-"""Their reader, each image's, and how many more may be meant for the other images."""
+_Labels = tuple[Grouping | None, Mapping[Path, Loader], int]
+"""What they tell apart, each image's labels, and how many more may be meant for the other images."""
 
 
 def _coco_labels(folder: Path, files: list[Path], images: list[Path], options: SourceOptions) -> _Labels:
@@ -124,31 +113,29 @@ def _coco_labels(folder: Path, files: list[Path], images: list[Path], options: S
     def read(stem: str) -> np.ndarray:
         return reader.convert(coco.read(stem), stem)
 
-    loaders: dict[Path, Loader] = {
-        image: partial(read, image.stem) for image in images if image.stem in coco.stems
-    }
+    loaders = {image: partial(read, image.stem) for image in images if image.stem in coco.stems}
     if not loaders:
         raise SourceError(f"no picture that {files[0]} labels, such as {min(coco.stems)}, is in {folder}")
-    return reader, loaders, min(len(coco.stems), len(images)) - len(loaders)
+    return reader.grouping, loaders, min(len(coco.stems), len(images)) - len(loaders)
 
 
 def _picture_labels(
     folder: Path, images: list[Path], beside: dict[Path, Path], options: SourceOptions
 ) -> _Labels:
-    files, scheme, unmatched = _find_labels(folder, images, options) if options.classes else ({}, None, 0)
-    if beside and not files:
-        if options.classes and (options.label_classes or (folder / _CLASS_LIST).is_file()):
-            files, scheme = beside, read_scheme(options.label_classes or folder / _CLASS_LIST)
-        else:
+    if options.classes and (place := _labels_folder(folder, options)):
+        files, scheme, unmatched = _find_labels(place, images, options)
+    elif options.classes and beside and (options.label_classes or (folder / _CLASS_LIST).is_file()):
+        files, scheme, unmatched = beside, read_scheme(options.label_classes or folder / _CLASS_LIST), 0
+    else:
+        if beside:
             notice(
                 f"{len(beside)} masks such as {min(beside.values())} are no frames, and are left out; "
                 "--label-classes makes them the labels"
             )
-    if not files:
-        return None, {}, unmatched
+        return None, {}, 0
     reader = options.label_reader(scheme)
     reader.survey(list(files.values()))
-    return reader, {image: partial(reader.read, file) for image, file in files.items()}, unmatched
+    return reader.grouping, {image: partial(reader.read, file) for image, file in files.items()}, unmatched
 
 
 def _set_masks_apart(pictures: list[Path]) -> tuple[list[Path], dict[Path, Path]]:
@@ -235,31 +222,22 @@ def _labels_folder(folder: Path, options: SourceOptions) -> Path | None:
 
 
 def _find_labels(
-    folder: Path, images: list[Path], options: SourceOptions
+    place: Path, images: list[Path], options: SourceOptions
 ) -> tuple[dict[Path, Path], Scheme | None, int]:
     """Each image's labels, their scheme, and how many more labels may be meant for the other images."""
-    place = _labels_folder(folder, options)
-    if place is None:
-        return {}, None, 0
     if not place.is_dir():
         raise SourceError(f"the label folder {place} does not exist")
 
-    scheme = None
     if _CITYSCAPES_NAME.fullmatch(images[0].stem):
-        scheme = CITYSCAPES_SCHEME
-        by_stem = {
-            file.stem.replace("gtFine_labelIds", "leftImg8bit"): file
-            for file in list_images(place, "**/*_gtFine_labelIds.png")
-        }
+        masks = list_images(place, "**/*_gtFine_labelIds.png")
+        by_stem = {file.stem.replace("gtFine_labelIds", "leftImg8bit"): file for file in masks}
+        scheme: Scheme | None = CITYSCAPES_SCHEME
     else:
         frames = set(map(Path.absolute, images))
         masks = [file for file in list_images(place) if file.absolute() not in frames]
         by_stem = {_image_stem(file): file for file in masks} | {file.stem: file for file in masks}
-        camvid_layout = place.name.endswith("annot") and (
-            _CAMVID_NAME.fullmatch(images[0].stem) or options.classes == CAMVID
-        )
-        if camvid_layout:
-            scheme = CAMVID_SCHEME
+        is_camvid = _CAMVID_NAME.fullmatch(images[0].stem) or options.classes == CAMVID
+        scheme = CAMVID_SCHEME if is_camvid and place.name.endswith("annot") else None
     files = {image: by_stem[image.stem] for image in images if image.stem in by_stem}
     # A name may differ in letter case, or end in the " (1)" of a second download, if only one label fits.
     spare: dict[str, set[Path]] = {}

@@ -9,14 +9,12 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
-import numpy as np
-
 from dbnn_ros.data.recordings.bag_source import camera_topics, open_bag
 from dbnn_ros.data.recordings.bag_writer import BAG
 from dbnn_ros.data.recordings.bags import Bag, bag_files
 from dbnn_ros.data.recordings.folders import IMAGE_SUFFIXES, open_images
 from dbnn_ros.data.recordings.frames import Frame, Listener, Selection, Source
-from dbnn_ros.data.recordings.label_map import Grouping
+from dbnn_ros.data.recordings.labels import LabelReader
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.data.recordings.schemes import CAMVID_SCHEME
 from dbnn_ros.data.recordings.video import open_video
@@ -72,15 +70,7 @@ def _open(name: str, options: SourceOptions) -> Source:
         return open_video(int(camera[1]), options.rate)
     if not name or not path.exists():
         if name == RENDERED:
-            return Source(
-                name,
-                partial(_rendered, options),
-                Street.frames,
-                Street.rate,
-                roles=("camera_info",),
-                settings={"camera_height": Street.camera_height},
-                grouping=_rendered_grouping(options),
-            )
+            return _open_rendered(options)
         raise SourceError(f"the source '{name}' does not exist")
     if bag_files(path):
         return open_bag(Bag(path), options)
@@ -93,22 +83,28 @@ def _open(name: str, options: SourceOptions) -> Source:
     return open_video(path, options.rate)
 
 
-def _rendered_grouping(options: SourceOptions) -> Grouping | None:
-    return options.label_reader(CAMVID_SCHEME).grouping if options.classes else None
+def _open_rendered(options: SourceOptions) -> Source:
+    reader = options.label_reader(CAMVID_SCHEME) if options.classes else None
+    return Source(
+        RENDERED,
+        partial(_rendered_frames, reader),
+        Street.frames,
+        Street.rate,
+        roles=("camera_info",),
+        settings={"camera_height": Street.camera_height},
+        grouping=reader.grouping if reader else None,
+    )
 
 
-def _rendered(options: SourceOptions, listener: Listener) -> Iterator[Frame]:
+def _rendered_frames(reader: LabelReader | None, listener: Listener) -> Iterator[Frame]:
     street = Street()
     render = lru_cache(maxsize=1)(street.render)
 
-    def picture(index: int) -> np.ndarray:
-        return render(index)[0]
-
-    def labels(index: int) -> np.ndarray:
-        return options.label_reader(CAMVID_SCHEME).convert(render(index)[1], RENDERED)
+    def frame(index: int, stamp: int) -> Frame:
+        labels = (lambda: reader.convert(render(index)[1], RENDERED)) if reader else None
+        return Frame(index, f"{index:06d}", stamp, "camera", lambda: render(index)[0], labels)
 
     for index in range(Street.frames):
         stamp = round(index / Street.rate * NANOSECONDS)
-        truth = partial(labels, index) if options.classes else None
         listener("camera_info", BAG.camera_info(BAG.header(stamp, "camera"), street.intrinsics))
-        yield Frame(index, f"{index:06d}", stamp, "camera", partial(picture, index), truth)
+        yield frame(index, stamp)

@@ -26,18 +26,12 @@ _log = logging.getLogger(__name__)
 
 def open_video(place: Path | int, rate: float | None = None) -> Source:
     """A file, or the camera with that number."""
-    live = isinstance(place, int)
     capture = _capture(place)
     native, length = capture.get(cv2.CAP_PROP_FPS), int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
     capture.release()
     own_stamps, rate = rate is None, rate or (native if 0 < native < 1000 else DEFAULT_RATE)
-    known = length if length > 0 and not live else None
-    return Source(
-        f"camera {place}" if live else str(place),
-        lambda _: _frames(place, rate, known, own_stamps),
-        known,
-        rate,
-    )
+    known = length if length > 0 and isinstance(place, Path) else None
+    return Source(str(place), lambda _: _frames(place, rate, known, own_stamps), known, rate)
 
 
 @contextmanager
