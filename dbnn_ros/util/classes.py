@@ -52,31 +52,30 @@ class Classes:
         """The name of each id in the mask. Where a class is called unknown, ours is told apart."""
         return [*self.names, "unknown" if self.find("unknown") is None else "dbnn_unknown"]
 
-    def join_split(self, parts: Sequence[str]) -> list[str]:
-        """Names from a list that was split at its commas, with one such as 'road, route' made whole."""
-        known = {tuple(part.strip() for part in name.lower().split(",")): name for name in self.names}
-        names, rest = [], [part.strip() for part in parts]
-        while rest:
-            spans = (n for n in range(len(rest), 1, -1) if tuple(map(str.lower, rest[:n])) in known)
-            count = next(spans, 1)
-            names.append(known.get(tuple(map(str.lower, rest[:count])), rest[0]))
-            del rest[:count]
-        return names
-
     def ids(self, names: Sequence[str], what: str) -> tuple[int, ...]:
-        """The ids of ``names``, which the setting or option ``what`` gave."""
-        ids = []
-        for name in self.join_split(names):
-            if (found := self.find(name)) is None:
-                hint = did_you_mean(name, self.names) or f"; it has {', '.join(self.names)}"
-                raise SettingError(f"{what}: the model has no class '{name}'{hint}")
-            ids.append(found)
+        """The ids of ``names``, which the setting or option ``what`` gave.
+
+        The list may have been split at its commas, so a name such as 'road, route' can span several entries.
+        """
+        known = {_folded([name]): index for index, name in enumerate(self.names)}
+        ids, rest = [], [name.strip() for name in names]
+        while rest:
+            count = next((n for n in range(len(rest), 0, -1) if _folded(rest[:n]) in known), 0)
+            if not count:
+                hint = did_you_mean(rest[0], self.names) or f"; it has {', '.join(self.names)}"
+                raise SettingError(f"{what}: the model has no class '{rest[0]}'{hint}")
+            ids.append(known[_folded(rest[:count])])
+            del rest[:count]
         return tuple(ids)
 
     def find(self, name: str) -> int | None:
         """The id of a name, whatever its letter case."""
         folded = [known.lower() for known in self.names]
         return folded.index(name.lower()) if name.lower() in folded else None
+
+
+def _folded(parts: Sequence[str]) -> tuple[str, ...]:
+    return tuple(part.strip() for part in ",".join(parts).lower().split(","))
 
 
 def usual_colour(name: str, index: int) -> Colour:

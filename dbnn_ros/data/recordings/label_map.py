@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from dbnn_ros.data.recordings.schemes import Scheme
 from dbnn_ros.util.classes import ANOMALY, VOID, Classes
-from dbnn_ros.util.errors import SourceError, did_you_mean
+from dbnn_ros.util.errors import SettingError, SourceError, did_you_mean
 
 _VOID_NAMES = {"void", "unlabelled", "unlabeled", "ignore"}
 _REST, _REST_NAMES = "*", {"other", "background"}
@@ -130,12 +130,10 @@ def _asked_for(target: str, classes: Classes) -> tuple[int, ...] | None:
     if target.lower() == classes.mask_names[-1]:
         return (len(classes),)
     listed, negated = re.subn(r"(?i)^not[:\s]\s*", "", target)
-    chosen = []
-    for name in classes.join_split(listed.split(",")):
-        if (found := classes.find(name)) is None:
-            hint = did_you_mean(name, classes.names) or f"; it has {', '.join(classes.names)}"
-            raise SourceError(f"--map: the model has no class '{name}'{hint}")
-        chosen.append(found)
+    try:
+        chosen = classes.ids(listed.split(","), "--map")
+    except SettingError as error:
+        raise SourceError(str(error)) from error
     group = [index for index in range(len(classes)) if index not in chosen] if negated else chosen
     if not group:
         raise SourceError(f"--map: '{target}' leaves no class")
