@@ -76,7 +76,7 @@ class Bundle:
         entry = self.manifest.files.get(role)
         if entry is None:
             raise BundleError(f"the manifest of {self.path} names no {role} file")
-        file = self._file(entry)
+        file = _file(self.path, entry)
         try:
             if checksum(file) != entry["sha256"]:
                 raise BundleError(f"{file} is damaged: its checksum differs from the manifest's")
@@ -85,24 +85,17 @@ class Bundle:
             cause = error.strerror or error
             raise BundleError(f"cannot read the bundle's {role}, {file}: {cause}") from error
 
-    def _file(self, entry: Mapping[str, object]) -> Path:
-        return self.path / Path(str(entry["name"])).name
-
     @classmethod
     def write(cls, path: Path, manifest: Manifest, **tensors: Tensors | None) -> Bundle:
         """Store a manifest with new tensors for some roles; None removes a role's file."""
-        try:
-            obsolete = cls.open(path.absolute())._paths()
-        except BundleError:
-            obsolete = set()
-        files = dict(manifest.files)
+        before, files = _named_files(path), dict(manifest.files)
         for role in files.keys() - tensors.keys():
-            if not cls(path, manifest)._file(files[role]).is_file():
+            if not _file(path, files[role]).is_file():
                 raise BundleError(
                     f"the {role} of {path} changed while this ran, so nothing is written; run it again"
                 )
         created = not path.exists()
-        added: list[Path] = []
+        added: set[Path] = set()
         try:
             path.mkdir(parents=True, exist_ok=True)
             for role, content in tensors.items():
@@ -111,33 +104,36 @@ class Bundle:
                     data = serialise(content)
                     digest = hashlib.sha256(data).hexdigest()
                     files[role] = {"name": f"{role}-{digest[:12]}.safetensors", "sha256": digest}
-                    added.append(path / files[role]["name"])
-                    write_atomically(added[-1], data)
+                    added.add(file := _file(path, files[role]))
+                    write_atomically(file, data)
             bundle = cls(path, replace(manifest, files=files))
             write_atomically(path / MANIFEST, bundle.manifest.to_json().encode())
         except BaseException as error:
-            cls._undo(path, added, created)
+            _remove(added - _named_files(path))
+            if created and path.is_dir() and not any(path.iterdir()):
+                path.rmdir()
             if isinstance(error, OSError):
                 raise BundleError(f"cannot write the bundle {path}: {error.strerror}") from error
             raise
-        for file in obsolete - bundle._paths():
-            file.unlink(missing_ok=True)
+        _remove(before - {_file(path, entry) for entry in files.values()})
         return bundle
 
-    def _paths(self) -> set[Path]:
-        return {self._file(entry).absolute() for entry in self.manifest.files.values()}
 
-    @classmethod
-    def _undo(cls, path: Path, added: list[Path], created: bool) -> None:
-        """Remove the added files that the manifest now on disk does not name."""
-        try:
-            needed = cls.open(path.absolute())._paths()
-        except BundleError:
-            needed = set()
-        for file in {file.absolute() for file in added} - needed:
-            file.unlink(missing_ok=True)
-        if created and path.is_dir() and not any(path.iterdir()):
-            path.rmdir()
+def _file(folder: Path, entry: Mapping[str, object]) -> Path:
+    return folder / Path(str(entry["name"])).name
+
+
+def _named_files(folder: Path) -> set[Path]:
+    """Those of the manifest that is now on disk."""
+    try:
+        return {_file(folder, entry) for entry in Bundle.open(folder.absolute()).manifest.files.values()}
+    except BundleError:
+        return set()
+
+
+def _remove(files: set[Path]) -> None:
+    for file in files:
+        file.unlink(missing_ok=True)
 
 
 def is_shipped_name(path: Path) -> bool:
