@@ -85,7 +85,7 @@ class LabelReader:
                 if image.mode in ("RGBA", "LA"):
                     return self.convert(np.asarray(image.convert("RGB")), str(path))
                 return self.convert(np.asarray(image), str(path))
-        except (OSError, ValueError, SyntaxError) as error:
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise SourceError(f"cannot read the labels {path}: {error}") from error
 
     def convert(self, picture: np.ndarray, name: str) -> np.ndarray:

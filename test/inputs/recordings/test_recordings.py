@@ -116,6 +116,13 @@ def test_labels_that_do_not_fit_are_an_error(tmp_path, name, picture, words):
         LabelReader(CAMVID).read(save(tmp_path / name, picture))
 
 
+def test_labels_too_large_to_open_are_named(tmp_path, monkeypatch):
+    path = save(tmp_path / "huge.png", np.zeros((8, 8), np.uint8))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 16)
+    with pytest.raises(SourceError, match="cannot read the labels .*huge.png"):
+        LabelReader(CAMVID).read(path)
+
+
 def test_black_and_white_labels_are_never_misread(tmp_path, frames):
     def read(name, *labels):
         for index, picture in enumerate(labels):
