@@ -25,11 +25,8 @@ class Mounting:
         """Raises FrameError if the mounting does not fit pictures of this size."""
         left, top, right, bottom = self.crop
         if left + right >= camera[0] or top + bottom >= camera[1]:
-            raise FrameError(
-                "the crop of {}, {}, {} and {} pixels leaves nothing of a {}x{} frame".format(
-                    *self.crop, *camera
-                )
-            )
+            crop = f"{left}, {top}, {right} and {bottom} pixels"
+            raise FrameError(f"the crop of {crop} leaves nothing of a {camera[0]}x{camera[1]} frame")
         if self.body is not None and not same_shape(size_of(self.body), camera):
             raise FrameError(
                 "the self_mask is {}x{} and the frame {}x{}; paint the mask over a whole frame as the "
@@ -55,9 +52,8 @@ class Framing:
         for axis in (1, 0):
             length, before, after = size[axis], self.mounting.crop[axis], self.mounting.crop[axis + 2]
             start = min(-(-before * length // self.camera[axis]), length - 1)
-            spans.append(
-                slice(start, max((self.camera[axis] - after) * length // self.camera[axis], start + 1))
-            )
+            stop = (self.camera[axis] - after) * length // self.camera[axis]
+            spans.append(slice(start, max(stop, start + 1)))
         return spans[0], spans[1]
 
     def view_size(self, size: Size | None = None) -> Size:

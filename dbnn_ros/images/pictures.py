@@ -72,9 +72,8 @@ def _legend(classes: Classes, width: int) -> np.ndarray:
 
 def _small(rgb: np.ndarray) -> np.ndarray:
     width, height = size_of(rgb)
-    return resize_picture(
-        rgb, (_PANEL_WIDTH, 2 * min(max(round(_PANEL_WIDTH * height / width / 2), 30), 320))
-    )
+    half_height = min(max(round(_PANEL_WIDTH * height / width / 2), 30), 320)
+    return resize_picture(rgb, (_PANEL_WIDTH, 2 * half_height))
 
 
 def beside_truth(rgb: np.ndarray, safe: np.ndarray, unsafe: np.ndarray, flagged: np.ndarray) -> np.ndarray:
@@ -132,22 +131,16 @@ def panel(
     if novelty is not None and hazard is not None:
         share = resize_labels(hazard, size)[..., None]
         tint = (1 - share) * _SAFE_COLOUR + share * _HAZARD_COLOUR
-        top.append(
-            _titled(
-                cv2.addWeighted(camera, 0.6, tint.astype(np.uint8), 0.4, 0),
-                "Hazard (red) and safe ground (green)",
-            )
-        )
+        tinted = cv2.addWeighted(camera, 0.6, tint.astype(np.uint8), 0.4, 0)
+        top.append(_titled(tinted, "Hazard (red) and safe ground (green)"))
         bottom.append(heat(novelty, "Novelty", cv2.COLORMAP_INFERNO))
     return np.vstack([np.hstack(top), np.hstack(bottom), _legend(classes, len(top) * _PANEL_WIDTH)])
 
 
 def contact_sheet(rows: Mapping[str, Sequence[np.ndarray]], classes: Classes) -> np.ndarray:
     """Titled rows of pictures that are 480 pixels wide, over a legend."""
-    sheet = np.vstack(
-        [np.hstack([_titled(picture, title) for picture in row]) for title, row in rows.items()]
-    )
-    return np.vstack([sheet, _legend(classes, sheet.shape[1])])
+    strips = [np.hstack([_titled(picture, title) for picture in row]) for title, row in rows.items()]
+    return np.vstack([*strips, _legend(classes, strips[0].shape[1])])
 
 
 def encode(picture: np.ndarray, suffix: str) -> bytes:

@@ -19,10 +19,8 @@ def same_shape(first: Size, second: Size) -> bool:
 
 def resize_picture(picture: np.ndarray, size: Size) -> np.ndarray:
     """Without aliasing: exact halvings, which OpenCV does quickly, then one bilinear step."""
-    while True:
+    while picture.shape[1] >= 2 * size[0] or picture.shape[0] >= 2 * size[1]:
         width, height = size_of(picture)
-        if width < 2 * size[0] and height < 2 * size[1]:
-            break
         half = (max(width // 2, min(width, size[0])), max(height // 2, min(height, size[1])))
         picture = cv2.resize(picture, half, interpolation=cv2.INTER_LINEAR)
     if size_of(picture) == size:

@@ -60,9 +60,8 @@ class StrongAugmentation:
         if street:
             paste_distant(rng, rgb, labels, self.ground, self.cutouts)
         if rng.uniform() < self.with_objects:
-            paste_anomalies(
-                rng, rgb, labels, self.ground, self.cutouts, int(rng.integers(self.most_objects)) + 1
-            )
+            count = int(rng.integers(self.most_objects)) + 1
+            paste_anomalies(rng, rgb, labels, self.ground, self.cutouts, count)
         if rng.uniform() < 0.35:
             rgb = cast_shadows(rng, rgb, ground)
         if self.kind == "indoor" and rng.uniform() < 0.14:

@@ -30,9 +30,8 @@ def _generated_finish(rng: Generator) -> np.ndarray:
     strongest = log_uniform(rng, 0.02, 0.16)
     for grain in (1.5, 5, 20, 70):
         stretch = rng.uniform(3, 12) if is_wood else 1
-        gain *= 1 + log_uniform(rng, 0.005, strongest) * smooth_noise(
-            rng, gain.shape, grain * stretch, stretch
-        )
+        strength = log_uniform(rng, 0.005, strongest)
+        gain *= 1 + strength * smooth_noise(rng, gain.shape, grain * stretch, stretch)
     if rng.uniform() < 0.55:
         across = 2 ** rng.integers(1, 3)
         along = across * (2 ** rng.integers(1, 4) if is_wood else 1)
@@ -43,9 +42,8 @@ def _generated_finish(rng: Generator) -> np.ndarray:
         joints = np.minimum(x % (_SIDE // across), y % (_SIDE // along)) < rng.integers(1, 3)
         gain[joints] *= np.exp(rng.normal(-0.35, 0.35))
     if rng.uniform() < 0.5:  # Knots and stains.
-        gain *= 1 - rng.uniform(-0.2, 0.5) * (smooth_noise(rng, gain.shape, rng.uniform(6, 20)) - 1.8).clip(
-            0, 1
-        )
+        darkness = rng.uniform(-0.2, 0.5)
+        gain *= 1 - darkness * (smooth_noise(rng, gain.shape, rng.uniform(6, 20)) - 1.8).clip(0, 1)
     finish = (cv2.GaussianBlur(gain, (0, 0), log_uniform(rng, 0.2, 2))[..., None] * colour).astype(np.float32)
     return _mirrored(finish[: _SIDE // 2, : _SIDE // 2]) if rng.uniform() < 0.3 else finish
 
@@ -69,9 +67,8 @@ class _Room:
         self.rng, self.rgb, self.labels, self.ground = rng, rgb.astype(np.float32), labels, ground
         height, width = ground.shape
         self._focal, turn = rng.uniform(0.7, 1.3) * width, rng.normal(0, rng.choice([0.1, 1]))
-        self._centre = np.array(
-            [width / 2, ground.any(axis=1).argmax() - log_uniform(rng, 0.02, 0.25) * height]
-        )
+        horizon = ground.any(axis=1).argmax() - log_uniform(rng, 0.02, 0.25) * height
+        self._centre = np.array([width / 2, horizon])
         self._turn = cv2.Rodrigues(np.array([0, turn, 0.0]))[0]
         pixels = (np.indices((width, height)).T - self._centre + 1e-3) / self._focal
         self._rays = (np.dstack([pixels, np.ones(ground.shape)]) @ self._turn).astype(np.float32)
@@ -92,9 +89,8 @@ class _Room:
         slant = np.where(normal == 1, distance.clip(1) ** 0.6, 1)
         level = np.digitize(self._texels * distance * slant / self._focal, (2, 5, 14))[..., None]
         blurred = (cv2.GaussianBlur(finish, (0, 0), blur) for blur in _BLURS)
-        return np.choose(
-            level, [cv2.remap(b, u, v, cv2.INTER_LINEAR, None, cv2.BORDER_WRAP) for b in blurred]
-        )
+        mapped = [cv2.remap(texture, u, v, cv2.INTER_LINEAR, None, cv2.BORDER_WRAP) for texture in blurred]
+        return np.choose(level, mapped)
 
     def _blend(self, alpha: np.ndarray, colour: np.ndarray) -> None:
         alpha = cv2.GaussianBlur(alpha.astype(np.float32), (0, 0), 0.6)
@@ -109,10 +105,8 @@ class _Room:
 
     def _extent(self, least: float, most: float) -> tuple[np.ndarray, np.ndarray]:
         """Two corners of a rectangle on the floor, which reaches away from the camera."""
-        low, size = (
-            self._place(),
-            np.array([log_uniform(self.rng, least, most) for _ in range(3)]) * (1, 0, 1),
-        )
+        low = self._place()
+        size = np.array([log_uniform(self.rng, least, most) for _ in range(3)]) * (1, 0, 1)
         low = low - size * (self.rng.uniform(), 0, 0)
         return low, low + size
 
@@ -138,9 +132,8 @@ class _Room:
         """Lay the floor of a long, empty corridor over whatever stood there."""
         x, z = self.rng.uniform(2, 8, 2) * (-1, 1), log_uniform(self.rng, 10, 40)
         floor, self.ground = self.labels[self.ground][0], self.ground | (self._rays[..., 1] > 0)
-        self.ground = (self.labels == floor) | self._rectangle(
-            np.array([x[0], 0, -z]), np.array([x[1], 0, z])
-        )
+        corridor = self._rectangle(np.array([x[0], 0, -z]), np.array([x[1], 0, z]))
+        self.ground = (self.labels == floor) | corridor
         self.labels[self.ground] = floor
 
     def doorway(self) -> None:
@@ -178,18 +171,15 @@ class _Room:
         if 0 < upright.mean() < most and contrast[upright].mean() > faintest:
             self._blend(seen, colour)
             self._claim(seen)
-            self.labels[seen & ~upright & (contrast < _LEAST_CONTRAST)] = (
-                VOID  # It looks just like the floor.
-            )
+            like_the_floor = seen & ~upright & (contrast < _LEAST_CONTRAST)
+            self.labels[like_the_floor] = VOID
 
     def cable(self) -> None:
         """It winds, which a joint does not, and smoothly, which a crack does not."""
         rng, start = self.rng, self._place()
         heading = rng.normal(0, 0.9) + log_uniform(rng, 0.25, 1.3) * smooth_noise(rng, (80, 1), 10)[0]
-        steps = np.stack([np.cos(heading), 0 * heading, np.sin(heading)], axis=1) * log_uniform(
-            rng, 0.03, 0.12
-        )
-        path = steps.cumsum(axis=0)
+        directions = np.stack([np.cos(heading), 0 * heading, np.sin(heading)], axis=1)
+        path = (directions * log_uniform(rng, 0.03, 0.12)).cumsum(axis=0)
         path = (start + path - path[40]) @ self._turn.T
         widths = log_uniform(rng, 0.01, 0.06) * self._focal / path[:, 2].clip(0.3)
         points = (2 * (path[:, :2] / path[:, 2:].clip(0.3) * self._focal + self._centre)).astype(int).tolist()

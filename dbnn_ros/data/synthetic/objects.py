@@ -27,10 +27,8 @@ def _surface(rng: Generator, size: Size, donor: np.ndarray) -> np.ndarray:
     if rng.uniform() < 0.4:
         span = np.minimum(np.array(size) * log_uniform(rng, 0.5, 3) + 2, size_of(donor)).astype(int)
         left, top = rng.integers(np.array(size_of(donor)) - span + 1)
-        piece = donor[top : top + span[1], left : left + span[0]]
-        piece = cv2.resize(np.ascontiguousarray(np.rot90(piece, int(rng.integers(4)))), size).astype(
-            np.float32
-        )
+        piece = np.rot90(donor[top : top + span[1], left : left + span[0]], int(rng.integers(4)))
+        piece = cv2.resize(np.ascontiguousarray(piece), size).astype(np.float32)
         return (piece - piece.mean(axis=(0, 1))) * rng.uniform(0.6, 2) + random_colour(rng)
     blend = smooth_noise(rng, size, log_uniform(rng, 2, 40), log_uniform(rng, 0.1, 10))
     blend = (0.5 + blend * log_uniform(rng, 0.05, 4)).clip(0, 1)[..., None]
@@ -169,9 +167,8 @@ def paste_debris(
             grey = rgba[..., :3].mean(axis=2, keepdims=True) + 20
             from_above = np.linspace(rng.uniform(1, 1.5), rng.uniform(0.35, 0.9), len(rgba))[:, None, None]
             tint = np.exp(rng.normal(0, 0.3) + rng.normal(0.03, 0.08) * np.array([1, 0.2, -1]))
-            rgba[..., :3] = to_bytes(
-                rgb[contact[1], contact[0]] * tint * from_above * np.sqrt(grey / grey.mean())
-            )
+            colour = rgb[contact[1], contact[0]] * tint
+            rgba[..., :3] = to_bytes(colour * from_above * np.sqrt(grey / grey.mean()))
         _stand(rng, rgb, labels, rgba, contact)
 
 
