@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from dbnn_ros.settings.declaration import Checked, setting
@@ -215,10 +215,6 @@ class Settings(Checked):
         chosen = NodeSettings.rules()["preset"].check("preset", preset or "")
         named = {"prefer_gpu": False} if "backend" in values else {}  # The user's own choice stands.
         return cls(**{**PRESETS.get(chosen, {}), **named, **values})
-
-    def changed(self, **values: Any) -> Settings:
-        self.check_names(values)
-        return replace(self, **values)
 
 
 @dataclass(frozen=True)

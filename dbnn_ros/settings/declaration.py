@@ -5,12 +5,13 @@ from __future__ import annotations
 import numbers
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from dbnn_ros.util.errors import SettingError, did_you_mean
 
 T = TypeVar("T")
+Group = TypeVar("Group", bound="Checked")
 
 
 @dataclass(frozen=True)
@@ -101,3 +102,13 @@ class Checked:
         for name in values:
             if name not in cls.rules():
                 raise SettingError(f"there is no setting '{name}'{did_you_mean(name, cls.rules())}")
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of ``values`` that are settings of this group."""
+        rules = cls.rules()
+        return {name: value for name, value in values.items() if name in rules}
+
+    def changed(self: Group, **values: Any) -> Group:
+        self.check_names(values)
+        return replace(self, **values) if values else self  # type: ignore[type-var]

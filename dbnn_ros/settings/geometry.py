@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from dbnn_ros.settings.declaration import Checked, setting
 from dbnn_ros.util.errors import SettingError
@@ -194,6 +193,3 @@ class GeometrySettings(Checked):
         """A larger robot has its camera higher, and minds small things less."""
         by_size = min(_BLIND_WIDTHS * self.robot_width, _LONGEST_BLIND)
         return by_size if self.max_blind_distance < 0 else self.max_blind_distance
-
-    def changed(self, **values: Any) -> GeometrySettings:
-        return replace(self, **values) if values else self
