@@ -1,6 +1,6 @@
 """Builds every message once, for the node and for bags alike.
 
-Every field is cast, because rclpy serialises NumPy scalars as garbage.
+Every field is cast, because rclpy serialises NumPy scalars as garbage. One that is left out is zero.
 """
 
 from __future__ import annotations
@@ -49,23 +49,17 @@ class Messages(ABC):
     def image(self, header: Any, pixels: np.ndarray, encoding: str) -> Any:
         data = np.ascontiguousarray(pixels).reshape(-1).view(np.uint8)
         height, width = pixels.shape[:2]
-        layout = {"height": height, "width": width, "step": len(data) // height, "is_bigendian": 0}
-        return self.make(
-            "sensor_msgs/msg/Image", header=header, encoding=encoding, data=self.sequence(data), **layout
-        )
+        layout = {"height": height, "width": width, "step": len(data) // height, "encoding": encoding}
+        return self.make("sensor_msgs/msg/Image", header=header, data=self.sequence(data), **layout)
 
     def camera_info(self, header: Any, camera: Intrinsics) -> Any:
         """Of a whole picture, as ``Intrinsics.at`` gives it."""
-        whole = {"x_offset": 0, "y_offset": 0, "height": 0, "width": 0, "do_rectify": False}
         return self.make(
             "sensor_msgs/msg/CameraInfo",
             header=header,
             width=int(camera.window[2]),
             height=int(camera.window[3]),
             distortion_model=camera.distortion_model,
-            binning_x=0,
-            binning_y=0,
-            roi=self.make("sensor_msgs/msg/RegionOfInterest", **whole),
             **{name: self.sequence(getattr(camera, name).ravel()) for name in "dkrp"},
         )
 
@@ -89,60 +83,44 @@ class Messages(ABC):
             height=1,
             width=len(points),
             fields=fields,
-            is_bigendian=False,
             point_step=points.itemsize,
             row_step=points.nbytes,
             data=self.sequence(points.view(np.uint8)),
             is_dense=True,
         )
 
+    def _xyz(self, kind: str, x: float, y: float, z: float = 0.0) -> Any:
+        return self.make(f"geometry_msgs/msg/{kind}", x=float(x), y=float(y), z=float(z))
+
+    def _level_pose(self, *place: float) -> Any:
+        level = self.make("geometry_msgs/msg/Quaternion", w=1.0)
+        return self.make("geometry_msgs/msg/Pose", position=self._xyz("Point", *place), orientation=level)
+
     def grid(self, header: Any, origin: tuple[float, float], resolution: float, costs: np.ndarray) -> Any:
-        pose = self.make(
-            "geometry_msgs/msg/Pose",
-            position=self.make("geometry_msgs/msg/Point", x=float(origin[0]), y=float(origin[1]), z=0.0),
-            orientation=self.make("geometry_msgs/msg/Quaternion", x=0.0, y=0.0, z=0.0, w=1.0),
-        )
+        pose, data = self._level_pose(*origin), self.sequence(costs.ravel())
         layout = {"resolution": float(resolution), "width": costs.shape[1], "height": costs.shape[0]}
         info = self.make("nav_msgs/msg/MapMetaData", map_load_time=header.stamp, origin=pose, **layout)
-        return self.make(
-            "nav_msgs/msg/OccupancyGrid", header=header, info=info, data=self.sequence(costs.ravel())
-        )
+        return self.make("nav_msgs/msg/OccupancyGrid", header=header, info=info, data=data)
 
     def speed_limit(self, header: Any, speed: float) -> Any:
-        return self.make(
-            "nav2_msgs/msg/SpeedLimit", header=header, percentage=False, speed_limit=float(speed)
-        )
+        return self.make("nav2_msgs/msg/SpeedLimit", header=header, speed_limit=float(speed))
 
     def tracks(self, header: Any, tracks: Sequence[Track]) -> Any:
         """Each message replaces the last. A track's box and its arrow have its id, in two namespaces."""
-
-        def triple(kind: str, values: np.ndarray, z: float) -> Any:
-            return self.make(f"geometry_msgs/msg/{kind}", x=float(values[0]), y=float(values[1]), z=z)
-
-        def marker(track: Track, name: str, shape: int, scale: Any, **fields: Any) -> Any:
-            level = self.make("geometry_msgs/msg/Quaternion", w=1.0)
-            return self.make(
-                _MARKER,
-                header=header,
-                ns=name,
-                id=track.id % 2**31,
-                type=shape,
-                pose=self.make(
-                    "geometry_msgs/msg/Pose", position=triple("Point", track.centre, 0.25), orientation=level
-                ),
-                scale=scale,
-                color=self.make("std_msgs/msg/ColorRGBA", r=1.0, g=1.0, a=0.7),
-                lifetime=self.make("builtin_interfaces/msg/Duration", sec=1),
-                **fields,
-            )
-
         markers = [self.make(_MARKER, header=header, action=_DELETE_ALL)]
         for track in tracks:
-            ends = [triple("Point", end, 0.0) for end in (np.zeros(2), track.velocity)]
-            markers.append(marker(track, "outline", _CUBE, triple("Vector3", track.size, 0.5)))
-            markers.append(
-                marker(track, "velocity", _ARROW, triple("Vector3", np.array([0.05, 0.12]), 0.0), points=ends)
-            )
+            shared = {
+                "header": header,
+                "id": track.id % 2**31,
+                "pose": self._level_pose(*track.centre, 0.25),
+                "color": self.make("std_msgs/msg/ColorRGBA", r=1.0, g=1.0, a=0.7),
+                "lifetime": self.make("builtin_interfaces/msg/Duration", sec=1),
+            }
+            length, width = track.size
+            ends = [self._xyz("Point", 0, 0), self._xyz("Point", *track.velocity)]
+            box, shaft = self._xyz("Vector3", length, width, 0.5), self._xyz("Vector3", 0.05, 0.12)
+            markers.append(self.make(_MARKER, ns="outline", type=_CUBE, scale=box, **shared))
+            markers.append(self.make(_MARKER, ns="velocity", type=_ARROW, scale=shaft, points=ends, **shared))
         return self.make("visualization_msgs/msg/MarkerArray", markers=markers)
 
     def in_frame(self, header: Any, frame_id: str) -> Any:

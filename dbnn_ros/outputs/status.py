@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from dbnn_ros.costmap.update import CostmapUpdate
     from dbnn_ros.pipeline import Result
     from dbnn_ros.prediction import Prediction
 
@@ -58,22 +57,21 @@ class Status:
 
     @classmethod
     def of_result(cls, result: Result) -> Status:
-        return cls.of(result.prediction).with_costmap(result.costmap).with_warnings(*result.warnings)
+        """A frame that cannot be placed on the ground is an error to whoever asked for metres."""
+        status = cls.of(result.prediction)
+        if update := result.costmap:
+            metres = {"free_distance": update.free_distance, "speed_limit": update.speed_limit}
+            status = replace(status, values=status.values | metres, limited_by=str(update.limit))
+            status = status.with_warnings(*update.warnings)
+            if update.problem and status.level != ERROR:
+                status = replace(status, level=ERROR, state="no_geometry", detail=update.problem)
+        return status.with_warnings(*result.warnings)
 
     def with_warnings(self, *warnings: str) -> Status:
         """Empty ones are no warning. An error keeps its own words."""
         if self.level == ERROR or not any(warnings):
             return self
         return replace(self, level=WARN, detail="; ".join(filter(None, (self.detail, *warnings))))
-
-    def with_costmap(self, update: CostmapUpdate | None) -> Status:
-        """A frame that cannot be placed on the ground is an error to whoever asked for metres."""
-        if update is None:
-            return self
-        values = self.values | {"free_distance": update.free_distance, "speed_limit": update.speed_limit}
-        if update.problem and self.level != ERROR:
-            return Status(ERROR, "no_geometry", update.problem, values, str(update.limit))
-        return replace(self, values=values, limited_by=str(update.limit)).with_warnings(*update.warnings)
 
     @property
     def message(self) -> str:

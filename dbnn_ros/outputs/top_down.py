@@ -21,13 +21,10 @@ _BEHIND = 0.15
 _INK, _PAPER, _LIMIT = (235, 235, 235), (24, 24, 28), (80, 200, 255)
 _DOT, _TRACK, _FONT = (255, 90, 255), (255, 255, 0), cv2.FONT_HERSHEY_SIMPLEX
 _KEY = {"free": 0, "costly": 90, "lethal": 100, "not seen": 255}
-
-
-def _palette() -> np.ndarray:
-    palette = np.full((256, 1, 3), _PAPER, np.uint8)
-    palette[0], palette[100] = (0, 150, 75), (255, 20, 20)
-    palette[1:100, 0] = np.linspace((140, 190, 60), (255, 160, 30), 99)
-    return palette
+_UNIT_SQUARE = np.array([[-0.5, -0.5, 0.5, 0.5], [-0.5, 0.5, 0.5, -0.5]])
+_PALETTE = np.full((256, 1, 3), _PAPER, np.uint8)
+_PALETTE[0], _PALETTE[100] = (0, 150, 75), (255, 20, 20)
+_PALETTE[1:100, 0] = np.linspace((140, 190, 60), (255, 160, 30), 99)
 
 
 def top_down(update: CostmapUpdate, dots: np.ndarray | None = None) -> np.ndarray:
@@ -48,8 +45,7 @@ def top_down(update: CostmapUpdate, dots: np.ndarray | None = None) -> np.ndarra
         flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP,
         borderValue=(255,),
     )
-    palette = _palette()
-    picture = cv2.applyColorMap(cells, palette)
+    picture = cv2.applyColorMap(cells, _PALETTE)
 
     def pixels(places: np.ndarray) -> np.ndarray:
         return np.rint(places.T @ to_picture[:2, :2].T + to_picture[:2, 2]).astype(np.int32)
@@ -60,10 +56,7 @@ def top_down(update: CostmapUpdate, dots: np.ndarray | None = None) -> np.ndarra
         free = update.corridor[:, : round(2 * update.free_distance / settings.resolution) + 1]
         cv2.polylines(picture, [pixels(np.hstack([free[:, :, 0], free[:, ::-1, -1]]))], True, _INK)
     for track in update.tracks():
-        corners = track.centre[:, None] + track.size[:, None] * [
-            [-0.5, -0.5, 0.5, 0.5],
-            [-0.5, 0.5, 0.5, -0.5],
-        ]
+        corners = track.centre[:, None] + track.size[:, None] * _UNIT_SQUARE
         cv2.polylines(picture, [pixels(corners)], True, _TRACK, 1, cv2.LINE_AA)
         start, end = (pixels(place).tolist() for place in (track.centre, track.centre + track.velocity))
         cv2.arrowedLine(picture, start, end, _TRACK, 2, cv2.LINE_AA, tipLength=0.25)
@@ -73,7 +66,7 @@ def top_down(update: CostmapUpdate, dots: np.ndarray | None = None) -> np.ndarra
         cv2.circle(picture, centre, 2, _DOT, -1)
     for row, (word, cost) in enumerate(_KEY.items()):
         corner = np.array([6, _HEIGHT - 16 * (len(_KEY) - row)])
-        cv2.rectangle(picture, corner.tolist(), (corner + 10).tolist(), palette[cost, 0].tolist(), -1)
+        cv2.rectangle(picture, corner.tolist(), (corner + 10).tolist(), _PALETTE[cost, 0].tolist(), -1)
         cv2.rectangle(picture, corner.tolist(), (corner + 10).tolist(), _INK)
         cv2.putText(picture, word, (corner + (15, 10)).tolist(), _FONT, 0.4, _INK, 1, cv2.LINE_AA)
     lines = [f"Speed limit {update.speed_limit:.1f} m/s, with {update.free_distance:.1f} m free"]
