@@ -40,10 +40,6 @@ class Section:
     values: Any
     shared: tuple[Any, ...] = ()
 
-    def _find(self, name: str) -> tuple[Any, str] | None:
-        """The mapping that holds the parameter, and its key there. ROS lets a key have dots of its own."""
-        return next(((holder, key) for full, holder, key in _entries(self.values) if full == name), None)
-
     def error(self, name: str, problem: str) -> SettingError:
         return SettingError(f"{self.file}: {self.path}.ros__parameters.{name} {problem}")
 
@@ -58,9 +54,8 @@ class Section:
 
     def number(self, name: str, default: Any = _REQUIRED, index: int | None = None) -> float:
         value = self.get(name, default)
-        value = (
-            value[index] if index is not None and isinstance(value, list) and len(value) > index else value
-        )
+        if index is not None and isinstance(value, list) and len(value) > index:
+            value = value[index]
         if isinstance(value, bool) or not isinstance(value, (int, float)) or not math.isfinite(value):
             raise self.error(name, f"must be a number, not {value!r}")
         return float(value)
@@ -71,15 +66,16 @@ class Section:
             raise self.error(name, f"must be a list of names, not {value!r}")
         return [str(item) for item in value]
 
+    def _find(self, name: str) -> tuple[Any, str] | None:
+        """The mapping that holds the parameter, and its key there. ROS lets a key have dots of its own."""
+        return next(((holder, key) for full, holder, key in _entries(self.values) if full == name), None)
+
     def set(self, name: str, value: Any) -> None:
+        """A new parameter goes under its parent, if the file has that as a mapping."""
         parent, _, last = name.rpartition(".")
         above = self._find(parent)
-        place = (
-            (above[0][above[1]], last)
-            if above and isinstance(above[0][above[1]], dict)
-            else (self.values, name)
-        )
-        holder, key = self._find(name) or place
+        group = above[0][above[1]] if above else None
+        holder, key = self._find(name) or ((group, last) if isinstance(group, dict) else (self.values, name))
         holder[key] = value
 
     def enlist(self, name: str, item: str, place: int | None = None) -> None:
@@ -110,25 +106,21 @@ class Nav2File:
             self._tree = self._yaml.load(text)
         except (OSError, ValueError, YAMLError, RecursionError) as error:
             raise SettingError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+        self._sections = list(self._walk(self._tree, ""))
 
     def section(self, node: str) -> Section | None:
         """That node's, under any namespace."""
-        sections = list(self._sections(self._tree, ""))
-        found = [s for s in sections if s.path.rpartition("/")[2] == node]
+        found = [s for s in self._sections if s.path.rpartition("/")[2] == node]
         if len(found) > 1:
             raise SettingError(
                 f"{self.path} has {' and '.join(s.path for s in found)}; give one robot's file"
             )
-        shared = tuple(s.values for s in sections if s.path.rpartition("/")[2] == "**")
+        shared = tuple(s.values for s in self._sections if s.path.rpartition("/")[2] == "**")
         return replace(found[0], shared=shared) if found else None
 
     def parameters(self) -> Iterator[tuple[str, Any]]:
         """Every parameter's name and value."""
-        return (
-            (name, holder[key])
-            for s in self._sections(self._tree, "")
-            for name, holder, key in _entries(s.values)
-        )
+        return ((name, holder[key]) for s in self._sections for name, holder, key in _entries(s.values))
 
     def required(self, node: str) -> Section:
         if section := self.section(node):
@@ -137,12 +129,12 @@ class Nav2File:
             f"{self.path} has no {node} with a ros__parameters key; is it Nav2's parameter file?"
         )
 
-    def _sections(self, tree: Any, path: str) -> Iterator[Section]:
+    def _walk(self, tree: Any, path: str) -> Iterator[Section]:
         for key, branch in tree.items() if isinstance(tree, dict) else ():
             if key == "ros__parameters" and isinstance(branch, dict):
                 yield Section(self.path, path, branch)
             else:
-                yield from self._sections(branch, f"{path}/{key}" if path else str(key))
+                yield from self._walk(branch, f"{path}/{key}" if path else str(key))
 
     def text(self) -> str:
         self._yaml.dump(self._tree, stream := io.StringIO())

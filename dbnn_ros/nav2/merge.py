@@ -8,13 +8,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from dbnn_ros.costmap.corridor import CREEP_SPEED, stop_zone_depth, stopping_distance
 from dbnn_ros.nav2 import stock
 from dbnn_ros.nav2.document import PLACEHOLDER, Nav2File, Section
 from dbnn_ros.nav2.robot import is_before_jazzy, is_holonomic, robot_settings, top_speed, unkept_limits
-from dbnn_ros.nav2.semantic_layer import Quoted, QuotingDumper
+from dbnn_ros.nav2.semantic_layer import Quoted, as_yaml
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.errors import SettingError
 
@@ -57,13 +55,11 @@ def merge(
         monitor = None  # It has neither a zone that depends on the velocity nor a timeout that stops.
     costmaps = [section for name in ("local_costmap", "global_costmap") if (section := file.section(name))]
     values = _node_settings(file, given, namespace, escapes=bool(monitor))
-    settings = GeometrySettings(**{k: v for k, v in values.items() if k in GeometrySettings.rules()})
+    settings = GeometrySettings(**GeometrySettings.pick(values))
     max_age, stale_after = _timeouts(given)
 
-    changes, warnings = (
-        [],
-        [f"{problem}, so only a collision monitor stops it" for problem in unkept_limits(server)],
-    )
+    changes = []
+    warnings = [f"{problem}, so only a collision monitor stops it" for problem in unkept_limits(server)]
     for costmap in costmaps:
         warnings += _add_layer(costmap, stock.obstacle_layer(settings, node, stale_after))
         changes.append(
@@ -97,10 +93,7 @@ def merge(
             "use_sim_time is not copied, since launch files replace it; in a simulation, launch the node "
             "with it too"
         )
-    quoted = {name: _for_ros(value) for name, value in values.items()}
-    dbnn = yaml.dump(
-        {"/**": {"ros__parameters": quoted}}, Dumper=QuotingDumper, sort_keys=False, allow_unicode=True
-    )
+    dbnn = as_yaml({"/**": {"ros__parameters": {name: _for_ros(value) for name, value in values.items()}}})
     return Merged(file.text(), dbnn, changes, warnings)
 
 
@@ -121,9 +114,8 @@ def _add_layer(costmap: Section, layer: dict[str, Any]) -> list[str]:
     kinds = [str(costmap.get(f"{name}.plugin", name if name in _USUAL_LAYERS else "")) for name in plugins]
     if costmap.get("plugins", None) is None:
         costmap.set("plugins", plugins)
-    costmap.enlist(
-        "plugins", stock.LAYER, next((n for n, kind in enumerate(kinds) if "inflation" in kind.lower()), None)
-    )
+    inflation = next((n for n, kind in enumerate(kinds) if "inflation" in kind.lower()), None)
+    costmap.enlist("plugins", stock.LAYER, inflation)
     costmap.set(stock.LAYER, layer)
     return [
         f"{costmap.path} lists the layer '{name}', which has no plugin. If a launch file replaces that list, "
@@ -181,11 +173,8 @@ def _node_settings(file: Nav2File, given: Mapping[str, Any], namespace: str, esc
     robot = GeometrySettings(**motion)
     escape = round(min(_ESCAPE_SHARE * robot.max_speed, _FASTEST_ESCAPE), 3) if escapes else 0.0
     escape = given.get("escape_speed", escape)
-    reach = (
-        1.5 * stopping_distance(robot.max_speed, robot)
-        + robot.max_speed * _timeouts(given)[0]
-        + values["robot_front"]
-    )
+    while_waiting = robot.max_speed * _timeouts(given)[0]
+    reach = 1.5 * stopping_distance(robot.max_speed, robot) + while_waiting + values["robot_front"]
     derived = {
         "max_range": min(float(math.ceil(max(reach, _LEAST_RANGE))), 200.0),
         "escape_speed": escape,
@@ -196,5 +185,5 @@ def _node_settings(file: Nav2File, given: Mapping[str, Any], namespace: str, esc
     values = values | derived | dict(given)
     if "resolution" not in given:
         values["resolution"] = max(values["resolution"], round(2 * values["max_range"] / _MOST_CELLS, 3))
-    checked = asdict(GeometrySettings(**{k: v for k, v in values.items() if k in GeometrySettings.rules()}))
+    checked = asdict(GeometrySettings(**GeometrySettings.pick(values)))
     return {name: checked.get(name, value) for name, value in values.items()}

@@ -84,10 +84,8 @@ def top_speed(server: Section) -> float:
                 f"{name}.plugin", f"is '{kind}', whose top speed is not known; pass --set max_speed=X"
             )
         keys, default = _TOP_SPEEDS[kind]
-        key = next(
-            (f"{name}.{key}" for key in keys if server.get(f"{name}.{key}", None) is not None),
-            f"{name}.{keys[0]}",
-        )
+        names = [f"{name}.{key}" for key in keys]
+        key = next((known for known in names if server.get(known, None) is not None), names[0])
         speeds.append(server.number(key, default) if default else server.number(key))
         if speeds[-1] <= 0:
             raise server.error(key, "must be above 0, or the speed limit cannot work")
@@ -109,9 +107,8 @@ def body(costmap: Section) -> dict[str, float]:
     except (ValueError, TypeError, RecursionError, yaml.YAMLError):
         raise costmap.error(
             "footprint",
-            f"must be three or more points, as [[x, y], ...], not {text!r:.200}. If a launch file fills it "
-            "in, "
-            f"give {', '.join(_SIZE)} with --set",
+            f"must be three or more points, as [[x, y], ...], not {text!r:.200}. "
+            f"If a launch file fills it in, give {', '.join(_SIZE)} with --set",
         ) from None
     if not corners.size:
         if costmap.get("robot_radius", None) is None:

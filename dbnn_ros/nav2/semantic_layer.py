@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from typing import Any
 
 import yaml
 
@@ -16,13 +17,17 @@ class Quoted(str):
     """ROS takes more bare words for numbers and booleans than YAML does, such as y, 08 and inf."""
 
 
-class QuotingDumper(yaml.SafeDumper):
+class _Dumper(yaml.SafeDumper):
     pass
 
 
-QuotingDumper.add_representer(
+_Dumper.add_representer(
     Quoted, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, '"')
 )
+
+
+def as_yaml(tree: dict[str, Any], **options: Any) -> str:
+    return str(yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, **options))
 
 
 def nav2_layer(bundle: Bundle, settings: Settings) -> str:
@@ -37,13 +42,8 @@ def nav2_layer(bundle: Bundle, settings: Settings) -> str:
         _log.warning("no class is safe, so Nav2 could drive nowhere; pass --safe-classes")
 
     def group(classes: list[str], base: int, most: int, samples: int, dominant: bool) -> dict[str, object]:
-        costs = {"base_cost": base, "max_cost": most, "mark_confidence": 0}
-        return {
-            "classes": list(map(Quoted, classes)),
-            **costs,
-            "samples_to_max_cost": samples,
-            "dominant_priority": dominant,
-        }
+        costs = {"base_cost": base, "max_cost": most, "mark_confidence": 0, "samples_to_max_cost": samples}
+        return {"classes": list(map(Quoted, classes)), **costs, "dominant_priority": dominant}
 
     groups = {
         "safe": group(safe, 0, 0, 0, False),
@@ -69,7 +69,4 @@ def nav2_layer(bundle: Bundle, settings: Settings) -> str:
         "observation_sources": "camera",
         "camera": camera,
     }
-    whole = {"semantic_segmentation_layer": layer}
-    return yaml.dump(
-        whole, Dumper=QuotingDumper, sort_keys=False, default_flow_style=None, allow_unicode=True
-    )
+    return as_yaml({"semantic_segmentation_layer": layer}, default_flow_style=None)

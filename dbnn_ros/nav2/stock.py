@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import product
 from typing import Any
 
 import yaml
@@ -25,6 +26,7 @@ _ANY = 10_000.0
 def obstacle_layer(settings: GeometrySettings, node: str, stale_after: float = STALE_AFTER) -> dict[str, Any]:
     """Nav2 tests heights in the costmap's frame, where a hill moves them, so every height is taken."""
     heights = {"min_obstacle_height": -_ANY, "max_obstacle_height": _ANY}
+    reach = 1.5 * settings.max_range + _CAMERA_OFFSET
 
     def source(topic: str, marks: bool) -> dict[str, Any]:
         return {
@@ -33,8 +35,7 @@ def obstacle_layer(settings: GeometrySettings, node: str, stale_after: float = S
             "marking": marks,
             "clearing": not marks,
             **heights,
-            "obstacle_max_range" if marks else "raytrace_max_range": 1.5 * settings.max_range
-            + _CAMERA_OFFSET,
+            "obstacle_max_range" if marks else "raytrace_max_range": reach,
             "expected_update_rate": stale_after,
         }
 
@@ -56,14 +57,8 @@ def monitor_sources(node: str, max_age: float = MAX_AGE, stale_after: float = ST
     """
 
     def source(topic: str, timeout: float) -> dict[str, Any]:
-        heights = {"min_height": -5.0, "max_height": 5.0}
-        return {
-            "type": "pointcloud",
-            "topic": f"{node}/{topic}",
-            **heights,
-            "source_timeout": timeout,
-            "enabled": True,
-        }
+        cloud = {"type": "pointcloud", "topic": f"{node}/{topic}", "min_height": -5.0, "max_height": 5.0}
+        return cloud | {"source_timeout": timeout, "enabled": True}
 
     return {
         SOURCE: source("obstacles", round(max_age + stale_after, 3)),
@@ -93,7 +88,7 @@ def stop_zone(settings: GeometrySettings, holonomic: bool = False) -> dict[str, 
         return ((low + 3 * high) / 4, high + depth) if way > 0 else (low - depth, (3 * low + high) / 4)
 
     zones, ways = {}, range(-3, 5) if holonomic else (0, 4)
-    for eighths, speed in ((eighths, speed) for eighths in ways for speed in speeds):
+    for eighths, speed in product(ways, speeds):
         angle, depth = eighths * math.pi / 4, stop_zone_depth(settings, speed)
         xs, ys = swept(rear, front, math.cos(angle), depth), swept(-half, half, math.sin(angle), depth)
         if eighths % 2:  # Both leading sides sweep.
@@ -118,41 +113,35 @@ def stop_zone(settings: GeometrySettings, holonomic: bool = False) -> dict[str, 
     }
 
 
-def stock_nav2(settings: GeometrySettings, node: str = "/dbnn") -> str:
+def stock_nav2(settings: GeometrySettings) -> str:
     """YAML to merge into Nav2's parameters by hand."""
     grid = {
         "plugin": "nav2_costmap_2d::StaticLayer",
-        "map_topic": f"{node}/costmap",
+        "map_topic": "/dbnn/costmap",
         "map_subscribe_transient_local": True,
     }
-    local = {LAYER: obstacle_layer(settings, node), "dbnn_grid": grid}
-    monitor = {**monitor_sources(node), ZONE: stop_zone(settings)}
-    parts: dict[str, Any] = {
-        f"'dbnn nav2' merges all this into your file, and fits it to your robot. By hand, add {LAYER} to\n"
-        "# the plugins of both costmaps, before the inflation layer. For graded costs, also make dbnn_grid\n"
-        "# the first plugin of a rolling costmap, and set trinary_costmap to false there. If that costmap\n"
-        f"# tracks unknown space, give its {LAYER} combination_method 2, or old free cells stay.": {
-            "local_costmap": {"local_costmap": {"ros__parameters": local}},
-            "global_costmap": {
-                "global_costmap": {"ros__parameters": {LAYER: obstacle_layer(settings, node)}}
-            },
-        },
-        f"Add both sources to the monitor's observation_sources, and {ZONE} to its polygons.": {
-            "collision_monitor": {"ros__parameters": monitor}
-        },
+    costmaps = {
+        name: {name: {"ros__parameters": {LAYER: obstacle_layer(settings, "/dbnn"), **more}}}
+        for name, more in (("local_costmap", {"dbnn_grid": grid}), ("global_costmap", {}))
     }
-    if settings.max_speed:
-        note = (
-            f"Run the node with max_speed {settings.max_speed:g}. A speed filter's topic is its "
-            "speed_limit_input.\n"
-            "# With DWB, max_speed must be just under max_speed_xy, or the robot never regains its speed."
-        )
-        parts[note] = {"controller_server": {"ros__parameters": {"speed_limit_topic": f"{node}/speed_limit"}}}
-    text = "\n".join(f"# {note}\n{yaml.safe_dump(part, sort_keys=False)}" for note, part in parts.items())
-    if settings.max_speed:
-        return text
-    return (
-        f"{text}\n# The speed limit is not connected. Nav2 takes a limit for the robot's top speed, "
-        "even a higher\n"
-        "# one, so give the real top speed with --set max_speed=METRES_A_SECOND.\n"
-    )
+    monitor = {"ros__parameters": {**monitor_sources("/dbnn"), ZONE: stop_zone(settings)}}
+    text = f"""\
+# 'dbnn nav2' merges all this into your file, and fits it to your robot. By hand, add {LAYER} to
+# the plugins of both costmaps, before the inflation layer. For graded costs, also make dbnn_grid
+# the first plugin of a rolling costmap, and set trinary_costmap to false there. If that costmap
+# tracks unknown space, give its {LAYER} combination_method 2, or old free cells stay.
+{yaml.safe_dump(costmaps, sort_keys=False)}
+# Add both sources to the monitor's observation_sources, and {ZONE} to its polygons.
+{yaml.safe_dump({"collision_monitor": monitor}, sort_keys=False)}"""
+    if not settings.max_speed:
+        return f"""{text}
+# The speed limit is not connected. Nav2 takes a limit for the robot's top speed, even a higher
+# one, so give the real top speed with --set max_speed=METRES_A_SECOND.
+"""
+    return f"""{text}
+# Run the node with max_speed {settings.max_speed:g}. A speed filter's topic is its speed_limit_input.
+# With DWB, max_speed must be just under max_speed_xy, or the robot never regains its speed.
+controller_server:
+  ros__parameters:
+    speed_limit_topic: /dbnn/speed_limit
+"""
