@@ -30,6 +30,7 @@ _MOST_USES = 5
 """Frames that one reading may serve when their stamps stand still, and so cannot show that it is stale."""
 _TOO_NEAR = 0.2
 """Metres from the sensor at which a reading that is too near to measure is put, if the body ends sooner."""
+_NO_CALIBRATION = "no CameraInfo that states a size has come; remap camera_info to the camera's"
 _NO_POINTS = np.empty((3, 0), np.float32)
 
 
@@ -51,11 +52,9 @@ class Readings:
     stamp: int
 
     def where(self, chosen: np.ndarray) -> Readings:
-        return (
-            self
-            if chosen.all()
-            else replace(self, points=self.points.compress(chosen, axis=1), returned=self.returned[chosen])
-        )
+        if chosen.all():
+            return self
+        return replace(self, points=self.points.compress(chosen, axis=1), returned=self.returned[chosen])
 
 
 @dataclass(frozen=True)
@@ -98,8 +97,7 @@ class SensorBuffer:
             self.transforms.add_message(message, static=role == "tf_static")
 
     def calibration(self, size: Size, frame_id: str) -> tuple[Intrinsics | None, str]:
-        """The calibration of such a frame. If what has come is another camera's, there is a reason
-        instead."""
+        """The calibration of such a frame, or None and the reason if what has come is another camera's."""
         camera = self.intrinsics
         problem = camera.mismatch(size, frame_id) if camera else ""
         return None if problem else camera, problem
@@ -122,17 +120,14 @@ class SensorBuffer:
         self, stamp: int, frame_id: str, size: Size, turns: int, settings: GeometrySettings
     ) -> Observation:
         """``turns`` is the mounting's. Raises GeometryError, which names what is missing or wrong."""
-        if self.intrinsics is None:
-            raise GeometryError(
-                "no CameraInfo that states a size has come; remap camera_info to the camera's"
-            )
-        if problem := self.intrinsics.mismatch(size, frame_id):
-            raise GeometryError(problem)
+        intrinsics, problem = self.calibration(size, frame_id)
+        if intrinsics is None:
+            raise GeometryError(problem or _NO_CALIBRATION)
         settings = self.grounded(settings)
         rectified = settings.image_model == "rectified" or (
             settings.image_model == "auto" and is_rectified(self.topic)
         )
-        model = CameraModel.of(self.intrinsics, size, rectified)
+        model = CameraModel.of(intrinsics, size, rectified)
         # A stereo pair's second camera may have a frame of its own, which has the baseline in it already.
         if model.baseline and (
             settings.camera_height
@@ -149,10 +144,10 @@ class SensorBuffer:
                     raise GeometryError(f"cannot use the {role} input: {error}") from error
         if odometry is None and (other := self.transforms.stand_in_frame()):
             warnings.append(f"the odom input is not used, since it is in '{other}'; set odom_frame to that")
-        if size != self.intrinsics.size:
+        if size != intrinsics.size:
             warnings.append(
                 "CameraInfo is for {}x{} and the frame is {}x{}; distances are wrong if it was cropped and "
-                "not resized".format(*self.intrinsics.size, *size)
+                "not resized".format(*intrinsics.size, *size)
             )
         return Observation(model, frame @ model.offset, odometry, readings, warnings)
 
@@ -222,12 +217,10 @@ class SensorBuffer:
         return lens, frame @ self.transforms.pose(source, frame_id, stamp, settings.max_skew)
 
     def _coincide(self, frame: str, other: str, stamp: int, settings: GeometrySettings) -> bool:
-        try:
-            return bool(
-                abs(self.transforms.pose(frame, other, stamp, settings.max_skew) - np.eye(4)).max() < 0.005
-            )
-        except GeometryError:
-            return False
+        with suppress(GeometryError):
+            pose = self.transforms.pose(frame, other, stamp, settings.max_skew)
+            return bool(abs(pose - np.eye(4)).max() < 0.005)
+        return False
 
     def odometry(self, stamp: int, settings: GeometrySettings) -> Any:
         """The ground frame's pose in ``odom_frame``; None if TF has no such frame."""
@@ -338,11 +331,8 @@ def _depth_points(
     stored, unit = read_depth(message)
     width, height = size_of(stored)
     if abs(width * model.size[1] / (height * model.size[0]) - 1) > 0.02:
-        raise FrameError(
-            "it is {}x{} and the frame {}x{}; use depth registered to this camera".format(
-                width, height, *model.size
-            )
-        )
+        sizes = "it is {}x{} and the frame {}x{}".format(width, height, *model.size)
+        raise FrameError(f"{sizes}; use depth registered to this camera")
     if stored.dtype.kind == "f":
         stored = cv2.patchNaNs(np.array(stored, np.float32), 0)
     step = max(round((stored.size / _DEPTH_POINTS) ** 0.5), 1)

@@ -42,9 +42,8 @@ def read_depth(message: Any) -> tuple[np.ndarray, np.float32]:
         return _without_saturated(stored), _MILLIMETRES
     _, scale, offset = struct.unpack("<iff", data[:12])
     with np.errstate(divide="ignore"):
-        return np.where(
-            stored > 0, np.float32(scale) / (stored - np.float32(offset)), np.float32(0)
-        ), np.float32(1)
+        metres = np.float32(scale) / (stored - np.float32(offset))
+    return np.where(stored > 0, metres, np.float32(0)), np.float32(1)
 
 
 def _without_saturated(millimetres: np.ndarray) -> np.ndarray:
