@@ -17,7 +17,7 @@ from std_msgs.msg import Header
 
 from dbnn_ros.backends.devices import fault_of
 from dbnn_ros.images.compressed import decode_message
-from dbnn_ros.images.resize import Size, size_of
+from dbnn_ros.images.resize import size_of
 from dbnn_ros.outputs.registry import offered
 from dbnn_ros.outputs.status import ERROR, OK, Status
 from dbnn_ros.pipeline import CameraFrame, Pipeline, Result
@@ -56,23 +56,18 @@ class Camera:
         lock: threading.Condition,
         costmap: CostmapPublisher,
     ) -> None:
-        self._node, self._segmenter, self._parameters, self._lock = (node, segmenter, parameters, lock)
+        self._node, self._segmenter, self._parameters, self._lock = node, segmenter, parameters, lock
         self._name = name
-        self._prefix = f"{name}/" if name else ""
-        self._subscriber = Subscriber(node, f"{self._prefix}image", self._receive)
-        self._publishers = Publishers(node, self._prefix, offered(segmenter.engine.maps), parameters.node)
+        prefix = f"{name}/" if name else ""
+        self._subscriber = Subscriber(node, f"{prefix}image", self._receive)
+        self._publishers = Publishers(node, prefix, offered(segmenter.engine.maps), parameters.node)
         self._costmap, self._number = costmap, (parameters.node.cameras or ("",)).index(name)
         self._sensors = SensorBuffer(self._subscriber.topic, costmap.tf.transforms)
-        self.ranging = RangingInputs(node, self._prefix, self._sensors)
+        self.ranging = RangingInputs(node, prefix, self._sensors)
         self._pipeline = Pipeline(segmenter, number=self._number)
-        self._calibration = Subscriber(
-            node,
-            f"{self._prefix}camera_info",
-            partial(self._sensors.add, "camera_info"),
-            (CAMERA_INFO,),
-            takes_latched=True,
-        )
-        self._watchdog, self.clock = Watchdog(), FrameClock(node)
+        calibrate = partial(self._sensors.add, "camera_info")
+        self._calibration = Subscriber(node, f"{prefix}camera_info", calibrate, (CAMERA_INFO,))
+        self._watchdog, self._clock = Watchdog(), FrameClock(node)
         self._newest: tuple[Any, float] | None = None
         self._dropped_stamps: deque[float] = deque(maxlen=1000)
         self._last_turn = (-math.inf, 1)
@@ -87,7 +82,7 @@ class Camera:
         self._active = True
         self.reset()
         self._subscriber.follow(self._parameters.node.input_reliability)
-        self._calibration.follow("auto")
+        self._calibration.follow()
 
     def stop(self) -> None:
         self._subscriber.close()
@@ -96,10 +91,7 @@ class Camera:
             self._active = False
             self._drop_newest()
             self._watchdog.status = Status(ERROR, "inactive", "the node was deactivated")
-            self._report(self._now())
-
-    def close(self) -> None:
-        self._publishers.close()
+            self._report(ROS.now(self._node, self._frame_id))
 
     def reset(self) -> None:
         with self._lock:
@@ -163,16 +155,16 @@ class Camera:
             raise DbnnError(f"the GPU is lost, and only a new process can use it again: {fault}")
 
     def _serve(self, message: Any, arrived: float) -> tuple[Status, dict[str, float]]:
-        started = time.monotonic()
-        rgb = decode_message(message, self._parameters.node.bit_depth)
-        self._frame_id = message.header.frame_id
-        size, decoded = self._output_size(size_of(rgb)), time.monotonic()
-        age, fault = self.clock.take(stamp_ns(message), self._subscriber.is_replay)
+        started, settings = time.monotonic(), self._parameters.node
+        rgb = decode_message(message, settings.bit_depth)
+        self._frame_id, decoded = message.header.frame_id, time.monotonic()
+        age, fault = self._clock.take(stamp_ns(message), self._subscriber.is_replay)
         # With no max_age the stamps are not trusted, and a frame ages from its arrival.
-        waited = 0.0 if self.clock.is_simulated else decoded - arrived
-        begun = self.clock.now()
-        taken = begun - max(waited, (age or 0) * bool(self._parameters.node.max_age))
-        status, outputs = self._segment(message, rgb, size, taken, age, fault)
+        trusted_age = age if age and settings.max_age else 0.0
+        waited = 0.0 if self._clock.is_simulated else decoded - arrived
+        begun = self._clock.now()
+        taken = begun - max(waited, trusted_age)
+        status, outputs = self._segment(message.header, rgb, taken, trusted_age, fault)
         step = time.monotonic() - decoded
         # A burst takes two turns. Otherwise a lower rate, which loses more history, could cost more.
         if status.values["passes"] > self._segmenter.settings.usual_passes:
@@ -182,7 +174,7 @@ class Camera:
         self._publishers.publish(outputs)
         now = time.monotonic()
         seconds = {"latency": now - arrived, "processing": now - started, "messages": now - started - step}
-        return status, seconds if age is None else seconds | {"age": age + self.clock.now() - begun}
+        return status, seconds if age is None else seconds | {"age": age + self._clock.now() - begun}
 
     def _catch_up(self) -> None:
         """Tell the Pipeline what happened since its last frame."""
@@ -200,20 +192,17 @@ class Camera:
         self._pipeline.geometry = self._parameters.geometry_for(self._name)
 
     def _segment(
-        self, message: Any, rgb: np.ndarray, size: Size, taken: float, age: float | None, late: str
+        self, header: Header, rgb: np.ndarray, taken: float, age: float, late: str
     ) -> tuple[Status, dict[str, Any]]:
         """``taken`` is when the picture was, or at least when it came. ``late`` is a fault of the clock."""
-        header, limit = message.header, self._parameters.node.max_age or math.inf
-        warnings = [
-            self.warning,
-            self._publishers.warning,
-            *self._subscriber.warnings(),
-            *self.ranging.warnings,
-        ]
-        warnings.append(self._costmap.warning(self._pipeline.geometry))
-        if age and -age > limit:
+        settings, (width, height) = self._parameters.node, size_of(rgb)
+        size = settings.output_width or width, settings.output_height or height
+        limit = settings.max_age or math.inf
+        warnings = [self.warning, self._publishers.warning, *self._subscriber.warnings()]
+        warnings += [*self.ranging.warnings, self._costmap.warning(self._pipeline.geometry)]
+        if -age > limit:
             warnings.append(f"the stamp is {-age:.1f} s in the future; synchronise the camera's clock")
-        if age and age > limit:
+        if age > limit:
             late = (
                 f"the frame is {age:.1f} s old, and max_age is {limit:g} s; the camera lags, or its clock is "
                 "not the node's. For a replay, set use_sim_time. With max_age 0, age counts from arrival"
@@ -222,14 +211,11 @@ class Camera:
         self._pipeline.costmap = self._costmap.caught_up() if self.wants_geometry and self._active else None
 
         def outputs(result: Result) -> tuple[Status, dict[str, Any]]:
-            update = result.costmap and self._costmap.publish(
-                result.costmap, header, self.clock.now() - taken
-            )
+            if update := result.costmap:
+                update = self._costmap.publish(update, header, self._clock.now() - taken)
             result = replace(result, prediction=result.prediction.resized(size), costmap=update)
-            status = Status.of_result(result).with_warnings(*warnings)
-            return replace(status, execution=self._segmenter.execution), self._publishers.build(
-                header, result
-            )
+            status = replace(Status.of_result(result), execution=self._segmenter.execution)
+            return status.with_warnings(*warnings), self._publishers.build(header, result)
 
         try:
             return outputs(self._pipeline.step(frame))
@@ -238,17 +224,11 @@ class Camera:
         except Exception as error:  # Outputs are computed on use, and can run out of memory too.
             return outputs(self._pipeline.locate(frame, self._segmenter.failure(error, size_of(rgb))))
 
-    def _output_size(self, camera: Size) -> Size:
-        settings = self._parameters.node
-        return settings.output_width or camera[0], settings.output_height or camera[1]
-
     def tick(self) -> float:
-        """Follow the publishers, notice silence, and keep the status going. Returns the seconds that
-        passed.
-        """
-        settings, seconds = self._parameters.node, self.clock.tick(2 * HEARTBEAT)
+        """Follow the publishers, notice silence, and keep the status going. Returns the seconds passed."""
+        settings, seconds = self._parameters.node, self._clock.tick(2 * HEARTBEAT)
         self._subscriber.follow(settings.input_reliability)
-        self._calibration.follow("auto")
+        self._calibration.follow()
         starting = self._subscriber.is_replay and not self._watchdog.counts["received"]
         stale_after = max(settings.stale_after, _PLAYER_STARTS * starting)
         overdue = self._watchdog.silent_for + seconds > stale_after
@@ -261,34 +241,28 @@ class Camera:
             if (status.level, status.state) != self._said or (
                 due and (status.level != OK or not self._watchdog.busy)
             ):
-                self._report(self._now())
+                self._report(ROS.now(self._node, self._frame_id))
         return seconds
 
     def health(self) -> DiagnosticStatus:
-        expected = self._parameters.segmenter.usual_passes
         with self._lock:
-            return ROS.diagnostic(
-                self._publishers.diagnostic_name, self._subscriber.topic, self._watchdog.health(expected)
-            )
-
-    def _now(self) -> Header:
-        return ROS.header(self._node.get_clock().now().nanoseconds, self._frame_id)
+            status = self._watchdog.health(self._parameters.segmenter.usual_passes)
+        return ROS.diagnostic(self._publishers.diagnostic_name, self._subscriber.topic, status)
 
     def _report(self, header: Header) -> None:
-        """With no result the costmap hears first, so that the robot brakes before anyone is told why."""
+        """With no result the costmap hears first, so that the robot brakes before anyone is told why.
+
+        An error reaches /diagnostics at once; the log is throttled.
+        """
         status = self._watchdog.report()
         if status.state in _NO_RESULT:
             self._costmap.fault(self._number, status.message, header)
-        self._publish_status(header, status)
-
-    def _publish_status(self, header: Header, status: Status) -> None:
-        """An error reaches /diagnostics at once; the log is throttled."""
         now = time.monotonic()
         self._publishers.publish_status(header, status)
         kind, before = (status.level, status.state), self._said
         self._said, self._said_at = kind, now
         if kind != before and ERROR in (kind[0], before[0]):
-            self._publishers.diagnose(self._now(), self.health())
+            self._publishers.diagnose(ROS.now(self._node, self._frame_id), self.health())
         if kind == before or now - self._logged.get(kind, -_LOG_PAUSE) < _LOG_PAUSE:
             return
         self._logged[kind] = now

@@ -22,17 +22,17 @@ class FrameClock:
     def __init__(self, node: Node) -> None:
         self._clock = node.get_clock()
         self.is_simulated = False
-        self._ticked = self._both()
+        self._ticked = self._ros_time(), time.monotonic()
 
-    def _both(self) -> tuple[float, float]:
-        return self._clock.now().nanoseconds / NANOSECONDS, time.monotonic()
+    def _ros_time(self) -> float:
+        return self._clock.now().nanoseconds / NANOSECONDS
 
     def now(self) -> float:
-        return self._both()[not self.is_simulated]
+        return self._ros_time() if self.is_simulated else time.monotonic()
 
     def take(self, stamp: int, is_replay: bool) -> tuple[float | None, str]:
         """A frame's age, and what is wrong with the clock. It has no age if its stamp is another clock's."""
-        now, is_simulated = self._both()[0], self._clock.ros_time_is_active
+        now, is_simulated = self._ros_time(), self._clock.ros_time_is_active
         age = now - stamp / NANOSECONDS
         self.is_simulated = bool(is_simulated and now and age > -_AHEAD)
         if is_simulated and not now:
@@ -42,6 +42,6 @@ class FrameClock:
 
     def tick(self, longest: float) -> float:
         """Seconds since the last tick, and ``longest`` at most, so that a jump of the clock is no silence."""
-        before, self._ticked = self._ticked, self._both()
-        passed = self._ticked[not self.is_simulated] - before[not self.is_simulated]
-        return min(max(passed, 0.0), longest)
+        before, self._ticked = self._ticked, (self._ros_time(), time.monotonic())
+        simulated, steady = (now - then for now, then in zip(self._ticked, before, strict=True))
+        return min(max(simulated if self.is_simulated else steady, 0.0), longest)

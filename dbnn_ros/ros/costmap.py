@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from rclpy.node import Node
+from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Header
 
 from dbnn_ros.costmap.builder import CostmapBuilder
@@ -15,7 +16,7 @@ from dbnn_ros.costmap.limit import Limit
 from dbnn_ros.costmap.update import CostmapUpdate
 from dbnn_ros.outputs.registry import metrics
 from dbnn_ros.ros.graph import misaddressed
-from dbnn_ros.ros.messages import LATCHED, ROS, is_installed, message_class, qos
+from dbnn_ros.ros.messages import LATCHED, ROS, is_installed, message_class
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.ranging import TfListener
 from dbnn_ros.settings.geometry import GeometrySettings
@@ -44,18 +45,13 @@ class CostmapPublisher:
         self._publishers = {}
         for name, output in self._outputs.items():
             if is_installed(output.kind):
-                profile = LATCHED if output.latched else qos("reliable", 10)
-                self._publishers[name] = node.create_publisher(
-                    message_class(output.kind), f"~/{name}", profile
-                )
+                kind, profile = message_class(output.kind), LATCHED if output.latched else 10
+                self._publishers[name] = node.create_publisher(kind, f"~/{name}", profile)
             else:
-                node.get_logger().info(
-                    f"{output.kind.partition('/')[0]} is not installed, so ~/{name} is off"
-                )
+                package = output.kind.partition("/")[0]
+                node.get_logger().info(f"{package} is not installed, so ~/{name} is off")
         self._last: tuple[CostmapUpdate, Header, float] | None = None
-        self._heartbeat = node.create_publisher(
-            message_class("sensor_msgs/msg/PointCloud2"), "~/heartbeat", 1
-        )
+        self._heartbeat = node.create_publisher(PointCloud2, "~/heartbeat", 1)
         self._other_limit, self._other_limits = 0.0, None
         if (topic := parameters.node.speed_limit_input) and "speed_limit" in self._publishers:
             kind = message_class(self._outputs["speed_limit"].kind)
@@ -67,10 +63,10 @@ class CostmapPublisher:
             top = (self._last[0] if self._last else self._blank).settings.max_speed
             self._other_limit = message.speed_limit * (top / 100 if message.percentage else 1)
 
-    def beat(self, stamp: int) -> None:
+    def beat(self) -> None:
         """An empty cloud, whose absence tells Nav2's collision monitor that the node has died."""
         if self._heartbeat.get_subscription_count():
-            header = ROS.header(stamp, self._parameters.geometry.base_frame)
+            header = ROS.now(self._node, self._parameters.geometry.base_frame)
             self._heartbeat.publish(ROS.cloud(header, np.empty((3, 0))))
 
     @property
@@ -131,16 +127,11 @@ class CostmapPublisher:
             self._send(name, update, header)
 
     def _send(self, name: str, update: CostmapUpdate, header: Header) -> None:
-        publisher: Any = self._publishers.get(name)
+        publisher = self._publishers.get(name)
         if publisher and publisher.get_subscription_count():
-            publisher.publish(
-                self._outputs[name].build(ROS, header, replace(update, other_limit=self._other_limit))
-            )
+            update = replace(update, other_limit=self._other_limit)
+            publisher.publish(self._outputs[name].build(ROS, header, update))
 
     def close(self) -> None:
-        self.tf.listen(False)
-        self._node.destroy_publisher(self._heartbeat)
         if self._other_limits:
             self._node.destroy_subscription(self._other_limits)
-        while self._publishers:
-            self._node.destroy_publisher(self._publishers.popitem()[1])

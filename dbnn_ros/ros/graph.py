@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from rclpy.node import Node
 
 from dbnn_ros.util.conventions import RANGING, measures_range
 
 
-def full_name(endpoint: Any) -> str:
-    return f"{endpoint.node_namespace.rstrip('/')}/{endpoint.node_name}"
-
-
 def subscribers(node: Node, topic: str) -> set[str]:
-    return set(map(full_name, node.get_subscriptions_info_by_topic(topic)))
+    """Their nodes' full names."""
+    found = node.get_subscriptions_info_by_topic(topic)
+    return {f"{each.node_namespace.rstrip('/')}/{each.node_name}" for each in found}
 
 
 def range_topics(node: Node, name: str) -> Iterator[tuple[str, str, bool]]:
@@ -27,11 +24,8 @@ def range_topics(node: Node, name: str) -> Iterator[tuple[str, str, bool]]:
     for topic, kinds in node.get_topic_names_and_types():
         role = next((role for role, known in RANGING.items() if kinds[0] in known), "")
         is_range = "depth" in topic.lower() if role == "depth" else measures_range(kinds[0])
-        if (
-            is_range
-            and not topic.startswith(f"{name}/")
-            and not re.search("costmap|collision_monitor", topic)
-        ):
+        is_output = topic.startswith(f"{name}/") or re.search("costmap|collision_monitor", topic)
+        if is_range and not is_output:
             is_read = name in subscribers(node, topic)
             if (is_read or topic.startswith(f"{namespace}/")) and node.count_publishers(topic):
                 yield topic, role, is_read
@@ -52,8 +46,6 @@ def misaddressed(node: Node, topic: str) -> str:
     namespace = node.get_namespace().rstrip("/")
     plain = topic.removeprefix(namespace)
     if namespace and any(name.startswith(f"{namespace}/") for name in subscribers(node, plain)):
-        return (
-            f"Nav2 reads {plain}, and this node publishes {topic}; run 'dbnn nav2 --namespace "
-            f"{namespace[1:]}'"
-        )
+        cure = f"run 'dbnn nav2 --namespace {namespace[1:]}'"
+        return f"Nav2 reads {plain}, and this node publishes {topic}; {cure}"
     return ""

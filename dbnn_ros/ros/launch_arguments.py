@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from dbnn_ros.ros.parameter_files import node_parameters
 
@@ -93,7 +92,6 @@ def _in_file(given: Mapping[str, str]) -> list[str]:
     if not given["params_file"]:
         return []
     path = Path(given["params_file"]).expanduser()
-    names: Any = node_parameters(
-        path, f"/{given.get('namespace', '').strip('/')}/dbnn".replace("//", "/")
-    ).get("cameras", [])
+    node = f"/{given.get('namespace', '').strip('/')}/dbnn".replace("//", "/")
+    names = node_parameters(path, node).get("cameras", [])
     return _split(names if isinstance(names, str) else ",".join(names))

@@ -53,9 +53,8 @@ def dbnn_node(
             texts[name] = value
     if cameras:
         texts["cameras"] = ",".join(cameras)
-    chosen = {name: ParameterValue(text, value_type=str) for name, text in texts.items()} | dict(
-        parameters or {}
-    )
+    chosen = {name: ParameterValue(text, value_type=str) for name, text in texts.items()}
+    chosen.update(parameters or {})
     return Node(
         package="dbnn_ros",
         executable="dbnn_node",

@@ -33,10 +33,9 @@ class Bond:
 
     def beat(self, active: bool = True) -> None:
         if self._instance and self._publisher:
-            header = ROS.header(self._node.get_clock().now().nanoseconds, "")
-            identity = {"id": self._node.get_name(), "instance_id": self._instance}
+            identity = {"id": self._node.get_name(), "instance_id": self._instance, "active": active}
             times = {"heartbeat_timeout": _TIMEOUT, "heartbeat_period": HEARTBEAT}
-            self._publisher.publish(ROS.make(_STATUS, header=header, active=active, **identity, **times))
+            self._publisher.publish(ROS.make(_STATUS, header=ROS.now(self._node), **identity, **times))
 
     def dissolve(self) -> None:
         self.beat(active=False)

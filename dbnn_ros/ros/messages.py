@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from dbnn_ros.outputs.messages import Messages
@@ -47,6 +48,10 @@ class RosMessages(Messages):
 
     def byte(self, value: int) -> bytes:
         return bytes([value])
+
+    def now(self, node: Node, frame_id: str = "") -> Any:
+        """A header with the node's time."""
+        return self.header(node.get_clock().now().nanoseconds, frame_id)
 
 
 ROS = RosMessages()

@@ -18,13 +18,13 @@ from dbnn_ros.io.self_mask import read_mounting
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.outputs.model_info import model_info
 from dbnn_ros.outputs.status import ERROR, WARN, Status
-from dbnn_ros.ros import managed, messages
+from dbnn_ros.ros import managed
 from dbnn_ros.ros.bundles import in_thread, offer_save
 from dbnn_ros.ros.camera import HEARTBEAT, Camera
 from dbnn_ros.ros.costmap import CostmapPublisher
 from dbnn_ros.ros.graph import unused_sensors
 from dbnn_ros.ros.managed import Bond, guard_transitions
-from dbnn_ros.ros.messages import ROS
+from dbnn_ros.ros.messages import LATCHED, ROS
 from dbnn_ros.ros.parameters import Parameters
 from dbnn_ros.ros.publishers import diagnostic_name
 from dbnn_ros.ros.worker import Worker
@@ -69,6 +69,8 @@ class DbnnNode(LifecycleNode):
         self.create_timer(managed.HEARTBEAT, self._bond.beat, clock=steady)
         self.create_timer(managed.HEARTBEAT, self._beat)  # In the time that Nav2's monitor counts in.
         self.create_timer(1.0, self._diagnose, clock=steady)
+        self._own_publishers = set(self.publishers)
+        """Those that outlast a cleanup."""
 
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
         try:
@@ -126,7 +128,7 @@ class DbnnNode(LifecycleNode):
         settings = self.parameters.node
         segmenter = Segmenter.load(settings.bundle or None, **asdict(self.parameters.segmenter))
         self._segmenter, self._running = segmenter, settings.bundle
-        self._latched["model"] = self.create_publisher(String, "~/model_info", messages.LATCHED)
+        self._latched["model"] = self.create_publisher(String, "~/model_info", LATCHED)
         try:
             from vision_msgs.msg import LabelInfo
         except ImportError:
@@ -135,7 +137,7 @@ class DbnnNode(LifecycleNode):
                 "everything else works"
             )
         else:
-            self._latched["labels"] = self.create_publisher(LabelInfo, "~/label_info", messages.LATCHED)
+            self._latched["labels"] = self.create_publisher(LabelInfo, "~/label_info", LATCHED)
         self._announce(segmenter)
         # This refuses a class that the model lacks.
         CostTable.of(segmenter.classes, segmenter.policy.safe, self.parameters.geometry)
@@ -194,14 +196,11 @@ class DbnnNode(LifecycleNode):
 
     def _unload(self) -> None:
         self.parameters.apply = self._loading = None
-        while self._cameras:
-            self._cameras.pop().close()
         if self._costmap:
             self._costmap.close()
-            self._costmap = None
-        while self._latched:
-            self.destroy_publisher(self._latched.popitem()[1])
-        self._segmenter = None
+        for publisher in set(self.publishers) - self._own_publishers:
+            self.destroy_publisher(publisher)
+        self._segmenter, self._costmap, self._cameras, self._latched = None, None, [], {}
         release_memory()
 
     def _apply(
@@ -220,20 +219,16 @@ class DbnnNode(LifecycleNode):
     def _announce(self, segmenter: Segmenter) -> None:
         self._latched["model"].publish(ROS.text(model_info(segmenter)))
         if "labels" in self._latched:
-            header = ROS.header(self.get_clock().now().nanoseconds, "")
             names, threshold = segmenter.classes.mask_names, segmenter.policy.min_confidence
-            self._latched["labels"].publish(ROS.label_info(header, names, threshold))
+            self._latched["labels"].publish(ROS.label_info(ROS.now(self), names, threshold))
 
-    def _on_reset(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+    def _on_reset(self, *_: Any) -> Trigger.Response:
+        if not self._costmap:
+            return Trigger.Response(success=False, message="the node is not configured")
         for camera in self._cameras:
             camera.reset()
-        if self._costmap:
-            self._costmap.reset()
-        response.success = bool(self._cameras)
-        response.message = (
-            "the stream state and the costmap are reset" if self._cameras else "the node is not configured"
-        )
-        return response
+        self._costmap.reset()
+        return Trigger.Response(success=True, message="the stream state and the costmap are reset")
 
     def _tick(self) -> None:
         if self._loading and self._loading.done():
@@ -248,7 +243,7 @@ class DbnnNode(LifecycleNode):
 
     def _beat(self) -> None:
         if self._worker and self._costmap:
-            self._costmap.beat(self.get_clock().now().nanoseconds)
+            self._costmap.beat()
 
     def _listen(self, wanted: bool) -> None:
         """TF, depth and clouds cost time to receive, so they are taken only while geometry is wanted."""
@@ -270,5 +265,4 @@ class DbnnNode(LifecycleNode):
         if self.parameters.misspelt:
             misspelt = Status(WARN, "misspelt", "; ".join(self.parameters.misspelt))
             entries.append(ROS.diagnostic(f"{name}: parameters", "", misspelt))
-        header = ROS.header(self.get_clock().now().nanoseconds, "")
-        self._diagnostics.publish(ROS.diagnostics(header, entries))
+        self._diagnostics.publish(ROS.diagnostics(ROS.now(self), entries))

@@ -26,14 +26,12 @@ def ignored_files(arguments: Sequence[str], node: str, ours: Collection[str]) ->
             sections = _read(Path(name))
         except _UNREADABLE:  # ROS has read it, and would have said so itself.
             continue
-        known = {key: [name in ours for name in values] for key, values in sections.items()}
-        if any(_matches(key, node) and any(found) for key, found in known.items()):
+        if any(_matches(key, node) and values.keys() & set(ours) for key, values in sections.items()):
             continue
-        for key, found in known.items():
-            if not _matches(key, node) and ("dbnn" in key or sum(found) > len(found) / 2):
-                yield (
-                    f"{name} has no effect: it is for '{key}', and this node is {node}; use '/**' as its key"
-                )
+        for key, values in sections.items():
+            if not _matches(key, node) and _seems_ours(key, values, ours):
+                cure = "use '/**' as its key"
+                yield f"{name} has no effect: it is for '{key}', and this node is {node}; {cure}"
 
 
 def node_parameters(path: Path, node: str) -> dict[str, Any]:
@@ -47,11 +45,7 @@ def dbnn_parameters(path: Path, ours: Collection[str]) -> dict[str, Any]:
         sections = _read(path)
     except _UNREADABLE as error:
         raise SettingError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    named = [
-        key
-        for key, values in sections.items()
-        if "*" not in key and ("dbnn" in key or sum(name in ours for name in values) > len(values) / 2)
-    ]
+    named = [key for key, values in sections.items() if "*" not in key and _seems_ours(key, values, ours)]
     if len(named) > 1:
         raise SettingError(f"{path} has parameters for {' and '.join(named)}; give a file for one node")
     found = node_parameters(path, "/" + (named[0] if named else "dbnn").lstrip("/"))
@@ -65,6 +59,10 @@ def dbnn_parameters(path: Path, ours: Collection[str]) -> dict[str, Any]:
         if name not in ours and name != "use_sim_time" and (hint := did_you_mean(name, ours)):
             raise SettingError(f"{path}: there is no setting '{name}'{hint}")
     return found
+
+
+def _seems_ours(key: str, values: Collection[str], ours: Collection[str]) -> bool:
+    return "dbnn" in key or sum(name in ours for name in values) > len(values) / 2
 
 
 def _read(path: Path) -> dict[str, dict[str, Any]]:

@@ -13,7 +13,7 @@ from rclpy.parameter import Parameter
 
 from dbnn_ros.ros.parameter_files import ignored_files
 from dbnn_ros.settings import MOUNTING_SETTINGS, NodeSettings, Settings
-from dbnn_ros.settings.declaration import Checked, Rule
+from dbnn_ros.settings.declaration import Rule
 from dbnn_ros.settings.geometry import PLACEMENT_SETTINGS, GeometrySettings
 from dbnn_ros.util.errors import DbnnError, SettingError, did_you_mean
 
@@ -38,14 +38,9 @@ def _descriptor(name: str, rule: Rule) -> ParameterDescriptor:
         low, high = map(int, rule.limits)
         descriptor.integer_range = [IntegerRange(from_value=low, to_value=high, step=1)]
     elif rule.limits:
-        descriptor.floating_point_range = [
-            FloatingPointRange(from_value=float(rule.limits[0]), to_value=float(rule.limits[1]))
-        ]
+        least, most = map(float, rule.limits)
+        descriptor.floating_point_range = [FloatingPointRange(from_value=least, to_value=most)]
     return descriptor
-
-
-def _of(group: type[Checked], values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if name in group.rules()}
 
 
 def _mountings(before: Mountings, values: Mapping[str, Any]) -> Mountings:
@@ -68,9 +63,9 @@ class Parameters:
     def __init__(self, node: Node) -> None:
         # rclpy has no public way to see overrides that were never declared.
         given = {name: parameter.value for name, parameter in node._parameter_overrides.items()}
-        self.node = NodeSettings(**_of(NodeSettings, given))
-        self.segmenter = Settings.create(self.node.preset, **_of(Settings, given))
-        self.geometry = GeometrySettings(**_of(GeometrySettings, given))
+        self.node = NodeSettings(**NodeSettings.pick(given))
+        self.segmenter = Settings.create(self.node.preset, **Settings.pick(given))
+        self.geometry = GeometrySettings(**GeometrySettings.pick(given))
         self.apply: Callable[[Settings, list[Settings], GeometrySettings, str | None], None] | None = None
         own_names = [f"{camera}.{name}" for camera in self.node.cameras for name in _PER_CAMERA]
         self.mountings = _mountings({}, {name: given[name] for name in own_names if name in given})
@@ -92,20 +87,19 @@ class Parameters:
 
     def for_camera(self, name: str) -> Settings:
         """The Segmenter's settings, under that camera's own mounting."""
-        own = _of(Settings, self.mountings.get(name, {}))
-        return self.segmenter.changed(**own) if own else self.segmenter
+        return self.segmenter.changed(**Settings.pick(self.mountings.get(name, {})))
 
     def geometry_for(self, name: str) -> GeometrySettings:
-        return self.geometry.changed(**_of(GeometrySettings, self.mountings.get(name, {})))
+        return self.geometry.changed(**GeometrySettings.pick(self.mountings.get(name, {})))
 
     def _on_set(self, parameters: list[Parameter]) -> SetParametersResult:
         given = {parameter.name: parameter.value for parameter in parameters}
         try:
             mountings = _mountings(self.mountings, given)
-            node = NodeSettings(**asdict(self.node) | _of(NodeSettings, given))
-            segmenter = self.segmenter.changed(**_of(Settings, given))
-            geometry = self.geometry.changed(**_of(GeometrySettings, given))
-            cameras = [segmenter.changed(**_of(Settings, own)) for own in mountings.values()]
+            node = self.node.changed(**NodeSettings.pick(given))
+            segmenter = self.segmenter.changed(**Settings.pick(given))
+            geometry = self.geometry.changed(**GeometrySettings.pick(given))
+            cameras = [segmenter.changed(**Settings.pick(own)) for own in mountings.values()]
             if self.apply:
                 before = _flat(self.node, self.segmenter, self.geometry)
                 for name, value in _flat(node, segmenter, geometry).items():

@@ -24,11 +24,8 @@ def diagnostic_name(node: Node) -> str:
 
 class Publishers:
     def __init__(self, node: Node, prefix: str, outputs: dict[str, Output], settings: NodeSettings) -> None:
-        self._node, self._outputs = (
-            node,
-            {name: output for name, output in outputs.items() if not output.shared},
-        )
-        self.name = f"{node.get_name()}/{prefix}".rstrip("/")
+        self._outputs = {name: output for name, output in outputs.items() if not output.shared}
+        self._name = f"{node.get_name()}/{prefix}".rstrip("/")
         self.diagnostic_name = f"{diagnostic_name(node)}/{prefix}".rstrip("/")
         profile = qos(settings.output_reliability, settings.output_depth)
         self._publishers = {
@@ -65,11 +62,7 @@ class Publishers:
                 self._congestion.sent(name, len(message.data), time.thread_time() - work, now - start, now)
 
     def publish_status(self, header: Header, status: Status) -> None:
-        self._status.publish(ROS.status(header, self.name, status))
+        self._status.publish(ROS.status(header, self._name, status))
 
     def diagnose(self, header: Header, entry: DiagnosticStatus) -> None:
         self._diagnostics.publish(ROS.diagnostics(header, [entry]))
-
-    def close(self) -> None:
-        for publisher in (*self._publishers.values(), self._status, self._diagnostics):
-            self._node.destroy_publisher(publisher)

@@ -8,11 +8,13 @@ from typing import Any
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
-from dbnn_ros.ros.messages import is_installed, message_class, qos
+from dbnn_ros.ros.messages import is_installed, message_class
 from dbnn_ros.ros.subscriber import Subscriber
 from dbnn_ros.sensors.buffer import SensorBuffer
 from dbnn_ros.sensors.transforms import Transforms
 from dbnn_ros.util.conventions import CAMERA_INFO, ODOMETRY, RANGING, TF_MESSAGE, info_topic_beside
+
+_ALL_LATCHED = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class TfListener:
@@ -33,7 +35,7 @@ class TfListener:
     def listen(self, wanted: bool, odom_frame: str = "odom") -> None:
         is_needed = self.transforms.stand_in_frame() or not self.transforms.knows(odom_frame)
         if wanted and is_needed and is_installed(ODOMETRY):
-            self._odometry.follow("auto")
+            self._odometry.follow()
         else:
             self._odometry.close()
         remapped = self._node.resolve_topic_name("/tf") != "/tf"
@@ -43,21 +45,14 @@ class TfListener:
             self.listen(False)
             self.transforms.clear()
         if wanted and not self._subscriptions and is_installed(TF_MESSAGE):
-            latched = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-            self._subscriptions = [
-                self._node.create_subscription(
-                    message_class(TF_MESSAGE),
-                    topic,
-                    partial(self.transforms.add_message, static=static),
-                    profile,
-                )
-                for topic, static, profile in (
-                    (f"{self._prefix}tf", False, qos("reliable", 100)),
-                    (f"{self._prefix}tf_static", True, latched),
-                )
-            ]
+            self._subscribe("tf", QoSProfile(depth=100), static=False)
+            self._subscribe("tf_static", _ALL_LATCHED, static=True)
         while not wanted and self._subscriptions:
             self._node.destroy_subscription(self._subscriptions.pop())
+
+    def _subscribe(self, topic: str, profile: QoSProfile, static: bool) -> None:
+        kind, add = message_class(TF_MESSAGE), partial(self.transforms.add_message, static=static)
+        self._subscriptions.append(self._node.create_subscription(kind, self._prefix + topic, add, profile))
 
 
 class RangingInputs:
@@ -72,24 +67,22 @@ class RangingInputs:
         }
         depth = self._subscribers["depth"]
         info = info_topic_beside(depth.topic) if depth.is_remapped else f"{prefix}depth_info"
-        self._depth_info = Subscriber(
-            node, info, partial(sensors.add, "depth_info"), (CAMERA_INFO,), takes_latched=True
-        )
+        self._depth_info = Subscriber(node, info, partial(sensors.add, "depth_info"), (CAMERA_INFO,))
 
     def listen(self, wanted: bool) -> None:
         if not wanted:
             self._sensors.forget_readings()
-            self._depth_info.close()
-        elif "depth" in self._sensors.expected:
-            self._depth_info.follow("auto")
+            for subscriber in (*self._subscribers.values(), self._depth_info):
+                subscriber.close()
+            self.warnings = []
+            return
+        if "depth" in self._sensors.expected:
+            self._depth_info.follow()
         missing = []
-        for role, intake in self._subscribers.items():
-            if not wanted:
-                intake.close()
-                continue
-            intake.follow("auto")
-            if intake.has_publisher:
+        for role, subscriber in self._subscribers.items():
+            subscriber.follow()
+            if subscriber.has_publisher:
                 self._sensors.expected.add(role)
-            elif intake.is_remapped and role not in self._sensors.expected:
-                missing.append(f"the camera works without the {role} input: {intake.why_silent()}")
+            elif subscriber.is_remapped and role not in self._sensors.expected:
+                missing.append(f"the camera works without the {role} input: {subscriber.why_silent()}")
         self.warnings = missing

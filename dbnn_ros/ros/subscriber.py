@@ -13,7 +13,7 @@ from rclpy.utilities import get_rmw_implementation_identifier
 
 from dbnn_ros.ros.environment import transport_advice
 from dbnn_ros.ros.messages import message_class, qos
-from dbnn_ros.util.conventions import IMAGE_TYPES
+from dbnn_ros.util.conventions import CAMERA_INFO, IMAGE_TYPES
 
 try:
     from rclpy.event_handler import SubscriptionEventCallbacks
@@ -30,28 +30,22 @@ class Subscriber:
     """A reliable subscriber gets nothing from a best-effort camera, and a best-effort one loses
     large images that a reliable camera would send again. So it follows the camera.
 
-    With ``takes_latched``, it also gets a message that a latching publisher sent before it was there.
+    Of a CameraInfo, it also gets one that a latching publisher sent before it was there.
     """
 
     def __init__(
-        self,
-        node: Node,
-        topic: str,
-        callback: Callable[[Any], None],
-        kinds: tuple[str, ...] = IMAGE_TYPES,
-        takes_latched: bool = False,
+        self, node: Node, topic: str, callback: Callable[[Any], None], kinds: tuple[str, ...] = IMAGE_TYPES
     ) -> None:
         self._node, self._name, self._callback, self._kinds = node, topic, callback, kinds
         self.topic: str = node.resolve_topic_name(topic)
         self.is_remapped: bool = self.topic != node.resolve_topic_name(topic, only_expand=True)
         self._form = (kinds[-1 if self.topic.endswith("/compressed") else 0], "reliable", False)
-        self._takes_latched = takes_latched
         self._subscription: Any = None
         self._publishers: list[Any] = []
         self._number = 0
         self._gaps: deque[int] = deque(maxlen=30)
 
-    def follow(self, reliability: str) -> None:
+    def follow(self, reliability: str = "auto") -> None:
         """Subscribe, or subscribe anew if the publishers have changed."""
         self._publishers = self._node.get_publishers_info_by_topic(self.topic)
         kind, matched, latched = self._form
@@ -59,7 +53,7 @@ class Subscriber:
             if kind not in [camera.topic_type for camera in cameras]:
                 kind = cameras[0].topic_type
             matched = "best_effort" if any(map(_is_best_effort, cameras)) else "reliable"
-            latched = self._takes_latched and all(
+            latched = kind == CAMERA_INFO and all(
                 camera.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL for camera in cameras
             )
         form = (kind, matched if reliability == "auto" else reliability, latched)
@@ -97,10 +91,8 @@ class Subscriber:
             yield f"{self.topic} has {len(sources)} publishers ({names}), whose frames are mixed"
         gaps = self._gaps.copy()
         if sum(map(bool, gaps)) > 1 and (share := sum(gaps) / (sum(gaps) + len(gaps))) > _MOST_LOST:
-            yield (
-                f"DDS loses {share:.0%} of the frames; "
-                f"{transport_advice(get_rmw_implementation_identifier())}"
-            )
+            advice = transport_advice(get_rmw_implementation_identifier())
+            yield f"DDS loses {share:.0%} of the frames; {advice}"
 
     @property
     def has_publisher(self) -> bool:

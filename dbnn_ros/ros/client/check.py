@@ -91,7 +91,7 @@ class _Checker:
         if "max_speed" not in own:
             yield FAIL, "node", f"{self._name} does not answer; start it, or name it with --node"
             return
-        geometry = GeometrySettings(**{k: v for k, v in own.items() if k in GeometrySettings.rules()})
+        geometry = GeometrySettings(**GeometrySettings.pick(own))
         prefixes = [f"{camera}/" for camera in own["cameras"] if camera] or [""]
         for prefix in set(prefixes) - self._listening:
             self._listening.add(prefix)
@@ -107,14 +107,10 @@ class _Checker:
         for prefix in prefixes:
             placement = {k: own.get(f"{prefix[:-1]}.{k}", own[k]) for k in PLACEMENT_SETTINGS}
             yield from self._camera(prefix, geometry.changed(**placement))
-        if self._tf.transforms.knows(geometry.odom_frame):
-            yield OK, "odometry", f"it is in '{geometry.odom_frame}'"
+        if self._tf.transforms.knows(odom := geometry.odom_frame):
+            yield OK, "odometry", f"it is in '{odom}'"
         else:
-            yield (
-                WARN,
-                "odometry",
-                f"neither TF nor odom has '{geometry.odom_frame}'; set odom_frame, or remap odom",
-            )
+            yield WARN, "odometry", f"neither TF nor odom has '{odom}'; set odom_frame, or remap odom"
         yield from ((WARN, "range sensors", text) for text in unused_sensors(self._node, self._name))
         if with_nav2:
             yield from self._nav2(prefixes, geometry, own["use_sim_time"])
@@ -138,11 +134,8 @@ class _Checker:
         if "age_ms" in values:
             yield OK, "clock", f"frames are {float(values['age_ms']):.0f} ms old"
         else:
-            yield (
-                WARN,
-                "clock",
-                "the stamps are another clock's, so a camera that lags goes unnoticed; synchronise them",
-            )
+            found = "the stamps are another clock's, so a camera that lags goes unnoticed"
+            yield WARN, "clock", f"{found}; synchronise them"
         part = "calibration, TF and range sensors"
         if state == "no_geometry" or "limited_by" not in values:
             yield FAIL, part, detail or "no frame has been placed on the ground yet"
@@ -181,11 +174,8 @@ class _Checker:
                 yield OK, part, "it reads the marks"
             else:
                 is_needed = part != "collision_monitor" or geometry.escape_speed
-                yield (
-                    FAIL if is_needed else WARN,
-                    part,
-                    f"it does not read {self._name}/{prefixes[0]}obstacles; {_MERGE}",
-                )
+                found = f"it does not read {self._name}/{prefixes[0]}obstacles"
+                yield FAIL if is_needed else WARN, part, f"{found}; {_MERGE}"
         if not reads("speed_limit", "controller_server"):
             yield FAIL, "controller_server", f"it does not read {self._name}/speed_limit; {_MERGE}"
             return
@@ -204,8 +194,5 @@ class _Checker:
         if 0 < geometry.max_speed <= speed:
             yield OK if geometry.max_speed > 0.95 * speed else WARN, "top speed", found
         else:
-            yield (
-                FAIL,
-                "top speed",
-                f"{found}; set that to {speed:g}, since Nav2 drives as fast as a limit says",
-            )
+            cure = f"set that to {speed:g}, since Nav2 drives as fast as a limit says"
+            yield FAIL, "top speed", f"{found}; {cure}"

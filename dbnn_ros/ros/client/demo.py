@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from statistics import fmean, median
@@ -23,6 +23,8 @@ from dbnn_ros.ros.client.stand_in import StandIn, open_stand_in
 from dbnn_ros.ros.messages import is_installed
 from dbnn_ros.util.classes import Classes
 from dbnn_ros.util.conventions import TF_MESSAGE
+
+_SHARES = ("confidence", "novelty", "hazard")
 
 _log = logging.getLogger(__name__)
 
@@ -57,49 +59,33 @@ def demo(source: Source, out: Path, parameters: Mapping[str, Any] | None) -> str
     return summary
 
 
+def _picture(rgb: np.ndarray, images: dict[str, np.ndarray], classes: Classes, caption: str) -> np.ndarray:
+    shares = {name: images[name] / np.float32(255) for name in _SHARES if name in images}
+    labels, epistemic = images["labels"], images["epistemic"]
+    picture = panel(rgb, labels, epistemic=epistemic, classes=classes, caption=caption, **shares)
+    return beside(picture, images["costmap_image"]) if "costmap_image" in images else picture
+
+
 def _film(stand_in: StandIn, source: Source, out: Path) -> str:
     info = stand_in.model_info
     classes = Classes.named(info["classes"], [tuple(colour) for colour in info["colours"]])
-    video, feed = (
-        VideoFile(out / "demo.mp4", source.rate),
-        Feed(source, "demo", False, partial(stand_in.relay, topic=source.topic)),
-    )
+    feed = Feed(source, "demo", False, partial(stand_in.relay, topic=source.topic))
     statuses: list[dict[str, str]] = []
     pixels = np.zeros(256)
     best = -1.0
-    try:
-        with suppress(KeyboardInterrupt):  # The way to end a live camera.
-            for frame, rgb, _, _ in feed:
-                images, status, _ = stand_in.exchange(frame, rgb)
-                shares = {
-                    name: images[name] / np.float32(255)
-                    for name in ("confidence", "novelty", "hazard")
-                    if name in images
-                }
-                caption = f"frame {frame.index}  {status['state']}"
-                picture = panel(
-                    rgb,
-                    images["labels"],
-                    epistemic=images["epistemic"],
-                    classes=classes,
-                    caption=caption,
-                    **shares,
-                )
-                if "costmap_image" in images:
-                    picture = beside(picture, images["costmap_image"])
-                video.add(picture)
-                level = (
-                    float(status.get("novel_share", status["mean_epistemic"]))
-                    if status["state"] == "ok"
-                    else 0
-                )
-                if level > best:
-                    best = level
-                    (out / "demo.png").write_bytes(encode(picture, ".png"))
-                pixels += np.bincount(images["labels"].ravel(), minlength=256)
-                statuses.append(status)
-    finally:
-        video.close()
+    # An interrupt is the way to end a live camera.
+    with closing(VideoFile(out / "demo.mp4", source.rate)) as video, suppress(KeyboardInterrupt):
+        for frame, rgb, _, _ in feed:
+            images, status, _ = stand_in.exchange(frame, rgb)
+            picture = _picture(rgb, images, classes, f"frame {frame.index}  {status['state']}")
+            video.add(picture)
+            is_ok = status["state"] == "ok"
+            level = float(status.get("novel_share", status["mean_epistemic"])) if is_ok else 0
+            if level > best:
+                best = level
+                (out / "demo.png").write_bytes(encode(picture, ".png"))
+            pixels += np.bincount(images["labels"].ravel(), minlength=256)
+            statuses.append(status)
     if not statuses:
         raise KeyboardInterrupt
 

@@ -47,11 +47,8 @@ def play(sources: Mapping[str, Source], topic: str, node: str, speed: float, loo
 def _frames(source: Source, stand_in: StandIn) -> Iterator[tuple[float, StandIn, Decoded]]:
     for decoded in Feed(source, "play", False, partial(stand_in.relay, topic=source.topic)):
         frame = decoded.frame
-        yield (
-            (frame.stamp_ns if frame.recorded_ns is None else frame.recorded_ns) / NANOSECONDS,
-            stand_in,
-            decoded,
-        )
+        moment = frame.stamp_ns if frame.recorded_ns is None else frame.recorded_ns
+        yield moment / NANOSECONDS, stand_in, decoded
 
 
 def _play_once(frames: Iterable[tuple[float, StandIn, Decoded]], speed: float) -> None:

@@ -24,10 +24,8 @@ from dbnn_ros.data.recordings.bag_writer import BAG
 from dbnn_ros.data.recordings.bags import typestore
 from dbnn_ros.data.recordings.frames import Frame
 from dbnn_ros.images.codec import read_output
-from dbnn_ros.outputs.registry import OUTPUTS
-from dbnn_ros.ros import messages
 from dbnn_ros.ros.environment import large_image_profile
-from dbnn_ros.ros.messages import ROS, is_installed, message_class
+from dbnn_ros.ros.messages import LATCHED, ROS, is_installed, message_class
 from dbnn_ros.util.conventions import TF_MESSAGE, is_rectified
 from dbnn_ros.util.errors import DbnnError
 
@@ -60,16 +58,14 @@ class StandIn:
         self.model_info: dict[str, Any] = {}
         self.listen(outputs)
         self.node.create_subscription(DiagnosticArray, f"{self._name}/status", self._on_status, 50)
-        self.node.create_subscription(String, f"{node}/model_info", self._on_info, messages.LATCHED)
+        self.node.create_subscription(String, f"{node}/model_info", self._on_info, LATCHED)
 
     def listen(self, outputs: Sequence[str]) -> None:
         """From now on, an answer includes these images."""
         self._outputs += outputs
         for name in outputs:
-            kind = message_class(OUTPUTS[name].kind)
-            self.node.create_subscription(
-                kind, f"{self._name}/{name}", partial(self._images.__setitem__, name), 5
-            )
+            keep = partial(self._images.__setitem__, name)
+            self.node.create_subscription(Image, f"{self._name}/{name}", keep, 5)
 
     def _on_info(self, message: String) -> None:
         self.model_info = json.loads(message.data)
@@ -126,9 +122,8 @@ class StandIn:
         topic = f"/{role}" if kind == TF_MESSAGE else f"{self._camera.topic_name.rpartition('/')[0]}/{role}"
         if role == "odom":  # All of a node's cameras share it.
             topic = f"{self._namespace}/odom"
-        publisher = self.node.create_publisher(
-            message_class(kind), topic, messages.LATCHED if role == "tf_static" else 100
-        )
+        profile = LATCHED if role == "tf_static" else 100
+        publisher = self.node.create_publisher(message_class(kind), topic, profile)
         self.wait(publisher.get_subscription_count, 1.0)  # The node may not want it.
         self.wait(lambda: False, 0.1)
         return publisher
