@@ -158,16 +158,15 @@ class DbnnNode(LifecycleNode):
         own.online = segmenter.online
         return own
 
-    def _begin_swap(self, name: str) -> None:
+    def _check_swap(self, name: str, settings: Settings, geometry: GeometrySettings) -> None:
         """Refuse what the manifest shows to be wrong. The rest is loaded while the frames go on."""
         assert self._segmenter is not None
-        manifest, settings = Bundle.open(name or None).manifest, self.parameters.segmenter
+        manifest = Bundle.open(name or None).manifest
         if self._loading:
             raise SettingError("another bundle is still loading")
         if self._segmenter.engine.bundle.manifest.novelty and not manifest.novelty:
             raise SettingError("that bundle has no novelty, which ~/novelty needs; 'dbnn fit' adds it")
-        CostTable.of(manifest.classes, manifest.policy(settings).safe, self.parameters.geometry)
-        self._loading = in_thread(lambda: Segmenter.load(name or None, **asdict(settings)))
+        CostTable.of(manifest.classes, manifest.policy(settings).safe, geometry)
 
     def _end_swap(self) -> None:
         """If it failed, the parameter is set back to the bundle that still runs."""
@@ -212,8 +211,10 @@ class DbnnNode(LifecycleNode):
         for own in cameras:
             read_mounting(own)
         if bundle is not None:
-            self._begin_swap(bundle)
+            self._check_swap(bundle, settings, geometry)
         self._segmenter.configure(**asdict(settings))
+        if bundle is not None:  # Only now that nothing can refuse the change.
+            self._loading = in_thread(lambda: Segmenter.load(bundle or None, **asdict(settings)))
         self._announce(self._segmenter)
 
     def _announce(self, segmenter: Segmenter) -> None:

@@ -9,7 +9,8 @@ pytest.importorskip("rclpy")
 pytest.importorskip("nav_msgs.msg")
 
 from nav_msgs.msg import OccupancyGrid
-from rcl_interfaces.srv import GetParameters
+from rcl_interfaces.srv import GetParameters, SetParametersAtomically
+from rclpy.parameter import Parameter
 from rig import rig
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 from std_srvs.srv import Trigger
@@ -63,6 +64,19 @@ def test_a_bundle_is_swapped_between_two_frames_and_a_broken_one_leaves_the_old(
             assert status["state"] == "ok" and "runs on" not in status["message"] and status["dropped"] == "0"
         assert all(100 in grid.data for grid in grids[seen:] if 0 in grid.data)
         assert "learn_online is off" in r.call(Trigger, "save", Trigger.Request()).message
+
+
+def test_a_bundle_is_not_swapped_if_the_change_that_names_it_is_refused(tmp_path):
+    refused, taken = (str(shutil.copytree(TINY, tmp_path / name)) for name in ("refused", "taken"))
+    with rig(method="du") as r:
+        r.model_info()
+        both = [Parameter("bundle", value=refused), Parameter("self_mask", value="/no/mask.png")]
+        request = SetParametersAtomically.Request(parameters=[each.to_parameter_msg() for each in both])
+        result = r.call(SetParametersAtomically, "set_parameters_atomically", request).result
+        assert not result.successful and "/no/mask.png" in result.reason
+        assert r.set("bundle", taken).successful
+        r.wait(lambda: r.model_info()["bundle"] == taken)
+        assert refused not in r.process.log
 
 
 def test_what_was_learnt_is_saved_as_a_bundle(tmp_path, backbone):
