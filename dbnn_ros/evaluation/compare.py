@@ -10,15 +10,17 @@ import numpy as np
 
 from dbnn_ros.costmap.builder import CostmapBuilder
 from dbnn_ros.data.recordings.feed import Decoded, Feed
-from dbnn_ros.data.recordings.frames import Frame, Source
+from dbnn_ros.data.recordings.frames import Source
 from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.evaluation.bootstrap import MOST_STRETCHES, essentials
 from dbnn_ros.evaluation.driving import DrivingJudge
-from dbnn_ros.evaluation.moments import MOMENTS, SPACING, WORST, Highest, error_picture, uncertainty_picture
+from dbnn_ros.evaluation.moments import MOMENTS, SPACING, WORST, Highest
 from dbnn_ros.evaluation.records import SourceResult
+from dbnn_ros.evaluation.safety import ALARM
 from dbnn_ros.evaluation.stretches import Stretches
 from dbnn_ros.evaluation.tally import Tally
-from dbnn_ros.evaluation.truth import Truth, check_label_size
+from dbnn_ros.evaluation.truth import SAFE, UNSAFE, Truth, check_label_size
+from dbnn_ros.images.pictures import beside_truth, panel
 from dbnn_ros.pipeline import Pipeline, Result
 from dbnn_ros.prediction import Prediction
 from dbnn_ros.segmenter import Segmenter
@@ -31,9 +33,8 @@ class Contender:
 
     def __init__(self, segmenter: Segmenter, geometry: GeometrySettings | None) -> None:
         self.segmenter, self.tally = segmenter, Tally(len(segmenter.classes))
-        self._pipeline = (
-            Pipeline(segmenter, CostmapBuilder(geometry), geometry) if geometry else Pipeline(segmenter)
-        )
+        costmap = CostmapBuilder(geometry) if geometry else None
+        self._pipeline = Pipeline(segmenter, costmap, geometry or GeometrySettings())
         self.epistemic: list[float | None] = []
         self.scene_uncertainty: list[float | None] = []
         self._last_stamp: float | None = None
@@ -67,11 +68,11 @@ class Contender:
         return result
 
 
-class Highlights:
-    """What is kept for the first method alone: its notable frames, and its sums by stretch."""
+class Lead(Contender):
+    """The first method, for which notable frames and sums by stretch are kept too."""
 
-    def __init__(self, lead: Contender, rate: float) -> None:
-        self._lead, self._sums = lead, 0 * self._essentials(lead)
+    def __init__(self, segmenter: Segmenter, geometry: GeometrySettings | None, rate: float) -> None:
+        super().__init__(segmenter, geometry)
         self.frames: list[int] = []
         self.errors: list[tuple[int, int]] = []
         self.moments = Highest("epistemic", MOMENTS)
@@ -79,23 +80,27 @@ class Highlights:
         self.worst = {name: Highest("pixels", WORST, spacing) for name in ("missed_hazard", "false_alarm")}
         self.stretches = Stretches(MOST_STRETCHES)
 
-    @staticmethod
-    def _essentials(lead: Contender) -> np.ndarray:
-        return essentials(lead.tally.scores["calibrated"], lead.tally.safety)
+    def record(self, decoded: Decoded, p: Prediction, truth: Truth | None) -> None:
+        """A selected frame, which is scored if it has labels."""
+        frame, rgb, classes = decoded.frame, decoded.rgb, self.segmenter.classes
 
-    def add_frame(self, frame: Frame, rgb: np.ndarray, p: Prediction) -> None:
+        def uncertainty() -> np.ndarray:
+            return panel(rgb, p.labels, p.confidence, p.epistemic, classes, "", p.novelty, p.hazard)
+
         self.frames.append(frame.index)
         if p.state == "ok":
-            draw = partial(uncertainty_picture, rgb, p, self._lead.segmenter.classes)
-            self.moments.offer(frame, p.mean(p.epistemic), draw)
-
-    def add_errors(self, decoded: Decoded, p: Prediction, truth: Truth, counts: tuple[int, int]) -> None:
-        before, self._sums = self._sums, self._essentials(self._lead)
-        self.errors.append((decoded.frame.index, sum(counts)))
-        self.stretches.add(decoded.frame, self._sums - before)
+            self.moments.offer(frame, p.mean(p.epistemic), uncertainty)
+        if not truth:
+            return
+        scores, safety = self.tally.scores["calibrated"], self.tally.safety
+        before = essentials(scores, safety)
+        counts = self.tally.score(truth, p)
+        self.stretches.add(frame, essentials(scores, safety) - before)
+        self.errors.append((frame.index, sum(counts)))
+        errors = partial(beside_truth, rgb, truth.roles == SAFE, truth.roles == UNSAFE, p.hazard >= ALARM)
         for highest, count in zip(self.worst.values(), counts, strict=True):
             if count:
-                highest.offer(decoded.frame, count, partial(error_picture, decoded.rgb, p, truth))
+                highest.offer(frame, count, errors)
 
 
 def read_truth(decoded: Decoded, p: Prediction, source: Source, segmenter: Segmenter) -> Truth | None:
@@ -105,48 +110,33 @@ def read_truth(decoded: Decoded, p: Prediction, source: Source, segmenter: Segme
     ids, classes = decoded.frame.labels(), len(segmenter.classes)
     check_label_size(decoded.frame.name, ids, decoded.rgb)
     ids = ids if p.outside is None else np.where(p.outside, np.uint8(VOID), ids)
-    return Truth(
-        ids,
-        classes,
-        source.grouping or Grouping.plain(classes),
-        segmenter.policy.safe,
-        segmenter.classes.find("sky"),
-    )
+    grouping = source.grouping or Grouping.plain(classes)
+    return Truth(ids, classes, grouping, segmenter.policy.safe, segmenter.classes.find("sky"))
 
 
 def evaluate_source(
     segmenters: Mapping[str, Segmenter], source: Source, geometry: GeometrySettings | None = None
 ) -> SourceResult:
     """Frames before the selected ones warm the state and are not scored. With ``geometry``, driving is."""
-    contenders = {
-        name: Contender(segmenter, None if rank and not segmenter.online else geometry)
-        for rank, (name, segmenter) in enumerate(segmenters.items())
-    }
-    lead = next(iter(contenders.values()))
-    highlights = Highlights(lead, source.rate)
-    feed = Feed(
-        source,
-        "evaluate",
-        bool(geometry) or any(s.settings.method_spec.stateful for s in segmenters.values()),
-    )
-    judge = DrivingJudge(source, feed.sensors, lead.segmenter, geometry) if geometry else None
+    first, *rest = segmenters.values()
+    lead = Lead(first, geometry, source.rate)
+    others = [Contender(segmenter, geometry if segmenter.online else None) for segmenter in rest]
+    has_state = bool(geometry) or any(s.settings.method_spec.stateful for s in segmenters.values())
+    feed = Feed(source, "evaluate", warm=has_state)
+    judge = DrivingJudge(source, feed.sensors, first, geometry) if geometry else None
     for decoded in feed:
-        truth = None
-        for contender in contenders.values():
-            stepped = contender.step(feed, decoded)
-            if stepped and judge and contender is lead:
-                judge.add(decoded, stepped)
-            if stepped is None or not decoded.selected:
-                continue
-            p = stepped.prediction
-            if contender is lead:
-                truth = read_truth(decoded, p, source, lead.segmenter)
-                highlights.add_frame(decoded.frame, decoded.rgb, p)
-            if truth:
-                errors = contender.tally.score(truth, p)
-                if contender is lead:
-                    highlights.add_errors(decoded, p, truth, errors)
+        stepped, truth = lead.step(feed, decoded), None
+        if stepped and judge:
+            judge.add(decoded, stepped)
+        if stepped and decoded.selected:
+            truth = read_truth(decoded, stepped.prediction, source, first)
+            lead.record(decoded, stepped.prediction, truth)
+        for other in others:
+            stepped = other.step(feed, decoded)
+            if stepped and truth:
+                other.tally.score(truth, stepped.prediction)
     feed.check_not_all_failed()
+    contenders = dict(zip(segmenters, (lead, *others), strict=True))
     result: SourceResult = {
         "source": source.name,
         "unscored_labels": source.unmatched_labels() + feed.refused_labels,
@@ -154,16 +144,16 @@ def evaluate_source(
         "failed_passes": feed.faults["failed"],
         "tallies": {name: contender.tally.state() for name, contender in contenders.items()},
         "timeline": {
-            "frames": highlights.frames,
+            "frames": lead.frames,
             "epistemic": {name: contender.epistemic for name, contender in contenders.items()},
             "scene_doubt": {
                 name: c.scene_uncertainty for name, c in contenders.items() if c.scene_uncertainty
             },
         },
-        "errors": highlights.errors,
-        "moments": highlights.moments.kept,
-        "worst": {name: highest.kept for name, highest in highlights.worst.items()},
-        "stretches": [sums.tolist() for sums in highlights.stretches.sums],
+        "errors": lead.errors,
+        "moments": lead.moments.kept,
+        "worst": {name: highest.kept for name, highest in lead.worst.items()},
+        "stretches": [sums.tolist() for sums in lead.stretches.sums],
     }
     if judge:
         result["driving"] = judge.result()

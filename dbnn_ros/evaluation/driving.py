@@ -82,13 +82,8 @@ class DrivingJudge:
         self._timeline: list[tuple[int, float, float | None]] = []
 
     def add(self, decoded: Decoded, result: Result) -> None:
-        frame, settings, p, update, alone = (
-            decoded.frame,
-            self._settings,
-            result.prediction,
-            result.costmap,
-            None,
-        )
+        frame, settings = decoded.frame, self._settings
+        p, update, alone = result.prediction, result.costmap, None
         assert update is not None
         if self._camera_alone:
             self._unaided.intrinsics = self._sensors.intrinsics
@@ -182,13 +177,9 @@ class DrivingJudge:
         self._verdicts[waiting.frame.index][1:3] = waiting.limit < waiting.speed, 1
         if waiting.limit < waiting.speed:
             self._counts["needless"] += 1
-            draw = None if waiting.picture is None else partial(np.asarray, waiting.picture)
+            draw = None if waiting.picture is None else waiting.picture.copy
             if moment := self._stops.offer(waiting.frame, waiting.speed - waiting.limit, draw):
-                moment["cause"], moment["speed"], moment["limit"] = (
-                    waiting.cause,
-                    waiting.speed,
-                    waiting.limit,
-                )
+                moment.update({"cause": waiting.cause, "speed": waiting.speed, "limit": waiting.limit})
 
     def _count_misses(
         self,
@@ -206,11 +197,8 @@ class DrivingJudge:
         x, y = ((places - pose[:2, 3]) @ pose[:2, :2]).T
         local = np.stack([x, y, scan.ground.height_at(x, y) + measured["bottom"]])
         pixels = scan.view.pixel_indices(local)
-        judged = (
-            (pixels >= 0)
-            & (scan.pixels.costs.take(pixels) != UNSEEN)
-            & (np.hypot(x, y) < self._settings.max_range)
-        )
+        in_view = (pixels >= 0) & (scan.pixels.costs.take(pixels) != UNSEEN)
+        judged = in_view & (np.hypot(x, y) < self._settings.max_range)
         columns, rows = ((places[judged, :2] - costmap.origin) / costmap.resolution).astype(int).T
         costs = costmap.costs[rows.clip(0, len(costmap.costs) - 1), columns.clip(0, len(costmap.costs) - 1)]
         self._counts["standing"] += len(costs)
@@ -218,10 +206,8 @@ class DrivingJudge:
         missed = local[:, judged][:, is_missed]
         self._counts["missed"] += missed.shape[1]
         self._verdicts[decoded.frame.index][3:] = missed.shape[1], len(costs)
-        beside = (
-            on_arcs(local[:2, judged].T, (update.curvature,) * 2, self._settings)[1]
-            < self._settings.robot_width
-        )
+        _, off_path = on_arcs(local[:2, judged].T, (update.curvature,) * 2, self._settings)
+        beside = off_path < self._settings.robot_width
         self._obstacles.add(places[judged][beside], is_missed[beside])
         if missed.size:
             draw = partial(camera_and_costmap, decoded.rgb, p.mask, self._classes, alone, missed)

@@ -11,24 +11,14 @@ _MOST_UNSCORED = 20
 """Per cent of a source's frames, or of its labels."""
 
 
-def gaps(
-    parts: Sequence[SourceResult], requirements: Sequence[Requirement], method: str, is_gate: bool
-) -> list[Verdict]:
-    """A failed verdict for each source of which too much was left out."""
-    return [
-        {
-            "requirement": f"{part['source']} is scored",
-            "method": method,
-            "value": None,
-            "met": False,
-            "why": why,
-        }
-        for part in (parts if requirements or is_gate else ())
-        for why in _gaps(part, requirements, method)
-    ]
+def gaps(part: SourceResult, requirements: Sequence[Requirement], method: str) -> Iterator[Verdict]:
+    """A failed verdict for each way in which too much of this source was left out."""
+    requirement = f"{part['source']} is scored"
+    for why in _reasons(part, requirements, method):
+        yield {"requirement": requirement, "method": method, "value": None, "met": False, "why": why}
 
 
-def _gaps(part: SourceResult, requirements: Sequence[Requirement], method: str) -> Iterator[str]:
+def _reasons(part: SourceResult, requirements: Sequence[Requirement], method: str) -> Iterator[str]:
     if method not in part["tallies"]:
         yield "it holds a node's results and no camera, so this bundle was not run on it"
         return
@@ -40,10 +30,8 @@ def _gaps(part: SourceResult, requirements: Sequence[Requirement], method: str) 
             f"of {frames + refused} frames, {refused} cannot be read and {untrusted} are covered, "
             "frozen or failed"
         )
-    unmatched = part.get("unscored_labels", 0)
-    if any(r.needs_labels for r in requirements) and 100 * unmatched > _MOST_UNSCORED * (
-        labelled + unmatched
-    ):
+    unmatched, need_labels = part["unscored_labels"], [r.needs_labels for r in requirements]
+    if any(need_labels) and 100 * unmatched > _MOST_UNSCORED * (labelled + unmatched):
         yield f"{unmatched} of {labelled + unmatched} labels have no readable frame of their name or stamp"
-    if not labelled and requirements and all(r.needs_labels for r in requirements):
+    if not labelled and requirements and all(need_labels):
         yield "it has no labels, which every requirement needs"

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dbnn_ros.evaluation.records import (
-    Curve,
-    ScoreSummary,
-)
+from dbnn_ros.evaluation.records import Curve, ScoreSummary
 from dbnn_ros.util.classes import VOID
 
 BINS = 100

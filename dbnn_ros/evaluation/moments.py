@@ -10,11 +10,7 @@ import numpy as np
 
 from dbnn_ros.data.recordings.frames import Frame
 from dbnn_ros.evaluation.records import Moment
-from dbnn_ros.evaluation.safety import ALARM
-from dbnn_ros.evaluation.truth import SAFE, UNSAFE, Truth
-from dbnn_ros.images.pictures import beside_truth, encode, panel
-from dbnn_ros.prediction import Prediction
-from dbnn_ros.util.classes import Classes
+from dbnn_ros.images.pictures import encode
 
 MOMENTS, PICTURED, SPACING = 100, 12, 10
 WORST = 3
@@ -40,19 +36,10 @@ class Highest:
             return None
         moment: Moment = {"frame": frame.index, "name": frame.name, "stamp": frame.stamp}
         moment[self._key] = level  # type: ignore[typeddict-item]
-        self.kept = [kept for kept in self.kept if kept not in rivals]
-        self.kept.append(moment)
+        self.kept = [kept for kept in self.kept if kept not in rivals] + [moment]
         self.kept.sort(key=lambda kept: -kept[self._key])
         if draw and moment in self.kept[:PICTURED]:
             moment["picture"] = base64.b64encode(encode(draw(), ".jpg")).decode()
         for kept in self.kept[PICTURED:]:
             kept.pop("picture", None)
         return moment
-
-
-def uncertainty_picture(rgb: np.ndarray, p: Prediction, classes: Classes) -> np.ndarray:
-    return panel(rgb, p.labels, p.confidence, p.epistemic, classes, novelty=p.novelty, hazard=p.hazard)
-
-
-def error_picture(rgb: np.ndarray, p: Prediction, truth: Truth) -> np.ndarray:
-    return beside_truth(rgb, truth.roles == SAFE, truth.roles == UNSAFE, p.hazard >= ALARM)

@@ -11,15 +11,15 @@ from dbnn_ros.data.recordings.bag_source import BagLabels, camera_topic, other_i
 from dbnn_ros.data.recordings.bags import Bag, ByStamp
 from dbnn_ros.data.recordings.frames import Selection
 from dbnn_ros.data.recordings.options import SourceOptions
-from dbnn_ros.evaluation.records import (
-    TallyState,
-)
+from dbnn_ros.evaluation.records import TallyState
 from dbnn_ros.evaluation.tally import Tally
 from dbnn_ros.evaluation.truth import Truth
 from dbnn_ros.images.codec import read_output, read_pixels
 from dbnn_ros.images.resize import resize_labels, size_of
 from dbnn_ros.util.conventions import stamp_ns
 from dbnn_ros.util.errors import SourceError
+
+_MAPS = ("confidence", "entropy", "epistemic", "hazard", "novelty")
 
 
 def _check_classes(bag: Bag, prefix: str, names: tuple[str, ...]) -> None:
@@ -49,9 +49,7 @@ def score_recorded(
     _check_classes(bag, prefix, options.classes.names)
     wanted = _selected_stamps(bag, prefix, options, selection)
     truths = BagLabels(bag, options) if options.label_topic else None
-    topics = {
-        name: f"{prefix}/{name}" for name in ("confidence", "entropy", "epistemic", "hazard", "novelty")
-    }
+    topics = {name: f"{prefix}/{name}" for name in _MAPS}
     maps = {name: ByStamp(bag, topic) for name, topic in topics.items() if topic in bag.image_topics}
     tally = Tally(classes)
     for raw in bag.read(f"{prefix}/labels"):

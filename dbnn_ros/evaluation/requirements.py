@@ -29,6 +29,12 @@ _OF_STREAM = (
 OF_DRIVING = ("needless_braking", "missed_obstacles")
 NAMES = (*_OF_CLASSES, *_OF_SAFETY, *_OF_SIGNALS, *_OF_STREAM, *OF_DRIVING)
 _IN_PER_CENT = (*_SHARES, "ece", *_OF_SAFETY, *_OF_SIGNALS, "unknown", "flicker", *OF_DRIVING)
+_OF_MISSES = ("missed_hazard", "missed_objects", "missed_obstacles", *_OF_SIGNALS)
+_USELESS = {
+    "calls everything safe": {*_OF_MISSES, "miou", "iou"},
+    "flags everything": {"false_alarm", "needless_braking"},
+}
+"""What a useless model does, and the figures that expose it."""
 
 _log = logging.getLogger(__name__)
 
@@ -113,10 +119,8 @@ class Requirement:
         refused = sum(source["refused_frames"] for source in metrics["sources"])
         value = self._value({**row, **(metrics["driving"] or {}), "refused_frames": refused})
         if value is None and self.name in _OF_SAFETY and not self.part:
-            return {
-                **verdict,
-                "why": "the labels show nothing that this could be wrong about; sky does not count",
-            }
+            why = "the labels show nothing that this could be wrong about; sky does not count"
+            return {**verdict, "why": why}
         met = value is not None and _COMPARISONS[self.comparison](value, self.limit)
         return {**verdict, "value": value, "met": met}
 
@@ -146,20 +150,11 @@ class Requirement:
 def one_sided(requirements: Sequence[Requirement]) -> list[str]:
     """A warning if a useless model could meet them all."""
     names = {requirement.name for requirement in requirements}
-    fails_blind = names & {"missed_hazard", "missed_objects", "missed_obstacles", "ap", "fpr95"}
-    fails_timid = names & {"false_alarm", "needless_braking"}
-    if not names or (fails_blind and fails_timid):
+    useless = [habit for habit, exposing in _USELESS.items() if not names & exposing]
+    if not (names and useless):
         return []
-    useless = [
-        words
-        for words, fails in (
-            ("calls everything safe", fails_blind or names & {"miou", "iou"}),
-            ("flags everything", fails_timid),
-        )
-        if not fails
-    ]
     cure = "Require missed_hazard with false_alarm, or missed_obstacles with needless_braking."
-    return [f"A model that {' or that '.join(useless)} could pass this gate. {cure}"] * bool(useless)
+    return [f"A model that {' or that '.join(useless)} could pass this gate. {cure}"]
 
 
 def no_worse(comparison: Comparison) -> Verdict:
@@ -167,20 +162,14 @@ def no_worse(comparison: Comparison) -> Verdict:
     why = f"{' and '.join(worse)} got worse" if worse else "no figure is surely worse"
     if not any(figure["interval"] for figure in comparison["figures"].values()):
         why = "the recording is too short to show any change"
-    requirement = f"no worse than {comparison['bundle']['path']}"
-    return {
-        "requirement": requirement,
-        "method": comparison["method"],
-        "value": None,
-        "met": not worse,
-        "why": why,
-    }
+    requirement, method = f"no worse than {comparison['bundle']['path']}", comparison["method"]
+    return {"requirement": requirement, "method": method, "value": None, "met": not worse, "why": why}
 
 
 def verdict_line(verdict: Verdict) -> str:
+    word = "PASS" if verdict["met"] else "FAIL"
     if "why" in verdict:
-        return f"{'PASS' if verdict['met'] else 'FAIL'}  {verdict['requirement']}: {verdict['why']}"
+        return f"{word}  {verdict['requirement']}: {verdict['why']}"
     if verdict["value"] is None:
         return f"NOT MEASURED  {verdict['requirement']}: these frames do not determine it"
-    word = "PASS" if verdict["met"] else "FAIL"
     return f"{word}  {verdict['requirement']}: {verdict['method']} has {verdict['value']:.4g}"

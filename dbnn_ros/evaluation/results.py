@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from typing import Literal
 
 import numpy as np
 
@@ -14,7 +16,6 @@ from dbnn_ros.evaluation.records import (
     BundleSummary,
     Comparison,
     DrivingSummary,
-    FailedSource,
     MethodSummary,
     Metrics,
     Moment,
@@ -54,13 +55,16 @@ def _source_summary(part: SourceResult, names: Sequence[str]) -> SourceSummary:
     }
 
 
-def _gathered(parts: Sequence[SourceResult], of: Callable[[SourceResult], list[Moment]]) -> list[Moment]:
-    return [{"source": part["source"], **moment} for part in parts for moment in of(part)]
+def _ranked(
+    by_source: Mapping[str, list[Moment]], key: Literal["epistemic", "pixels", "shortfall"]
+) -> list[Moment]:
+    """Each with its source, the highest first."""
+    moments: list[Moment] = [{"source": name, **m} for name, own in by_source.items() for m in own]
+    return sorted(moments, key=lambda moment: -moment[key])
 
 
 def _worst(parts: Sequence[SourceResult], name: str) -> list[Moment]:
-    moments = _gathered(parts, lambda part: part.get("worst", {}).get(name, []))
-    return sorted(moments, key=lambda moment: -moment["pixels"])[:WORST]
+    return _ranked({p["source"]: p["worst"][name] for p in parts if "worst" in p}, "pixels")[:WORST]
 
 
 def _driving(parts: Sequence[SourceResult]) -> DrivingSummary | None:
@@ -74,8 +78,6 @@ def _driving(parts: Sequence[SourceResult]) -> DrivingSummary | None:
     clear, standing = total("needless_braking", "clear"), total("missed_obstacles", "standing")
     cells = 100 * total("missed_obstacles", "missed") / standing if standing else None
     near, missed = (total("missed_obstacles", count) for count in ("obstacles", "missed_whole"))
-    stops = _gathered(parts, lambda part: part["driving"]["stops"] if "driving" in part else [])
-    misses = _gathered(parts, lambda part: part["driving"]["misses"] if "driving" in part else [])
     return {
         "needless_braking": 100 * total("needless_braking", "needless") / clear if clear else None,
         "missed_obstacles": None if cells is None else max(cells, 100 * missed / max(near, 1)),
@@ -84,8 +86,8 @@ def _driving(parts: Sequence[SourceResult]) -> DrivingSummary | None:
         "missed_near_path": missed,
         "clear_frames": clear,
         "standing_marks": standing,
-        "stops": sorted(stops, key=lambda moment: -moment["shortfall"]),
-        "misses": sorted(misses, key=lambda moment: -moment["pixels"])[:WORST],
+        "stops": _ranked({name: s["stops"] for name, s in sources.items()}, "shortfall"),
+        "misses": _ranked({name: s["misses"] for name, s in sources.items()}, "pixels")[:WORST],
         "sources": {name: {**result, "stops": [], "misses": []} for name, result in sources.items()},
     }
 
@@ -113,14 +115,14 @@ def compare(
         raise SourceError(
             "--against needs labels that both bundles can read, or a bag with odometry or range sensors"
         )
-    worse = [moment for pair in zip(ours, theirs, strict=True) for moment in _worse_frames(*pair)]
+    worse = {new["source"]: list(_worse_frames(new, old)) for new, old in zip(ours, theirs, strict=True)}
     return {
         "bundle": _bundle_summary(other),
         "method": method,
         "frames": sum(len(part.get("errors") or _verdicts(part)) for part in ours),
         "stretches": max(len(rows[0]), len(driven[0])),
         "figures": figures,
-        "worse": sorted(worse, key=lambda moment: -moment["pixels"])[: 2 * WORST],
+        "worse": _ranked(worse, "pixels")[: 2 * WORST],
     }
 
 
@@ -139,7 +141,7 @@ def _driven_stretches(part: SourceResult) -> list[list[float]]:
     return list(np.add.reduceat(rows[:, 2:], starts).tolist()) if len(rows) else []
 
 
-def _worse_frames(ours: SourceResult, theirs: SourceResult) -> list[Moment]:
+def _worse_frames(ours: SourceResult, theirs: SourceResult) -> Iterator[Moment]:
     """Each kind's few worst, a second or so apart."""
 
     def by_kind(part: SourceResult) -> dict[str, dict[int, int]]:
@@ -150,29 +152,19 @@ def _worse_frames(ours: SourceResult, theirs: SourceResult) -> list[Moment]:
             "more needless stop": dict(zip(frames, needless, strict=True)),
         }
 
-    found, before = list[Moment](), by_kind(theirs)
+    before = by_kind(theirs)
     for kind, counts in by_kind(ours).items():
-        more, kept = (
-            {frame: count - before[kind].get(frame, count) for frame, count in counts.items()},
-            list[int](),
-        )
-        for frame in sorted(more, key=more.__getitem__, reverse=True)[:100]:
-            if more[frame] > 0 and len(kept) < WORST and all(abs(frame - other) >= SPACING for other in kept):
+        more = Counter({frame: count - before[kind].get(frame, count) for frame, count in counts.items()})
+        kept: list[int] = []
+        for frame, excess in more.most_common(100):
+            if excess > 0 and len(kept) < WORST and all(abs(frame - other) >= SPACING for other in kept):
                 kept.append(frame)
-                found.append(
-                    {
-                        "source": ours["source"],
-                        "frame": frame,
-                        "pixels": more[frame],
-                        "cause": f"{more[frame]} {kind}",
-                    }
-                )
-    return found
+                yield {"frame": frame, "pixels": excess, "cause": f"{excess} {kind}"}
 
 
 def merge(
     parts: Sequence[SourceResult],
-    failed: list[FailedSource],
+    failed: Mapping[str, str],
     bundle: Bundle,
     settings: Settings,
     methods: Sequence[str],
@@ -198,8 +190,8 @@ def merge(
         "against": None,
         "driving": _driving(parts),
         "sources": sorted(sources, key=lambda entry: -(entry["mean_epistemic"] or 0)),
-        "failed": failed,
-        "moments": sorted(_gathered(parts, lambda part: part["moments"]), key=lambda m: -m["epistemic"]),
+        "failed": [{"source": source, "error": error} for source, error in failed.items()],
+        "moments": _ranked({part["source"]: part["moments"] for part in parts}, "epistemic"),
         "worst": {name: _worst(parts, name) for name in ("missed_hazard", "false_alarm")},
         "classes": names,
         "safe_classes": [manifest.classes.names[index] for index in manifest.policy(settings).safe],

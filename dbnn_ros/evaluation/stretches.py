@@ -22,11 +22,8 @@ class Stretches:
         self._start: tuple[str, float] | None = None
 
     def add(self, frame: Frame, values: np.ndarray) -> None:
-        if (
-            not self._start
-            or self._start[0] != frame.frame_id
-            or not 0 <= frame.stamp - self._start[1] < SECONDS - 1e-6
-        ):
+        camera, start = self._start or (None, 0.0)
+        if camera != frame.frame_id or not 0 <= frame.stamp - start < SECONDS - 1e-6:
             self._start = frame.frame_id, frame.stamp
             self._begin(np.zeros(len(values)))
         self.sums[-1] += values

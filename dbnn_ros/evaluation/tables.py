@@ -7,15 +7,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from dbnn_ros.evaluation.bootstrap import LEAST_STRETCHES
-from dbnn_ros.evaluation.records import (
-    Comparison,
-    MethodSummary,
-    Metrics,
-)
+from dbnn_ros.evaluation.records import Comparison, MethodSummary, Metrics
 from dbnn_ros.evaluation.stretches import SECONDS, STILLS_HINT
 from dbnn_ros.util.table import Table, tabulate
 
-DRIVING = "Driving"
+DRIVING, SAFETY = "Driving", "Safety"
 _OF_DRIVING = {
     "needless_braking": ("Needless braking %", 1),
     "clear_frames": ("Clear frames", 0),
@@ -44,7 +40,7 @@ _RATES = {
     "objects": ("Objects", 0),
     "missed_objects": ("Missed objects %", 1),
 }
-SAFETY = "Safety"
+_SIGNALS = {"ap": ("AP %", 1), "fpr95": ("False positives at 95% recall %", 1), "frames": ("Frames", 0)}
 _STREAM = {
     "frames": ("Frames", 0),
     "untrusted_frames": ("Untrusted", 0),
@@ -79,12 +75,7 @@ def tables(metrics: Metrics) -> dict[str, Table]:
         for signal, figures in row.get("signals", {}).items()
     }
     if signals:
-        columns = {
-            "ap": ("AP %", 1),
-            "fpr95": ("False positives at 95% recall %", 1),
-            "frames": ("Frames", 0),
-        }
-        found["Finding obstacles"] = tabulate("Signal", signals, columns)
+        found["Finding obstacles"] = tabulate("Signal", signals, _SIGNALS)
     if raw and any(temperature != 1 for temperature in metrics["temperatures"].values()):
         found["The same before calibration"] = tabulate("Method", raw, _SCORES)
     found["Uncertainty, flicker and timing"] = tabulate("Method", methods, _STREAM)

@@ -9,10 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dbnn_ros.evaluation.metrics import Scores, ratio
-from dbnn_ros.evaluation.records import (
-    MethodSummary,
-    TallyState,
-)
+from dbnn_ros.evaluation.records import MethodSummary, TallyState
 from dbnn_ros.evaluation.safety import Safety
 from dbnn_ros.evaluation.truth import Truth
 from dbnn_ros.prediction import Prediction

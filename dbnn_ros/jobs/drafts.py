@@ -28,8 +28,6 @@ from dbnn_ros.util.atomic import write_atomically
 from dbnn_ros.util.classes import VOID, Classes
 from dbnn_ros.util.errors import DbnnError, GeometryError
 
-ORIGINS = "frames.csv"
-
 
 def check_folder(out: Path) -> None:
     """Its labels may have been corrected since they were drafted, so nothing is ever replaced."""
@@ -54,9 +52,8 @@ def write_drafts(
         (out / name).mkdir(parents=True, exist_ok=True)
     for number, source in enumerate(sources):
         ranks = {frame: rank for rank, (own, frame) in enumerate(chosen, 1) if own == number}
-        feed = Feed(
-            replace(source, selection=Selection(tuple(range(n, n + 1) for n in ranks))), "draft", warm=False
-        )
+        selection = Selection(tuple(range(n, n + 1) for n in ranks))
+        feed = Feed(replace(source, selection=selection), "draft", warm=False)
         for decoded in feed if ranks else ():
             frame = decoded.frame
             name = f"{ranks[frame.index]:03d}_{Path(split_spec(source.name)[0]).stem}_{frame.name}.png"
@@ -75,7 +72,7 @@ def write_drafts(
     for name, text in {
         "classes.txt": listed,
         "drafts.coco.json": as_coco(drafts, classes),
-        ORIGINS: table.getvalue(),
+        "frames.csv": table.getvalue(),
     }.items():
         write_atomically(out / name, text.encode(errors="backslashreplace"))
     return sum(row[-1] == "sensor-labelled" for row in rows)

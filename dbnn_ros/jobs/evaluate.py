@@ -5,16 +5,16 @@ from __future__ import annotations
 import base64
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any
 
-from dbnn_ros.data.recordings.bags import bag_files
 from dbnn_ros.data.recordings.frames import Selection
 from dbnn_ros.data.recordings.label_map import Grouping
 from dbnn_ros.data.recordings.opening import open_source, split_spec
 from dbnn_ros.evaluation.evidence import gaps
-from dbnn_ros.evaluation.records import FailedSource, Metrics, Moment
+from dbnn_ros.evaluation.records import Metrics, Moment
 from dbnn_ros.evaluation.report import render_report
 from dbnn_ros.evaluation.requirements import Requirement, no_worse, one_sided
 from dbnn_ros.evaluation.results import compare, merge
@@ -22,7 +22,7 @@ from dbnn_ros.images.pictures import contact_sheet, encode, overlay
 from dbnn_ros.images.resize import resize_picture, size_of
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.jobs.jobs import EvaluateJob
-from dbnn_ros.jobs.runs import STORE, Run
+from dbnn_ros.jobs.runs import STORE, Failures, Run
 from dbnn_ros.segmenter import Segmenter
 from dbnn_ros.settings.specs import METHODS
 from dbnn_ros.util.atomic import write_atomically
@@ -36,19 +36,16 @@ _log = logging.getLogger(__name__)
 def evaluate_all(
     run: Run,
     methods: Sequence[str] | None,
-    requirements: Sequence[Requirement] = (),
-    other: Bundle | None = None,
-    geometry: Mapping[str, Any] | None = None,
-    must_be_no_worse: bool = False,
-) -> tuple[Metrics | None, list[FailedSource]]:
+    requirements: Sequence[Requirement],
+    other: Bundle | None,
+    geometry: dict[str, Any],
+    must_be_no_worse: bool,
+) -> tuple[Metrics | None, Failures]:
     """Write the report and the metrics, unless every source failed. ``other`` is a bundle to compare with."""
     _check_places(run)
     judged = bool(requirements or other)
     methods = tuple(methods or _usual_methods([run.bundle, other or run.bundle], only_first=judged))
-    jobs = [
-        EvaluateJob(spec, run.options, run.bundle, run.settings, methods, dict(geometry or {}))
-        for spec in run.sources
-    ]
+    jobs = [EvaluateJob(s, run.options, run.bundle, run.settings, methods, geometry) for s in run.sources]
     rivals = [_rival(job, other) for job in jobs] if other else []
     if judged:
         _check_measurable(run, jobs, rivals, requirements)
@@ -56,29 +53,30 @@ def evaluate_all(
     done, failed = run.execute(jobs, run.out / STORE)
     if not done:
         return None, failed
-    metrics = merge(list(done.values()), failed, run.bundle, run.settings, methods)
+    against = None
     if other:
         wanted = [job for job in rivals if job.source in done]
         theirs, also_failed = replace(run, overwrite=False).execute(wanted, run.out / STORE)
-        failed += also_failed
-        metrics["against"] = compare([done[s] for s in theirs], list(theirs.values()), other, methods[0])
-    metrics["requirements"] = [requirement.judge(metrics) for requirement in requirements]
-    if metrics["against"] and other:
-        _picture_both(metrics["against"]["worse"], run, other)
-        metrics["requirements"] += [no_worse(metrics["against"])] * must_be_no_worse
-    metrics["requirements"] += gaps(list(done.values()), requirements, methods[0], must_be_no_worse)
-    metrics["warnings"] += [] if must_be_no_worse else one_sided(requirements)
+        failed |= also_failed
+        against = compare([done[s] for s in theirs], list(theirs.values()), other, methods[0])
+        _picture_both(against["worse"], run, other)
+
+    metrics = merge(list(done.values()), failed, run.bundle, run.settings, methods)
+    verdicts = [requirement.judge(metrics) for requirement in requirements]
+    if against and must_be_no_worse:
+        verdicts.append(no_worse(against))
+    else:
+        metrics["warnings"] += one_sided(requirements)
+    if verdicts:
+        verdicts += [gap for part in done.values() for gap in gaps(part, requirements, methods[0])]
+    metrics["against"], metrics["requirements"] = against, verdicts
 
     run.out.mkdir(parents=True, exist_ok=True)
     write_atomically(run.out / REPORT, render_report(metrics).encode(errors="replace"))
-    for moments in (
-        metrics["moments"],
-        metrics["against"]["worse"] if metrics["against"] else [],
-        *metrics["worst"].values(),
-        metrics["driving"]["stops"] if metrics["driving"] else [],
-    ):
-        for moment in moments:
-            moment.pop("picture", None)
+    worse = against["worse"] if against else []
+    stops = metrics["driving"]["stops"] if metrics["driving"] else []
+    for moment in chain(metrics["moments"], *metrics["worst"].values(), worse, stops):
+        moment.pop("picture", None)
     write_atomically(run.out / METRICS, json.dumps(metrics, indent=1).encode())
     return metrics, failed
 
@@ -115,14 +113,10 @@ def _check_places(run: Run) -> None:
 
 
 def _usual_methods(bundles: Sequence[Bundle], only_first: bool) -> list[str]:
-    methods = list(METHODS)
-    for bundle in bundles:
-        if not bundle.manifest.posterior:
-            _log.warning(
-                f"{bundle.path} has no posterior yet, so only du and dnn can run; 'dbnn fit' adds it"
-            )
-            methods = [name for name, spec in METHODS.items() if not spec.bayesian]
-            break
+    unfitted = [bundle.path for bundle in bundles if not bundle.manifest.posterior]
+    if unfitted:
+        _log.warning(f"{unfitted[0]} has no posterior yet, so only du and dnn can run; 'dbnn fit' adds it")
+    methods = [name for name, spec in METHODS.items() if not (unfitted and spec.bayesian)]
     return methods[:1] if only_first else methods
 
 
@@ -154,9 +148,7 @@ def _check_measurable(
     manifest, labels = run.bundle.manifest, _labels_of(jobs)
     for requirement in requirements:
         requirement.check(manifest.classes, manifest.policy(run.settings).safe, manifest.scorers, labels)
-    if rivals and not (
-        (labels and _labels_of(rivals)) or any(job.path.exists() and bag_files(job.path) for job in jobs)
-    ):
+    if rivals and not ((labels and _labels_of(rivals)) or any(job.is_bag for job in jobs)):
         raise DbnnError(
             "--against needs labels or a bag, and no source has any; see --labels and --label-topic"
         )

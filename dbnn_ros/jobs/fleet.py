@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -58,11 +59,9 @@ def run_jobs(
     files = [store / f"{job.key()}.json" for job in jobs] if store else []
     results: dict[int, R | Failure] = {}
     for index, file in enumerate(files):
-        try:
+        with suppress(OSError, ValueError):
             if jobs[index].is_intact():
                 results[index] = json.loads(file.read_text())
-        except (OSError, ValueError):
-            continue
     if results:
         _log.info(f"{len(results)} of {len(jobs)} sources are done already")
     todo = {index: job for index, job in enumerate(jobs) if index not in results}
@@ -83,9 +82,9 @@ def as_finished(
 ) -> Iterator[tuple[int, T | Failure]]:
     if scheduler:
         return _on_cluster(jobs, scheduler)
-    return (
-        _on_workers(jobs, workers) if workers > 1 else ((index, attempt(job)) for index, job in jobs.items())
-    )
+    if workers > 1:
+        return _on_workers(jobs, workers)
+    return ((index, attempt(job)) for index, job in jobs.items())
 
 
 def _on_workers(jobs: Mapping[int, Runnable[T]], workers: int) -> Iterator[tuple[int, T | Failure]]:

@@ -6,7 +6,7 @@ import hashlib
 import logging
 import threading
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -22,9 +22,7 @@ from dbnn_ros.engine import Engine
 from dbnn_ros.evaluation.caveats import of_mapping
 from dbnn_ros.evaluation.compare import evaluate_source
 from dbnn_ros.evaluation.recorded import score_recorded
-from dbnn_ros.evaluation.records import (
-    SourceResult,
-)
+from dbnn_ros.evaluation.records import SourceResult
 from dbnn_ros.io.model import load_model
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.jobs.segment import Counts, segment
@@ -106,41 +104,40 @@ class EvaluateJob(Job[SourceResult]):
     """``geometry`` has the settings under which a bag with TF is driven."""
 
     methods: tuple[str, ...]
-    geometry: dict[str, Any] = field(default_factory=dict)
+    geometry: dict[str, Any]
+
+    @property
+    def is_bag(self) -> bool:
+        return self.path.exists() and bool(bag_files(self.path))
 
     def grouping(self) -> Grouping | None:
         """How the source's labels match the model's classes, if it has labels. A bag is not read for this."""
-        if self.path.exists() and bag_files(self.path):
+        if self.is_bag:
             return self.options.label_reader().grouping if self.options.label_topic else None
         return None if self.path.is_char_device() else open_source(self.source, self.options).grouping
 
-    def _open(self) -> tuple[Source, GeometrySettings | None]:
+    def _open(self, bag: Bag | None) -> tuple[Source, GeometrySettings | None]:
         """The geometry is None unless the source can be placed on the ground."""
-        is_bag = self.path.exists() and bag_files(self.path)
-        if is_bag and (Bag(self.path).of_kind(TF_MESSAGE, ODOMETRY) or self.geometry.get("camera_height")):
+        if bag and (bag.of_kind(TF_MESSAGE, ODOMETRY) or self.geometry.get("camera_height")):
             source = open_source(self.source, replace(self.options, geometry=True))
             if "camera_info" in source.roles:
                 return source, GeometrySettings(**self.geometry)
         return open_source(self.source, self.options), None
 
     def _work(self) -> SourceResult:
+        bag, selection = Bag(self.path) if self.is_bag else None, split_spec(self.source)[1]
         recorded, has_camera, safe = {}, True, self.bundle.manifest.policy(self.settings).safe
-        if self.path.exists() and bag_files(self.path):
-            bag, selection = Bag(self.path), split_spec(self.source)[1]
+        if bag:
             for prefix in node_outputs(bag):
                 recorded[f"recorded {prefix}"] = score_recorded(bag, prefix, self.options, selection, safe)
             has_camera = not recorded or bool(other_image_topics(bag, self.options))
         result: SourceResult = {"source": self.source, "refused_frames": 0, "tallies": {}, "moments": []}
         if has_camera:
-            source, geometry = self._open()
+            source, geometry = self._open(bag)
             base = self._segmenter(host_method(self.methods))
-            result = evaluate_source(
-                {method: base.fork(method=method) for method in self.methods}, source, geometry
-            )
-            result["engine"] = {
-                "backend": base.engine.backend.name,
-                "device": str(base.engine.backend.device),
-            }
+            forks, backend = {name: base.fork(method=name) for name in self.methods}, base.engine.backend
+            result = evaluate_source(forks, source, geometry)
+            result["engine"] = {"backend": backend.name, "device": str(backend.device)}
         else:
             _log.warning(f"{self.source} holds results and no camera, so only those are scored")
         result["tallies"] |= recorded
@@ -159,8 +156,8 @@ class SegmentJob(Job[Counts]):
 
     out: Path
     outputs: tuple[str, ...]
-    whole: bool = False
-    geometry: dict[str, Any] = field(default_factory=dict)
+    whole: bool
+    geometry: dict[str, Any]
 
     def is_intact(self) -> bool:
         return super().is_intact() and self.out.exists()

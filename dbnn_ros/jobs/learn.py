@@ -70,13 +70,9 @@ class LearnJob:
         limit_threads(self.settings.threads)
         task = self.task and Task.of(self.task.classes, self.task.safe)  # Labels add their sets to it.
         source = open_source(self.source, replace(self.options, sets=task.sets if task else None))
-        size, most = (
-            self.known.bundle.manifest.input.size,
-            _MOST_LABELLED if source.grouping else _MOST_UNLABELLED,
-        )
-        lessons = Gatherer(size, most, read_mounting(self.settings), self.geometry, self.use_path).lessons(
-            source
-        )
+        most = _MOST_LABELLED if source.grouping else _MOST_UNLABELLED
+        size, mounting = self.known.bundle.manifest.input.size, read_mounting(self.settings)
+        lessons = Gatherer(size, most, mounting, self.geometry, self.use_path).lessons(source)
         encoder = Encoder(self.known, choose_device(self.settings.device))
         task = label(lessons, task, encoder.tokens)
         information, check = teach(self.name, lessons, task, encoder)

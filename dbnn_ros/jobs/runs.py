@@ -12,7 +12,6 @@ from typing import Any
 
 from dbnn_ros.data.recordings.opening import split_spec
 from dbnn_ros.data.recordings.options import SourceOptions
-from dbnn_ros.evaluation.records import FailedSource
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.jobs.fleet import Failure, run_jobs
 from dbnn_ros.jobs.jobs import Job, R, SegmentJob
@@ -23,6 +22,8 @@ from dbnn_ros.settings import Settings
 from dbnn_ros.util.errors import DbnnError, SourceError
 
 STORE = ".finished"
+Failures = dict[str, str]
+"""The error of each source that failed."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,8 @@ class Run:
         """
         run = self
         if self.workers > 1 and not self.settings.threads:
-            run = replace(
-                run, settings=run.settings.changed(threads=max(1, (os.cpu_count() or 1) // run.workers))
-            )
+            share = max(1, (os.cpu_count() or 1) // run.workers)
+            run = replace(run, settings=run.settings.changed(threads=share))
         if self.scheduler:
             labels, listed = (
                 path.absolute() if path and path.exists() else path
@@ -61,43 +61,41 @@ class Run:
             )
         return replace(run, sources=list(dict.fromkeys(run.sources)))
 
-    def execute(self, jobs: Sequence[Job[R]], store: Path | None) -> tuple[dict[str, R], list[FailedSource]]:
+    def execute(self, jobs: Sequence[Job[R]], store: Path | None) -> tuple[dict[str, R], Failures]:
         """The results by source, and the sources that failed."""
         if store and self.overwrite:
             shutil.rmtree(store, ignore_errors=True)
-        results = run_jobs(jobs, store, self.workers, self.scheduler)
-        outcomes = [(job.source, result) for job, result in zip(jobs, results, strict=True)]
-        return (
-            {source: result for source, result in outcomes if not isinstance(result, Failure)},
-            [
-                {"source": source, "error": result.error}
-                for source, result in outcomes
-                if isinstance(result, Failure)
-            ],
-        )
+        done, failed = {}, {}
+        for job, result in zip(jobs, run_jobs(jobs, store, self.workers, self.scheduler), strict=True):
+            if isinstance(result, Failure):
+                failed[job.source] = result.error
+            else:
+                done[job.source] = result
+        return done, failed
 
-    def raise_for(self, failed: Sequence[FailedSource]) -> None:
+    def raise_for(self, failed: Failures) -> None:
         if failed and len(self.sources) == 1:
-            raise SourceError(failed[0]["error"])
+            raise SourceError(failed[self.sources[0]])
         if failed:
-            listed = "".join("\n  {source}: {error}".format(**failure) for failure in failed)
+            listed = "".join(f"\n  {source}: {error}" for source, error in failed.items())
             raise SourceError(f"{len(failed)} of {len(self.sources)} sources failed:{listed}")
 
 
 def segment_all(
     run: Run, outputs: Sequence[str] | None, form: str, geometry: dict[str, Any]
-) -> tuple[dict[Path, Counts], list[FailedSource]]:
+) -> tuple[dict[Path, Counts], Failures]:
     """The counts by destination. ``form`` is mcap, mp4 or folder, and is for several sources only."""
     many = len(run.sources) > 1
     if many and run.out.suffix.lower() in (".mcap", ".mp4"):
         raise DbnnError("several sources need a folder as --out; choose the kind of result with --format")
-    available = tuple(pictures(offered(run.bundle.manifest.scorers)))
-    if missing := [name for name in outputs or () if name not in offered(run.bundle.manifest.scorers)]:
+    available = offered(run.bundle.manifest.scorers)
+    names = tuple(outputs or pictures(available))
+    if missing := [name for name in names if name not in available]:
         raise DbnnError(
             f"{run.bundle.path} has no {missing[0]}; 'dbnn fit' adds it, or leave it out of --outputs"
         )
     places = [run.out / name for name in _result_names(run.sources, form)] if many else [run.out]
-    messages = [name for name in outputs or () if name not in pictures()]
+    messages = [name for name in names if name not in pictures()]
     undrawn = [name for name in messages if name not in DRAWN]
     if undrawn and places[0].suffix.lower() != ".mcap":
         raise DbnnError(
@@ -105,9 +103,7 @@ def segment_all(
         )
     options = replace(run.options, geometry=run.settings.learn_online or bool(metrics().keys() & messages))
     jobs = [
-        SegmentJob(
-            spec, options, run.bundle, run.settings, place, tuple(outputs or available), many, geometry
-        )
+        SegmentJob(spec, options, run.bundle, run.settings, place, names, many, geometry)
         for spec, place in zip(run.sources, places, strict=True)
     ]
     store = run.out / STORE if many else None

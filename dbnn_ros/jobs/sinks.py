@@ -7,7 +7,6 @@ import io
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -29,12 +28,6 @@ _INFO, _TABLE = "model_info.json", "frames.csv"
 OWN_ENTRIES = (*OUTPUTS, _INFO, _TABLE)
 """What a folder of results may hold of ours. Anything else in it is the user's."""
 _NOT_OFFERED = (".bag", ".db3", ".avi", ".mkv", ".mov", ".webm", ".png", ".jpg")
-
-
-class Sink(Protocol):
-    def add(self, frame: Frame, result: Result) -> None: ...
-
-    def close(self) -> None: ...
 
 
 class BagSink:
@@ -64,20 +57,17 @@ class BagSink:
 
 
 class VideoSink:
-    def __init__(self, path: Path, segmenter: Segmenter, rate: float) -> None:
-        self._video, self._classes = VideoFile(path, rate), segmenter.classes
+    def __init__(self, path: Path, rate: float) -> None:
+        self._video = VideoFile(path, rate)
 
     def add(self, frame: Frame, result: Result) -> None:
-        p = result.prediction
+        p, rgb, classes = result.prediction, result.rgb, result.classes
         if result.costmap:
-            self._video.add(camera_and_costmap(result.rgb, p.mask, self._classes, result.costmap))
-            return
-        caption = f"frame {frame.index}  {p.state}"
-        self._video.add(
-            panel(
-                result.rgb, p.labels, p.confidence, p.epistemic, self._classes, caption, p.novelty, p.hazard
-            )
-        )
+            picture = camera_and_costmap(rgb, p.mask, classes, result.costmap)
+        else:
+            caption = f"frame {frame.index}  {p.state}"
+            picture = panel(rgb, p.labels, p.confidence, p.epistemic, classes, caption, p.novelty, p.hazard)
+        self._video.add(picture)
 
     def close(self) -> None:
         self._video.close()
@@ -126,6 +116,9 @@ class FolderSink:
         self._file.close()
 
 
+Sink = BagSink | VideoSink | FolderSink
+
+
 def as_text(cell: str) -> str:
     """A spreadsheet takes a cell that starts with one of these for a formula, unless a quote comes first."""
     return f"'{cell}" if cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else cell
@@ -149,5 +142,5 @@ def open_sink(path: Path, segmenter: Segmenter, outputs: Sequence[str], rate: fl
     if path.suffix.lower() == ".mcap":
         return BagSink(path, segmenter, outputs)
     if path.suffix.lower() == ".mp4":
-        return VideoSink(path, segmenter, rate)
+        return VideoSink(path, rate)
     return FolderSink(path, segmenter, outputs)
