@@ -25,9 +25,8 @@ class EagerNode:
     @torch.inference_mode()
     def __call__(self, rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         pixels = torch.from_numpy(cv2.resize(rgb, self._size)).to(self._device)
-        logits = F.interpolate(
-            self._network(self._input.normalise(pixels[None])), rgb.shape[:2], mode="bilinear"
-        )
+        logits = self._network(self._input.normalise(pixels[None]))
+        logits = F.interpolate(logits, rgb.shape[:2], mode="bilinear")
         confidence, labels = logits[0].softmax(dim=0).max(dim=0)
         return labels.to(torch.uint8).cpu().numpy(), confidence.cpu().numpy()
 
@@ -43,12 +42,10 @@ class TunedNode:
     def __call__(self, rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logits = self._backend.forward(self._backend.prepare(resize_picture(rgb, self._size)), None)[LOGITS]
         size = size_of(rgb)
-        detail = kernels_for(logits).expand(
-            logits, 1.0, (), (min(size[0], self._size[0]), min(size[1], self._size[1]))
-        )
-        return resize_labels(detail.labels.cpu().numpy(), size), resize_labels(
-            detail.confidence.cpu().numpy(), size
-        )
+        smaller = min(size[0], self._size[0]), min(size[1], self._size[1])
+        detail = kernels_for(logits).expand(logits, 1.0, (), smaller)
+        labels, confidence = detail.labels.cpu().numpy(), detail.confidence.cpu().numpy()
+        return resize_labels(labels, size), resize_labels(confidence, size)
 
     def bare_pass(self, _: np.ndarray) -> None:
         """The network alone, on an input that is ready."""

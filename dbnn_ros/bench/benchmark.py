@@ -97,14 +97,15 @@ def as_tables(results: dict[str, Any]) -> str:
     return "\n\n".join(as_text(tabulate(size, rows, _COLUMNS)) for size, rows in results["sizes"].items())
 
 
+def quantiles(milliseconds: Sequence[float] | np.ndarray) -> dict[str, float]:
+    """The columns of ``TIMES``."""
+    return {"median_ms": float(np.median(milliseconds)), "p99_ms": float(np.quantile(milliseconds, 0.99))}
+
+
 def _summary(records: list[dict[str, float]]) -> dict[str, float]:
     times = [record["mean_ms"] for record in records]
     means = {key: float(np.mean([record[key] for record in records])) for key in records[0]}
-    return means | {
-        "median_ms": float(np.median(times)),
-        "p99_ms": float(np.quantile(times, 0.99)),
-        "frames": len(times),
-    }
+    return means | quantiles(times) | {"frames": len(times)}
 
 
 def _machine(settings: Settings) -> dict[str, Any]:
@@ -116,8 +117,6 @@ def _machine(settings: Settings) -> dict[str, Any]:
         "peak_resident_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
     }
     if settings.device != "cpu" and torch.cuda.is_available():
-        machine |= {
-            "gpu": torch.cuda.get_device_name(),
-            "peak_gpu_mb": torch.cuda.max_memory_allocated() / 1e6,
-        }
+        machine["gpu"] = torch.cuda.get_device_name()
+        machine["peak_gpu_mb"] = torch.cuda.max_memory_allocated() / 1e6
     return machine

@@ -83,20 +83,16 @@ def _baselines(model: Model, settings: Settings, device: torch.device) -> Iterat
     size = (settings.network_width or spec.width, settings.network_height or spec.height)
     yield "plain PyTorch", _plain(EagerNode(model.bundle, size, device))
     for name, kind in BACKENDS.items():
-        if (
-            device.type in kind.devices
-            and is_installed(name)
-            and (kind.precision != "int8" or _has_int8(model))
-        ):
-            choice = {
-                "backend": name if kind.selectable else "torch",
-                "half_precision": not kind.selectable,
-            }
-            engine = Engine.start(replace(model, scorers={}), settings.changed(method="dnn", **choice))
-            node = TunedNode(engine)
-            yield "plain ONNX Runtime" if name == "onnx" else f"plain ({engine.backend.name})", _plain(node)
-            if name == "onnx":
-                yield YARDSTICK, _plain(node.bare_pass)
+        can_run = device.type in kind.devices and is_installed(name)
+        if not can_run or (kind.precision == "int8" and not _has_int8(model)):
+            continue
+        backend = name if kind.selectable else "torch"
+        chosen = settings.changed(method="dnn", backend=backend, half_precision=not kind.selectable)
+        engine = Engine.start(replace(model, scorers={}), chosen)
+        node = TunedNode(engine)
+        yield "plain ONNX Runtime" if name == "onnx" else f"plain ({engine.backend.name})", _plain(node)
+        if name == "onnx":
+            yield YARDSTICK, _plain(node.bare_pass)
 
 
 def contenders(model: Model, settings: Settings) -> Iterator[tuple[str, Run]]:
@@ -105,10 +101,8 @@ def contenders(model: Model, settings: Settings) -> Iterator[tuple[str, Run]]:
     has_onnx = is_installed("onnx") and device.type == "cpu"
     engines: dict[str, Engine] = {}
     for backend in (settings.backend, "onnx" if has_onnx else "torch", "torch"):
-        if (
-            backend not in engines
-            and (engine := Engine.start(model, settings.changed(backend=backend))).backend.name not in engines
-        ):
+        engine = engines.get(backend) or Engine.start(model, settings.changed(backend=backend))
+        if engine.backend.name not in engines:
             engines[engine.backend.name] = engine
             for method in ("dbnn", "dnn", "mu"):
                 yield f"{method} ({engine.backend.name})", _ours(engine, settings.changed(method=method))

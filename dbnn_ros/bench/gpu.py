@@ -46,9 +46,8 @@ Clip = Sequence[np.ndarray]
 
 def _load(bundle: str, device: str, **settings: Any) -> Segmenter:
     """With the backend that a user gets on a GPU. Only the device cpu may run on the CPU."""
-    segmenter = Segmenter.load(
-        bundle, device=device, backend="torch" if device == "cpu" else "auto", **settings
-    )
+    backend = "torch" if device == "cpu" else "auto"
+    segmenter = Segmenter.load(bundle, device=device, backend=backend, **settings)
     if segmenter.engine.backend.device.type == "cpu" and device != "cpu":
         raise DbnnError("there is no GPU that torch can use")
     return segmenter
@@ -62,9 +61,8 @@ def _step(pipeline: Pipeline, rgb: np.ndarray) -> Prediction:
     device = segmenter.engine.backend.device.type
     expected = "torch-fp16" if device == "cuda" else "torch"
     if device != "cpu":
-        expected += (
-            ", step graph" if segmenter.settings.method_spec.fusion is Fusion.ALIGNED else ", pass graph"
-        )
+        is_aligned = segmenter.settings.method_spec.fusion is Fusion.ALIGNED
+        expected += ", step graph" if is_aligned else ", pass graph"
     if segmenter.execution != expected:
         raise DbnnError(f"{segmenter.settings.method} fell back from '{expected}' to '{segmenter.execution}'")
     return p
@@ -168,12 +166,9 @@ def trained_and_imported(device: str, folder: Path) -> list[Path]:
         bundles.append(import_model(network, folder / "graph", classes=CAMVID, size=size, as_graph=True))
     else:
         print("onnx is not installed, so no imported graph is checked")
+    options = FitOptions(6, rank=64, keep_mean=True, novelty=NoveltyOptions(10))
     for bundle in bundles:
-        fit_inf(
-            load_model(bundle).on(where),
-            [source],
-            FitOptions(6, rank=64, keep_mean=True, novelty=NoveltyOptions(10)),
-        )
+        fit_inf(load_model(bundle).on(where), [source], options)
     print(f"a short training and {len(bundles)} fits took {time.perf_counter() - start:.1f} s")
     return [bundle.path for bundle in bundles]
 

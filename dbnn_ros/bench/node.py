@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dbnn_ros.bench.benchmark import WARM_UP, there_and_back
+from dbnn_ros.bench.benchmark import WARM_UP, quantiles, there_and_back
 from dbnn_ros.data.recordings.frames import Frame
 from dbnn_ros.images.resize import Size, resize_picture
 from dbnn_ros.ros.client.process import go_private, running_node
@@ -35,15 +35,12 @@ def bench_node(
             order = there_and_back(WARM_UP + count, len(frames))
             for step, index in enumerate(progress(order, "node at {}x{}".format(*size), len(order))):
                 rgb = resize_picture(frames[index], size)
-                _, status, seconds = stand_in.exchange(
-                    Frame(step, "", step * NANOSECONDS // 15, "camera", rgb.copy), rgb
-                )
+                frame = Frame(step, "", step * NANOSECONDS // 15, "camera", rgb.copy)
+                _, status, seconds = stand_in.exchange(frame, rgb)
                 first_result = first_result or time.perf_counter() - started
                 answers.append((1000 * seconds, float(status["processing_ms"]), float(status["messages_ms"])))
             latency, processing, own = np.array(answers[WARM_UP:]).T
-            results["{}x{}".format(*size)] = {
-                "median_ms": float(np.median(latency)),
-                "p99_ms": float(np.quantile(latency, 0.99)),
+            results["{}x{}".format(*size)] = quantiles(latency) | {
                 "step_ms": float(np.mean(processing - own)),
                 "messages_ms": float(np.mean(own)),
                 "resident_mb": resident_mb(node.process.pid),
