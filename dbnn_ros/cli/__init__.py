@@ -9,12 +9,11 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 
 from dbnn_ros.cli import bundles, importing, learn, live, nav2, offline, shipped
 from dbnn_ros.cli.common import Arguments, Parser
 from dbnn_ros.io.lock import changing
-from dbnn_ros.util.errors import DbnnError
+from dbnn_ros.util.errors import BundleError, DbnnError
 from dbnn_ros.util.memory import keep_freed_memory
 from dbnn_ros.util.threads import shorten_spinning
 from dbnn_ros.util.version import __version__
@@ -39,9 +38,8 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None], Callable[[Arguments], int |
     "play": (live.add_play, live.play),
     "bench": (live.add_bench, live.bench),
 }
-_CHANGES = dict.fromkeys(("import", "train", "learn", "merge", "copy"), "out") | dict.fromkeys(
-    ("fit", "calibrate", "sample"), "bundle"
-)
+_CHANGES = dict.fromkeys(("import", "train", "learn", "merge", "copy"), "out")
+_CHANGES |= dict.fromkeys(("fit", "calibrate", "sample"), "bundle")
 """For each command that writes a bundle, the argument that names it."""
 
 
@@ -58,6 +56,23 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _run(arguments: Arguments) -> int | None:
+    """A command that writes a bundle has it to itself, and is refused at once if it may not write there."""
+    if not arguments.changes:
+        return arguments.run(arguments)
+    from dbnn_ros.io.store import check_new_bundle, is_shipped_name
+
+    path = getattr(arguments, arguments.changes)
+    with changing(path):
+        if arguments.changes == "out":
+            check_new_bundle(path, arguments.overwrite)
+        elif is_shipped_name(path):
+            raise BundleError(
+                f"'{path}' is part of the package; change a copy: dbnn copy {path} --out my_model"
+            )
+        return arguments.run(arguments)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     log, handler = logging.getLogger("dbnn_ros"), logging.StreamHandler()
@@ -71,10 +86,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # SIGTERM unwinds like Ctrl-C, so that outputs are closed and children stopped.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if arguments.changes == "bundle":
-            shipped.refuse_to_change(arguments.bundle)
-        with changing(getattr(arguments, arguments.changes)) if arguments.changes else nullcontext():
-            return arguments.run(arguments) or 0
+        return _run(arguments) or 0
     except (DbnnError, OSError) as error:
         print(f"dbnn: error: {error}", file=sys.stderr)
         return 1

@@ -31,7 +31,7 @@ def add_train(parser: Parser) -> None:
     parser.add_argument(
         "--safe-classes", type=common.comma_separated, default=(), metavar="A,B", help="to drive on"
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
+    common.add_new_bundle(parser)
     parser.add_argument(
         "--classes", type=Path, metavar="FILE", help=f"{common.CLASSES_HELP}; by default CamVid's"
     )
@@ -103,7 +103,6 @@ def add_train(parser: Parser) -> None:
     )
     parser.add_argument("--seed", type=number(int, 0))
     common.add_device(parser)
-    parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
     common.add_source_options(parser, labels=True)
 
 
@@ -116,7 +115,7 @@ def train(arguments: Arguments) -> None:
     from dbnn_ros.data.recordings.frames import Selection
     from dbnn_ros.data.recordings.label_map import LabelSets
     from dbnn_ros.data.recordings.opening import open_source
-    from dbnn_ros.io.store import Bundle, check_new_bundle
+    from dbnn_ros.io.store import Bundle
     from dbnn_ros.learning.own_ground.labelling import Task
     from dbnn_ros.learning.training import trainer
     from dbnn_ros.learning.training.mix import MixEntry, frame_weights, read_mix
@@ -126,7 +125,6 @@ def train(arguments: Arguments) -> None:
     from dbnn_ros.util.classes import CAMVID
 
     a = arguments
-    check_new_bundle(a.out, a.overwrite)
     settings = Settings(device=a.device, threads=a.threads)
     limit_threads(settings.threads)
     device = choose_device(settings.device)
@@ -138,15 +136,14 @@ def train(arguments: Arguments) -> None:
         raise SourceError("--unlabelled frames need a --teacher to label them")
     start, labeller = Bundle.open(a.start_from) if a.start_from else None, None
     classes = read_classes(a.classes) if a.classes else CAMVID
-    if start and start.manifest.network.get("name") == "dinov2" != a.architecture:
+    if start and start.manifest.has_dinov2 and a.architecture != "dinov2":
         if a.classes and classes.names != start.manifest.classes.names:
             raise SettingError(f"{start.path} can teach only its own classes; leave --classes out")
         classes, a.safe_classes = start.manifest.classes, a.safe_classes or start.manifest.safe_classes
         start, labeller = None, start
     sets, safe = LabelSets(len(classes)), classes.ids(a.safe_classes, "--safe-classes")
     options = replace(common.source_options(a, classes), sets=sets)
-    given = {name: value for name in vars(Recipe()) if (value := getattr(a, name, None)) is not None}
-    recipe = Recipe.of(**given, pretrained=not a.from_scratch)
+    recipe = Recipe.of(**common.given(a, vars(Recipe())), pretrained=not a.from_scratch)
     entries = [MixEntry(spec, options) for spec in a.sources]
     entries += read_mix(a.mix, a.data, options) if a.mix else []
     holdout = Selection.parse(a.holdout) if a.holdout else None
@@ -157,23 +154,19 @@ def train(arguments: Arguments) -> None:
     check += [frame for spec in a.validate for frame in labelled_frames(open_source(spec, options))]
     if not any(learn) or not check:
         raise SourceError(f"{sum(map(len, learn))} frames to learn from and {len(check)} held out: need both")
-    frames, shares, teacher = sum(learn, []), [*(entry.share for entry in entries), None], None
+    shares, teacher = [*(entry.share for entry in entries), None], None
     if a.teacher:
         recipe = replace(recipe, views=recipe.views or min(recipe.steps * recipe.batch, _VIEWS))
         with TemporaryDirectory() as folder:
             task = Task(classes, safe or (classes.find("road") or 0,), sets)
-            is_learnt = a.teacher is True
-            bundle = (
-                learn_teacher(frames, task, Path(folder), device) if is_learnt else Bundle.open(a.teacher)
-            )
-            teacher = Teacher(bundle, classes, device, answers=not is_learnt)
+            named = None if a.teacher is True else Bundle.open(a.teacher)
+            bundle = named or learn_teacher(sum(learn, []), task, Path(folder), device)
+            teacher = Teacher(bundle, classes, device, answers=named is not None)
             if unlabelled := [open_source(spec, common.source_options(a)) for spec in a.unlabelled]:
                 learn.append([frame for s in model_labelled(unlabelled, bundle, settings) for frame in s])
-                frames, shares = frames + learn[-1], [*shares, _UNLABELLED_SHARE]
-    cutouts, weights = (
-        read_cutouts(a.cutouts) if a.cutouts else (),
-        frame_weights(list(map(len, learn)), shares),
-    )
+                shares.append(_UNLABELLED_SHARE)
+    cutouts = read_cutouts(a.cutouts) if a.cutouts else ()
+    frames, weights = sum(learn, []), frame_weights(list(map(len, learn)), shares)
     material = trainer.Material(frames, check, cutouts, teacher, start, weights, sets.members, safe)
     print(describe(trainer.train(classes, recipe, material, a.out, device)))
 
@@ -185,10 +178,7 @@ def add_fit(parser: Parser) -> None:
         "--frames", type=number(int, 2, 5000), help="how many to spread over the sources (100)"
     )
     parser.add_argument(
-        "--layers",
-        type=common.comma_separated,
-        metavar="A,B*",
-        help="modules to fit; by default all",
+        "--layers", type=common.comma_separated, metavar="A,B*", help="modules to fit; by default all"
     )
     parser.add_argument(
         "--size", type=common.size, metavar="WxH", help="store another input size than it was trained at"
@@ -248,12 +238,9 @@ def fit(arguments: Arguments) -> None:
         bundle = replace(bundle, manifest=replace(bundle.manifest, input=bundle.manifest.input.at(a.size)))
     model = load_model(bundle).on(choose_device(settings.device))
     sources = [open_source(spec, common.source_options(a)) for spec in a.sources]
-    given = {name: value for name in vars(FitOptions()) if (value := getattr(a, name, None)) is not None}
-    novelty = NoveltyOptions(
-        NoveltyOptions.steps if a.novelty_steps is None else a.novelty_steps,
-        a.novelty_layers,
-        read_cutouts(a.cutouts) if a.cutouts else (),
-    )
+    steps = NoveltyOptions.steps if a.novelty_steps is None else a.novelty_steps
+    novelty = NoveltyOptions(steps, a.novelty_layers, read_cutouts(a.cutouts) if a.cutouts else ())
+    given = common.given(a, vars(FitOptions()))
     options = FitOptions(**given, novelty=novelty, mounting=read_mounting(settings))
     work = refit_novelty if a.novelty_only else {"inf": fit_inf, "dropout": fit_dropout}[a.posterior]
     print(describe(work(model, sources, options)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,7 @@ CLASSES_HELP = "one name a line, in the order of the ids; 'name R G B' sets a co
 NOT_MET = 3
 """The exit status when a requirement or a check fails. An error is 1, and a wrong option 2."""
 _OWN_FLAGS = ("method", "backend", "device", "seed", "threads")
+_SETTABLE = Settings.rules() | GeometrySettings.rules()
 
 
 def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
@@ -77,6 +78,11 @@ def add_set(parser: Any, meaning: str) -> None:
     parser.add_argument("--set", type=pair, action="append", default=[], metavar="NAME=VALUE", help=meaning)
 
 
+def add_new_bundle(parser: Parser, metavar: str = "BUNDLE") -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar=metavar)
+    parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
+
+
 def add_params(parser: Any) -> None:
     parser.add_argument(
         "--params", type=Path, metavar="FILE", help="the node's parameter file; other options come first"
@@ -113,9 +119,7 @@ def _from_file(arguments: Arguments) -> dict[str, Any]:
         return {}
     from dbnn_ros.ros.parameter_files import dbnn_parameters
 
-    return dbnn_parameters(
-        path.expanduser(), Settings.rules() | GeometrySettings.rules() | NodeSettings.rules()
-    )
+    return dbnn_parameters(path.expanduser(), _SETTABLE | NodeSettings.rules())
 
 
 def bundle(arguments: Arguments) -> Path | None:
@@ -123,27 +127,24 @@ def bundle(arguments: Arguments) -> Path | None:
     return Path(named) if named else None
 
 
+def given(arguments: Arguments, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these options that have a value."""
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
 def settings(arguments: Arguments) -> Settings:
-    flags = {name: value for name in _OWN_FLAGS if (value := getattr(arguments, name, None)) is not None}
-    own = {name: value for name, value in arguments.set if name not in GeometrySettings.rules()}
-    for name in own.keys() - Settings.rules().keys():
-        raise SettingError(
-            f"there is no setting '{name}'{did_you_mean(name, Settings.rules() | GeometrySettings.rules())}"
-        )
-    stored = _from_file(arguments)
-    preset = arguments.preset or stored.get("preset") or None
-    return Settings.create(preset, **{k: v for k, v in stored.items() if k in Settings.rules()} | own | flags)
+    for name in dict(arguments.set).keys() - _SETTABLE.keys():
+        raise SettingError(f"there is no setting '{name}'{did_you_mean(name, _SETTABLE)}")
+    values = _from_file(arguments) | dict(arguments.set) | given(arguments, (*_OWN_FLAGS, "preset"))
+    return Settings.create(values.get("preset"), **{k: v for k, v in values.items() if k in Settings.rules()})
 
 
 def geometry(arguments: Arguments) -> dict[str, Any]:
     """The geometry's settings that were given, checked."""
-    given: dict[str, Any] = {
-        k: v
-        for k, v in (_from_file(arguments) | dict(arguments.set)).items()
-        if k in GeometrySettings.rules()
-    }
-    checked = GeometrySettings(**given)
-    return {name: getattr(checked, name) for name in given}
+    values = _from_file(arguments) | dict(arguments.set)
+    own = {name: value for name, value in values.items() if name in GeometrySettings.rules()}
+    checked = GeometrySettings(**own)
+    return {name: getattr(checked, name) for name in own}
 
 
 def add_ranging_option(parser: Parser) -> None:
@@ -201,5 +202,5 @@ def source_options(arguments: Arguments, classes: Classes | None = None) -> Sour
     options = SourceOptions(a.topic, a.rate, a.bit_depth, ranging_topic=getattr(a, "ranging_topic", None))
     if classes is None:
         return options
-    labels = {name: getattr(a, name) for name in ("labels", "label_topic", "label_classes")}
+    labels = given(a, ("labels", "label_topic", "label_classes"))
     return replace(options, classes=classes, renames=dict(a.map), **labels)

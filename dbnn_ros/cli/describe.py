@@ -10,6 +10,8 @@ from dbnn_ros.io.store import SHIPPED, Bundle
 from dbnn_ros.outputs.status import UNFAMILIAR
 from dbnn_ros.settings import Settings
 
+_NEXT_LINE = "\n" + " " * 15
+
 
 def describe(bundle: Bundle) -> str:
     """Every file is read, so a damaged one is reported."""
@@ -43,7 +45,7 @@ def describe(bundle: Bundle) -> str:
             f"a scene doubt of {calibration.familiar} nats; the status warns at {UNFAMILIAR:g} times that"
         )
     if budget := manifest.provenance.get("budget"):
-        lines["Budget"] = f"\n{'':15}".join(_budget(budget, calibration.min_safety))
+        lines["Budget"] = _NEXT_LINE.join(_budget(budget, calibration.min_safety))
     elif calibration.min_safety:
         lines["Unknown"] += f", or safe ground under {calibration.min_safety}"
     package = str(name).partition(":")[0].partition(".")[0]
@@ -53,24 +55,22 @@ def describe(bundle: Bundle) -> str:
         inf = f"INF, N = {posterior.n:.4g}, tau = {posterior.tau:.4g}"
         lines["Posterior"] = inf if posterior.kind == "inf" else "MC dropout"
     if calibration.labelled:
-        lines["Calibration"] = "temperature " + ", ".join(
-            f"{m} {t}" for m, t in calibration.temperatures.items()
-        )
+        temperatures = (f"{method} {value}" for method, value in calibration.temperatures.items())
+        lines["Calibration"] = f"temperature {', '.join(temperatures)}"
     if manifest.taught:
-        lines["Taught"] = f"\n{'':15}".join(
+        lines["Taught"] = _NEXT_LINE.join(
             f"{t.id}  {t.name}: {t.frames} frames, {t.labels}{'' if t.classes else ', for novelty only'}"
             for t in manifest.taught
         )
     if "samples" in manifest.files:
-        lines["Weight set"] = "{count} samples stored, for seed {seed}".format(
-            **manifest.provenance["samples"]
-        )
+        stored = manifest.provenance["samples"]
+        lines["Weight set"] = f"{stored['count']} samples stored, for seed {stored['seed']}"
     by_reason = defaultdict(list)
     for layer, reason in manifest.provenance.get("fit", {}).get("deterministic", {}).items():
         by_reason[reason].append(layer)
     if by_reason:
         groups = (f"{reason}: {_first_few(layers)}" for reason, layers in by_reason.items())
-        lines["Deterministic"] = f"\n{'':15}".join(groups)
+        lines["Deterministic"] = _NEXT_LINE.join(groups)
     return "\n".join(f"{key + ':':15}{value}" for key, value in lines.items())
 
 

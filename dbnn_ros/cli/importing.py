@@ -38,13 +38,12 @@ def add_import(parser: Parser) -> None:
         help="an ONNX, TorchScript or torch.export file, file.py:Name, module:factory, "
         "or a Hugging Face name or folder",
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
+    common.add_new_bundle(parser)
     parser.add_argument("--classes", type=Path, metavar="FILE", help=common.CLASSES_HELP)
     parser.add_argument("--output", metavar="NAME", help="the name or position of one of several outputs")
     parser.add_argument(
         "--frames", metavar="SOURCE", help="check the model on a few of these, and write BUNDLE/preview.png"
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
     code = parser.add_argument_group("models in Python")
     code.add_argument("--weights", type=Path, metavar="FILE", help="safetensors, or a PyTorch checkpoint")
     code.add_argument("--weights-key", metavar="KEY", help="which of its sets of weights, such as ema")

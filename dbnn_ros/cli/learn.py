@@ -17,11 +17,6 @@ if TYPE_CHECKING:
     from dbnn_ros.linear_head.knowledge import Knowledge
 
 
-def _add_out(parser: Parser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
-    parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
-
-
 def add_learn(parser: Parser) -> None:
     parser.add_argument(
         "sources",
@@ -29,7 +24,7 @@ def add_learn(parser: Parser) -> None:
         metavar="SOURCE",
         help="labelled frames, or a bag with TF and depth, lidar or odometry",
     )
-    _add_out(parser)
+    common.add_new_bundle(parser)
     parser.add_argument(
         "--add-to",
         type=Path,
@@ -55,7 +50,6 @@ def add_learn(parser: Parser) -> None:
     common.add_params(parser)
     common.add_set(parser, "the camera's mounting or the robot's geometry, such as robot_width; may repeat")
     common.add_fleet(parser, "many sources (each is one task)")
-    parser.set_defaults(preset=None)
 
 
 def _task(a: Arguments, known: Knowledge) -> tuple[Task | None, Classes | None]:
@@ -84,19 +78,17 @@ def _task(a: Arguments, known: Knowledge) -> tuple[Task | None, Classes | None]:
 
 def learn(arguments: Arguments) -> None:
     """Learn a finished model of your own ground, or add to one, in seconds."""
-    from dbnn_ros.io.store import Bundle, check_new_bundle
+    from dbnn_ros.io.store import Bundle
     from dbnn_ros.jobs import learn as job
     from dbnn_ros.jobs.runs import Run
     from dbnn_ros.linear_head.knowledge import Knowledge
 
     a = arguments
-    check_new_bundle(a.out, a.overwrite)
     settings, geometry = common.settings(a), GeometrySettings(**common.geometry(a))
     known = Knowledge.of(Bundle.open(a.add_to)) if a.add_to else Knowledge.of_objects()
     task, given = _task(a, known)
-    options = replace(
-        common.source_options(a, task.classes if task else None), geometry=True, own_scheme=given
-    )
+    options = common.source_options(a, task.classes if task else None)
+    options = replace(options, geometry=True, own_scheme=given)
     run = Run(a.sources, options, known.bundle, settings, a.out, a.overwrite, a.workers, a.scheduler)
     bundle, learnt = job.learn(run, known, task, geometry, not a.no_path)
     names, safe = bundle.manifest.classes.names, bundle.manifest.safe_classes
@@ -116,7 +108,7 @@ def add_merge(parser: Parser) -> None:
     parser.add_argument(
         "bundles", nargs="+", type=Path, metavar="BUNDLE", help="learnt bundles, indoor or large"
     )
-    _add_out(parser)
+    common.add_new_bundle(parser)
     parser.add_argument(
         "--without",
         action="append",
@@ -129,10 +121,9 @@ def add_merge(parser: Parser) -> None:
 def merge(arguments: Arguments) -> None:
     """Write a bundle that knows all that these do, or take a source out of one."""
     from dbnn_ros.cli.describe import describe
-    from dbnn_ros.io.store import Bundle, check_new_bundle
+    from dbnn_ros.io.store import Bundle
     from dbnn_ros.linear_head.knowledge import merged
 
-    check_new_bundle(arguments.out, arguments.overwrite)
     known = merged([Bundle.open(path) for path in arguments.bundles])
     for name in arguments.without:
         known = known.without(name)

@@ -27,9 +27,8 @@ def _run(arguments: Arguments, labelled: bool) -> Run:
 
     a, bundle = arguments, Bundle.open(common.bundle(arguments))
     options = common.source_options(a, bundle.manifest.classes if labelled else None)
-    return Run(
-        a.sources, options, bundle, common.settings(a), a.out, a.overwrite, a.workers, a.scheduler
-    ).settled()
+    run = Run(a.sources, options, bundle, common.settings(a), a.out, a.overwrite, a.workers, a.scheduler)
+    return run.settled()
 
 
 def add_segment(parser: Parser) -> None:
@@ -193,9 +192,8 @@ def _export(
 
     bundle = Bundle.open(common.bundle(a))
     method = "dbnn" if bundle.manifest.posterior else "dnn"
-    segmenter = Segmenter.load(
-        bundle.path, **asdict(common.settings(a).changed(method=method, learn_online=False))
-    )
+    settings = common.settings(a).changed(method=method, learn_online=False)
+    segmenter = Segmenter.load(bundle.path, **asdict(settings))
     sources = [open_source(spec, replace(common.source_options(a), geometry=True)) for spec in specs]
     chosen = choose(sources, segmenter, count) if chosen is None else chosen
     checked = write_drafts(sources, chosen, segmenter, GeometrySettings(**common.geometry(a)), out)

@@ -6,16 +6,6 @@ from pathlib import Path
 
 from dbnn_ros.cli import common
 from dbnn_ros.cli.common import Arguments, Parser
-from dbnn_ros.util.errors import BundleError
-
-
-def refuse_to_change(bundle: Path) -> None:
-    from dbnn_ros.io.store import is_shipped_name
-
-    if is_shipped_name(bundle):
-        raise BundleError(
-            f"'{bundle}' is part of the package; change a copy: dbnn copy {bundle} --out my_model"
-        )
 
 
 def add_fetch(parser: Parser) -> None:
@@ -38,15 +28,13 @@ def fetch(arguments: Arguments) -> None:
 
 def add_copy(parser: Parser) -> None:
     parser.add_argument("bundle", type=Path, metavar="BUNDLE", help=common.BUNDLE_HELP)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
+    common.add_new_bundle(parser, metavar="DIR")
 
 
 def copy(arguments: Arguments) -> None:
     """Copy a bundle with its backbone, to calibrate it or to carry it to a robot with no network."""
     from dbnn_ros.cli.describe import describe
     from dbnn_ros.io.backbone import standalone_copy
-    from dbnn_ros.io.store import Bundle, check_new_bundle
+    from dbnn_ros.io.store import Bundle
 
-    check_new_bundle(arguments.out, arguments.overwrite)
     print(describe(standalone_copy(Bundle.open(arguments.bundle), arguments.out)))
