@@ -1,5 +1,7 @@
 """Models as a user would write them, outside the package."""
 
+from collections import namedtuple
+
 import numpy as np
 import torch
 from torch import nn
@@ -29,6 +31,10 @@ def as_tuple():
 
 def as_dict():
     return Net(wrap=lambda logits: {"aux": -logits, "out": logits})
+
+
+def as_named_tuple():
+    return Net(wrap=lambda logits: namedtuple("Outputs", "aux out")(-logits, logits))
 
 
 def binary():

@@ -42,23 +42,17 @@ def read_checkpoint(path: Path, own: Mapping[str, Tensor], key: str | None = Non
     whole = [prefix for prefix, count in matches.items() if count == len(needed)]
     nearest = [prefix for prefix, _ in matches.most_common(1)] or [""]
     prefix = _choose(path, whole, key, stored, needed) if whole else nearest[0]
-    # A stray tensor inside one of the model's own parts means another architecture, and is refused later.
-    parts = {name.partition(".")[0] for name in names}
-    inside = {name[len(prefix) :]: value for name, value in stored.items() if name.startswith(prefix)}
-    state = {
-        names.get(n, n): value for n, value in inside.items() if not whole or n.partition(".")[0] in parts
-    }
-    left = Counter(
-        prefix + name[len(prefix) :].partition(".")[0]
-        if name.startswith(prefix)
-        else ".".join(name.split(".")[:2])
-        for name in stored
-        if not name.startswith(prefix) or name[len(prefix) :].partition(".")[0] not in parts
-    )
-    if left and whole:
-        listed = ", ".join(f"{name} ({count})" for name, count in list(left.items())[:8])
-        _log.warning(f"left out {left.total()} tensors that the model does not have: {listed}")
-    return state
+    inside = {name.removeprefix(prefix): value for name, value in stored.items() if name.startswith(prefix)}
+    if whole:
+        # A stray tensor inside one of the model's own parts means another architecture, and is refused later.
+        parts = {name.partition(".")[0] for name in names}
+        inside = {name: value for name, value in inside.items() if name.partition(".")[0] in parts}
+        kept = {prefix + name for name in inside}
+        depths = {name: prefix.count(".") + 1 if name.startswith(prefix) else 2 for name in stored}
+        if left := Counter(".".join(name.split(".")[: depths[name]]) for name in stored if name not in kept):
+            listed = ", ".join(f"{name} ({count})" for name, count in list(left.items())[:8])
+            _log.warning(f"left out {left.total()} tensors that the model does not have: {listed}")
+    return {names.get(name, name): value for name, value in inside.items()}
 
 
 def _choose(
@@ -74,18 +68,15 @@ def _choose(
                 f"--weights-key '{key}' names none, or several, of the models in {path}: {listed}"
             )
         return wanted[0]
-    if all(
-        torch.equal(stored[prefix + name], stored[whole[0] + name]) for prefix in whole[1:] for name in needed
-    ):
+    if all(stored[prefix + name].equal(stored[whole[0] + name]) for prefix in whole[1:] for name in needed):
         return whole[0]
     usual = [prefix for prefix in whole if set(prefix.split(".")[:-1]) <= set(_USUAL)]
     usual.sort(key=lambda prefix: [_USUAL.index(part) for part in prefix.split(".")[:-1]])
     plain = usual[:1] or [prefix for prefix in whole if "ema" not in re.split(r"[\W_]", prefix.lower())]
+    several = f"{path} holds several sets of weights: {listed}"
     if len(plain) != 1:
-        raise BundleError(f"{path} holds several sets of weights: {listed}. Choose one with --weights-key")
-    _log.warning(
-        f"{path} holds several sets of weights: {listed}. Taking {plain[0][:-1]}; --weights-key names another"
-    )
+        raise BundleError(f"{several}. Choose one with --weights-key")
+    _log.warning(f"{several}. Taking {plain[0][:-1]}; --weights-key names another")
     return plain[0]
 
 
@@ -145,9 +136,6 @@ def _load(path: Path) -> Any:
 def _numpy_parts() -> list[Any]:
     """What rebuilds plain numbers and arrays, under its names in NumPy 1 and 2."""
     builders = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.empty(0).__reduce__()[0]}
-    named = [
-        (builder, f"numpy.{core}.multiarray.{name}")
-        for name, builder in builders.items()
-        for core in ("core", "_core")
-    ]
+    homes = ("numpy.core.multiarray", "numpy._core.multiarray")
+    named = [(builder, f"{home}.{name}") for name, builder in builders.items() for home in homes]
     return [*named, np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "?bhilqBHILQefdU"}]

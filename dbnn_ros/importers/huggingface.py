@@ -6,12 +6,12 @@ import json
 import logging
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
-from torch import nn
 
+from dbnn_ros.importers.wiring import Origin
 from dbnn_ros.io.manifest import parse_input
 from dbnn_ros.model.networks.build import import_transformers
 from dbnn_ros.model.networks.input import InputSpec
@@ -21,15 +21,7 @@ from dbnn_ros.util.text import read_text
 _log = logging.getLogger(__name__)
 
 
-class HubModel(NamedTuple):
-    model: nn.Module
-    network: dict[str, Any]
-    names: list[str]
-    input: InputSpec
-    channels: str
-
-
-def read_huggingface(name: str) -> HubModel:
+def read_huggingface(name: str) -> Origin:
     if not Path(name).is_dir() and (name.count("/") > 1 or name.startswith(("/", ".", "~"))):
         raise BundleError(f"the folder {name} does not exist")
     transformers = import_transformers()
@@ -58,17 +50,16 @@ def read_huggingface(name: str) -> HubModel:
     names = [str(model.config.id2label[index]).strip() for index in range(model.config.num_labels)]
     uses = Counter(label.lower() for label in names)
     names = [label if uses[label.lower()] == 1 else f"{label}_{index}" for index, label in enumerate(names)]
-    return HubModel(model, {"kind": "huggingface", "config": config}, names, spec, channels)
+    network = {"kind": "huggingface", "config": config}
+    return Origin(model.float().eval(), network, input=spec, channels=channels, names=names)
 
 
 def _processor(transformers: Any, family: str, processing: dict[str, Any]) -> Any:
     """The form that runs on Pillow, since the other needs torchvision."""
     stated = processing.get("image_processor_type") or processing.get("feature_extractor_type") or ""
     usual = transformers.models.auto.image_processing_auto.IMAGE_PROCESSOR_MAPPING_NAMES.get(family, ())
-    names = [
-        stated.replace("FeatureExtractor", "ImageProcessor"),
-        *(usual.values() if isinstance(usual, dict) else usual),
-    ]
+    usual = usual.values() if isinstance(usual, dict) else usual
+    names = [stated.replace("FeatureExtractor", "ImageProcessor"), *usual]
     for stem in (name.removesuffix("Fast").removesuffix("Pil") for name in names if name):
         if kind := getattr(transformers, f"{stem}Pil", None) or getattr(transformers, stem, None):
             return kind.from_dict(dict(processing))
@@ -86,10 +77,8 @@ def _measure(processor: Any) -> tuple[InputSpec, str]:
     height, width = black.shape[1:]
     low, high, with_red = (planes[:, height // 2, width // 2] for planes in (black, white, red))
     flipped = np.argmax(np.abs(with_red - low)) == 2
-    mean, std = (
-        (values[::-1] if flipped else values).round(7).tolist()
-        for values in (0 - low / (high - low), 1 / (high - low))
-    )
-    return parse_input(
-        {"width": width, "height": height, "mean": mean, "std": std}
-    ), "bgr" if flipped else "rgb"
+    if flipped:
+        low, high = low[::-1], high[::-1]
+    mean, std = (values.round(7).tolist() for values in (0 - low / (high - low), 1 / (high - low)))
+    spec = parse_input({"width": width, "height": height, "mean": mean, "std": std})
+    return spec, "bgr" if flipped else "rgb"

@@ -14,17 +14,21 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
 
-from dbnn_ros.importers.onnx_file import folded, shapes_in
+from dbnn_ros.importers.onnx_file import folded, makers_in, shapes_in
 from dbnn_ros.importers.verify import verify
 from dbnn_ros.model.networks.lowered import IMAGE
-from dbnn_ros.model.networks.operators import OPERATORS, SETTINGS
+from dbnn_ros.model.networks.operators import OPERATORS
 from dbnn_ros.util.errors import BundleError
 
+_DOMAINS = ("", "ai.onnx")
 _RESHAPING = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _MOVING = (*_RESHAPING, "Cast", "Identity", "Transpose")
 """Operators that leave the values as they are."""
 _WITH_WEIGHTS = ("BatchNormalization", "Conv", "ConvTranspose")
-CLAIMED = {*OPERATORS, *_WITH_WEIGHTS, "Upsample"}
+_RESIZING = ("Resize", "Upsample")
+_SETTINGS = ("axes", "constant_value", "ends", "max", "min", "pads", "repeats", "starts", "steps")
+"""Inputs of ONNX's operators that must be constant, and are stored as numbers."""
+CLAIMED = {*OPERATORS, *_WITH_WEIGHTS, *_RESIZING}
 
 
 @dataclass(frozen=True)
@@ -41,15 +45,10 @@ def lower(model: onnx.ModelProto, output: str, example: Tensor) -> Lowering:
     model = folded(model, output)
     output, cut = _cut_closing(model.graph, output)
     model = folded(model, output) if cut else model
-    if unsupported := {
-        n.op_type for n in model.graph.node if n.op_type not in CLAIMED or n.domain not in ("", "ai.onnx")
-    }:
-        cure = (
-            "; export it before quantising" if re.search("uantize|QLinear|Integer", str(unsupported)) else ""
-        )
-        raise BundleError(
-            f"the model uses operators that cannot be handled: {', '.join(sorted(unsupported))}{cure}"
-        )
+    unknown = {n.op_type for n in model.graph.node if n.op_type not in CLAIMED or n.domain not in _DOMAINS}
+    if listed := ", ".join(sorted(unknown)):
+        cure = "; export it before quantising" if re.search("uantize|QLinear|Integer", listed) else ""
+        raise BundleError(f"the model uses operators that cannot be handled: {listed}{cure}")
     writer = _Writer(model)
     for node in model.graph.node:
         writer.add(node)
@@ -61,7 +60,7 @@ def lower(model: onnx.ModelProto, output: str, example: Tensor) -> Lowering:
 
 def _cut_closing(graph: onnx.GraphProto, output: str) -> tuple[str, str | None]:
     """Leave out a closing arg-max, and the softmax or sigmoid before that. Returns the new output."""
-    makers, cut, name = {node.output[0]: node for node in graph.node}, None, output
+    makers, cut, name = makers_in(graph), None, output
     while node := makers.get(name):
         if node.op_type == "ArgMax":
             output, cut = node.input[0], node.op_type
@@ -69,7 +68,7 @@ def _cut_closing(graph: onnx.GraphProto, output: str) -> tuple[str, str | None]:
             cut, node.op_type = cut or node.op_type, "Identity"
             del node.attribute[:]
             break
-        elif node.op_type in ("Resize", "Upsample") and not cut:
+        elif node.op_type in _RESIZING and not cut:
             # It may enlarge labels. If it enlarges scores, whatever comes before it stays.
             before = makers.get(node.input[0])
             while before and before.op_type in _MOVING:
@@ -88,7 +87,7 @@ class _Writer:
         self.weights: dict[str, Tensor] = {}
         self.shapes = shapes_in(model)
         self._constants = {c.name: numpy_helper.to_array(c) for c in model.graph.initializer}
-        self._opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+        self._opset = next(entry.version for entry in model.opset_import if entry.domain in _DOMAINS)
         self.values, self._uses = {model.graph.input[0].name: IMAGE}, Counter[str]()
 
     def value(self, name: str) -> str:
@@ -96,14 +95,10 @@ class _Writer:
 
     def add(self, node: onnx.NodeProto) -> None:
         options = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        options = {
-            key: value.decode() if isinstance(value, bytes) else value for key, value in options.items()
-        }
+        options |= {key: value.decode() for key, value in options.items() if isinstance(value, bytes)}
         op, inputs = node.op_type, list(node.input)
-        fixed = [self._constants.get(name) for name in inputs[1:]]
-        if op in _WITH_WEIGHTS and any(
-            name and value is None for name, value in zip(inputs[1:], fixed, strict=True)
-        ):
+        fixed: list[Any] = [self._constants.get(name) for name in inputs[1:]]
+        if op in _WITH_WEIGHTS and any(name and name not in self._constants for name in inputs[1:]):
             raise BundleError(
                 f"the operator {op} of '{node.name}' has computed weights, which cannot be handled"
             )
@@ -114,35 +109,22 @@ class _Writer:
             sizes = {"num_features": self.shapes[inputs[0]][1], "eps": options.get("epsilon", 1e-5)}
             self._step(node, "BatchNorm2d", sizes, inputs[:1], state)
         elif op in ("MatMul", "Gemm") and _is_linear(options, fixed):
-            weight, bias = fixed[0] if options.get("transB") else fixed[0].T, (fixed[1:] or [None])[0]  # type: ignore[union-attr]
-            sizes = {"in_features": weight.shape[1], "out_features": len(weight), "bias": bias is not None}  # type: ignore[union-attr,arg-type]
+            weight, bias = fixed[0] if options.get("transB") else fixed[0].T, (fixed[1:] or [None])[0]
+            sizes = {"in_features": weight.shape[1], "out_features": len(weight), "bias": bias is not None}
             self._step(node, "Linear", sizes, inputs[:1], {"weight": weight, "bias": bias})
         else:
             self._operator(node, options)
 
     def _pads(self, node: onnx.NodeProto, options: dict[str, Any], kernel: list[int]) -> list[int]:
         """Top, left, bottom and right, however the node states them."""
-        rule, given, made = (
-            options.pop("auto_pad", "NOTSET"),
-            self.shapes[node.input[0]],
-            self.shapes[node.output[0]],
-        )
+        rule = options.pop("auto_pad", "NOTSET")
+        given, made = self.shapes[node.input[0]], self.shapes[node.output[0]]
         if len(given) != 4:
             raise BundleError(f"the operator {node.op_type} of '{node.name}' is not two-dimensional")
         if not rule.startswith("SAME") and "output_shape" not in options:
             return list(options.get("pads", [0] * 4))
         large, small = (made, given) if node.op_type == "ConvTranspose" else (given, made)
-        parts = zip(
-            large[2:],
-            small[2:],
-            kernel,
-            options.get("strides", (1, 1)),
-            options.get("dilations", (1, 1)),
-            strict=True,
-        )
-        totals = [
-            max((few - 1) * stride + (size - 1) * gap + 1 - many, 0) for many, few, size, stride, gap in parts
-        ]
+        totals = [max(excess, 0) for excess in _overhang(large, small, kernel, options)]
         starts = [total // 2 if rule == "SAME_UPPER" else math.ceil(total / 2) for total in totals]
         return starts + [total - start for total, start in zip(totals, starts, strict=True)]
 
@@ -151,15 +133,14 @@ class _Writer:
     ) -> None:
         source, given, made = node.input[0], self.shapes[node.input[0]], self.shapes[node.output[0]]
         kernel = list(weight.shape[2:])
-        pads, strides, gaps = (
-            self._pads(node, options, kernel),
-            options.get("strides", [1, 1]),
-            options.get("dilations", [1, 1]),
-        )
-        layer = {"in_channels": given[1], "out_channels": made[1], "kernel_size": kernel, "stride": strides}
-        layer |= {
+        pads = self._pads(node, options, kernel)
+        layer = {
+            "in_channels": given[1],
+            "out_channels": made[1],
+            "kernel_size": kernel,
+            "stride": options.get("strides", [1, 1]),
             "padding": pads[:2],
-            "dilation": gaps,
+            "dilation": options.get("dilations", [1, 1]),
             "groups": options.get("group", 1),
             "bias": bias is not None,
         }
@@ -170,68 +151,48 @@ class _Writer:
                 self._step(node, "Pad", {"pads": pads, "axes": [2, 3]}, node.input[:1], {}, [source])
             self._step(node, "Conv2d", layer, [source], state)
             return
-        sides = zip(given[2:], made[2:], kernel, strides, gaps, pads, strict=False)
-        lacking = [
-            many - (few - 1) * stride - (size - 1) * gap - 1 + 2 * pad
-            for few, many, size, stride, gap, pad in sides
-        ]
+        overhang = _overhang(made, given, kernel, options)
+        lacking = [2 * pad - excess for pad, excess in zip(pads[:2], overhang, strict=True)]
         layer["output_padding"], whole = [max(count, 0) for count in lacking], f"{node.output[0]}:whole"
         self._step(node, "ConvTranspose2d", layer, [source], state, [whole] if min(lacking) < 0 else None)
         if min(lacking) < 0:
             self._step(node, "Slice", {"starts": [0, 0], "ends": made[2:], "axes": [2, 3]}, [whole], {})
 
-    def _uneven_scales(self, node: onnx.NodeProto) -> dict[str, list[float]]:
-        """A Resize samples by its scales, which are not the ratio of its sides where those were rounded."""
-        scales = (
-            self._constants.get(node.input[2]) if node.op_type == "Resize" and len(node.input) > 2 else None
-        )
-        given, made = self.shapes[node.input[0]], self.shapes[node.output[0]]
-        if scales is None or len(scales) != len(given) or np.allclose(scales * given, made):
-            return {}
-        return {"scales": scales.tolist()}
-
     def _operator(self, node: onnx.NodeProto, options: dict[str, Any]) -> None:
-        op, inputs = node.op_type, list(node.input)
-        if op in (
-            *_RESHAPING,
-            "Expand",
-            "Resize",
-            "Upsample",
-        ):  # Shapes are fixed, so the result's says it all.
-            options |= self._uneven_scales(node)
-            inputs, options = inputs[:1], options | {"shape": self.shapes[node.output[0]]}
-            if op in ("Resize", "Upsample") and self._opset < 11:
-                op, options = (
-                    "Resize",
-                    options | {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
-                )
+        op, inputs, made = node.op_type, list(node.input), self.shapes[node.output[0]]
+        if op == "Resize" and len(inputs) > 2:
+            # It samples by its scales, which are not the ratio of its sides where those were rounded.
+            scales, given = self._constants.get(inputs[2]), self.shapes[inputs[0]]
+            if scales is not None and len(scales) == len(given) and not np.allclose(scales * given, made):
+                options["scales"] = scales.tolist()
+        if op in (*_RESHAPING, *_RESIZING, "Expand"):  # Shapes are fixed, so the result's says it all.
+            inputs, options["shape"] = inputs[:1], made
+            if op in _RESIZING and self._opset < 11:
+                op = "Resize"
+                options |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         elif op == "Split":
-            inputs, options["split"] = (
-                inputs[:1],
-                [self.shapes[name][options.get("axis", 0)] for name in node.output],
-            )
+            inputs = inputs[:1]
+            options["split"] = [self.shapes[name][options.get("axis", 0)] for name in node.output]
         elif op in ("MaxPool", "AveragePool"):
             options["pads"] = self._pads(node, options, options["kernel_shape"])
             if len(node.output) > 1:
                 raise BundleError("the model uses the indices of a MaxPool, which cannot be handled")
         formal = [parameter.name for parameter in onnx.defs.get_schema(node.op_type, self._opset).inputs]
-        tensors = []
+        computed: list[str] = []
+        state: dict[str, np.ndarray] = {}
         for name, role in zip(inputs, formal + [""] * len(inputs), strict=False):
-            if role in SETTINGS and name in self._constants:
+            if role in _SETTINGS and name in self._constants:
                 options[role] = self._constants[name].tolist()
-            elif role in SETTINGS and name:
+            elif role in _SETTINGS and name:
                 raise BundleError(f"the operator {op} of '{node.name}' computes its {role} from the picture")
+            elif name in self._constants:
+                state[f"input{len(computed) + len(state)}"] = self._constants[name]
             elif name:
-                tensors.append(name)
-        state = {
-            f"input{place}": self._constants[name]
-            for place, name in enumerate(tensors)
-            if name in self._constants
-        }
-        step = self._step(node, op, options, [name for name in tensors if name not in self._constants], state)
+                computed.append(name)
         kinds = {"f": "float", "b": "bool"}
-        step["constants"] = {
-            key[5:]: [kinds.get(v.dtype.kind, "int"), list(v.shape)] for key, v in state.items()
+        self._step(node, op, options, computed, state)["constants"] = {
+            key.removeprefix("input"): [kinds.get(value.dtype.kind, "int"), list(value.shape)]
+            for key, value in state.items()
         }
 
     def _step(
@@ -245,23 +206,24 @@ class _Writer:
     ) -> dict[str, Any]:
         """A step is named after its node, as ``encoder_layer1_Conv``, which is what --layers matches."""
         name = re.sub(r"\W+", "_", node.name[-120:], flags=re.ASCII).strip("_")
-        name = (
-            name
-            if name and not hasattr(torch.nn.Module, name) and name != "training"
-            else f"{name}_{op}".lstrip("_")
-        )
+        if not name or hasattr(torch.nn.Module, name) or name == "training":
+            name = f"{name}_{op}".lstrip("_")
         self._uses[name] += 1
         name += f"-{self._uses[name]}" if self._uses[name] > 1 else ""
         for key, value in state.items():
             if value is not None:
                 kind = {"f": np.float32, "b": np.bool_}.get(value.dtype.kind, np.int64)
                 self.weights[f"{name}.{key}"] = torch.from_numpy(np.array(value, kind, order="C"))
-        flow = {
-            "inputs": list(map(self.value, inputs)),
-            "outputs": list(map(self.value, outputs or node.output)),
-        }
-        self.steps.append({"name": name, "op": op, "options": options, **flow})
+        inputs, outputs = list(map(self.value, inputs)), list(map(self.value, outputs or node.output))
+        self.steps.append({"name": name, "op": op, "options": options, "inputs": inputs, "outputs": outputs})
         return self.steps[-1]
+
+
+def _overhang(large: list[int], small: list[int], kernel: list[int], options: dict[str, Any]) -> list[int]:
+    """In height and width, how far the windows of the ``small`` map's cells reach past the ``large`` map."""
+    strides, gaps = options.get("strides", (1, 1)), options.get("dilations", (1, 1))
+    axes = zip(large[2:], small[2:], kernel, strides, gaps, strict=True)
+    return [(few - 1) * stride + (size - 1) * gap + 1 - many for many, few, size, stride, gap in axes]
 
 
 def _is_linear(options: dict[str, Any], fixed: list[Any]) -> bool:

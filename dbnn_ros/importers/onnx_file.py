@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import tempfile
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from onnx import TensorProto, helper
 from torch import Tensor, nn
 
 from dbnn_ros.importers.onnx_rewrite import in_order, to_float32, to_one_picture
-from dbnn_ros.model.networks.adapter import USUAL_KEYS, Wiring, outputs_of
+from dbnn_ros.model.networks.adapter import Wiring, outputs_of
 from dbnn_ros.model.networks.tracing import to_onnx
 from dbnn_ros.util.errors import BundleError
 
@@ -37,14 +38,11 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         raise BundleError(
             f"{path} keeps its weights in a file beside it, which is missing or truncated: {error}"
         ) from error
-    if any(
-        entry.key == "task" and entry.value in ("segment", "detect", "pose", "obb")
-        for entry in model.metadata_props
-    ):
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if metadata.get("task") in ("segment", "detect", "pose", "obb"):
         raise BundleError(
             f"{path} is a YOLO instance or detection model: it gives boxes and mask prototypes, and "
-            "no class for "
-            "each pixel. Use a semantic segmentation model, or 'dbnn learn'"
+            "no class for each pixel. Use a semantic segmentation model, or 'dbnn learn'"
         )
     constants = {constant.name for constant in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in constants]
@@ -58,20 +56,6 @@ def read_onnx(path: Path) -> onnx.ModelProto:
     return model
 
 
-@dataclass(frozen=True)
-class Declared:
-    """What a graph says of its input. A side of 0 is free."""
-
-    shape: tuple[int, ...]
-    takes_bytes: bool = False
-
-    @classmethod
-    def of(cls, model: onnx.ModelProto) -> Declared:
-        kind = model.graph.input[0].type.tensor_type
-        shape = tuple(max(side.dim_value, 0) for side in kind.shape.dim)
-        return cls(shape or (0, 0, 0, 0), kind.elem_type == TensorProto.UINT8)
-
-
 def _session(model: onnx.ModelProto, fold_to: str = "") -> ort.InferenceSession:
     options, levels = ort.SessionOptions(), ort.GraphOptimizationLevel
     options.log_severity_level, options.optimized_model_filepath = 4, fold_to
@@ -83,28 +67,31 @@ def _session(model: onnx.ModelProto, fold_to: str = "") -> ort.InferenceSession:
 
 
 class OnnxModule(nn.Module):
-    """The original, run by ONNX Runtime. It returns every output by name."""
+    """The original, run by ONNX Runtime. It returns every output by name.
+
+    ``shape`` and ``takes_bytes`` are what the graph says of its input. A side of 0 is free.
+    """
 
     def __init__(self, model: onnx.ModelProto) -> None:
         super().__init__()
         self.proto, self._session = model, _session(model)
         self.is_half = any(constant.data_type == TensorProto.FLOAT16 for constant in model.graph.initializer)
+        declared = model.graph.input[0].type.tensor_type
+        self.shape = tuple(max(side.dim_value, 0) for side in declared.shape.dim) or (0, 0, 0, 0)
+        self.takes_bytes = declared.elem_type == TensorProto.UINT8
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
-        given, names = self.proto.graph.input[0], [output.name for output in self.proto.graph.output]
+        given, found = self.proto.graph.input[0], {}
         kind = helper.tensor_dtype_to_np_dtype(given.type.tensor_type.elem_type)
-        pixels = (image.round() if kind == np.uint8 else image).numpy().astype(kind)
-        shape = Declared.of(self.proto).shape
-        repeated = pixels.ndim == 4 and len(pixels) == 1 and shape[0] > 1  # A fixed batch is filled with it.
-        found = self._session.run(
-            names, {given.name: np.array(pixels.repeat(shape[0], 0) if repeated else pixels, order="C")}
-        )
-        return {
-            n: torch.from_numpy(v.astype(np.float32) if v.dtype.kind == "f" else v)[
-                slice(1) if repeated else ...
-            ]
-            for n, v in zip(names, found, strict=True)
-        }
+        pixels = (image.round() if self.takes_bytes else image).numpy().astype(kind, order="C")
+        repeated = pixels.ndim == 4 and len(pixels) == 1 and self.shape[0] > 1
+        if repeated:  # A fixed batch is filled with the one picture.
+            pixels = pixels.repeat(self.shape[0], 0)
+        arrays = self._session.run(None, {given.name: pixels})
+        for output, array in zip(self.proto.graph.output, arrays, strict=True):
+            value = torch.from_numpy(array.astype(np.float32) if array.dtype.kind == "f" else array)
+            found[output.name] = value[:1] if repeated else value
+        return found
 
 
 class _OneOutput(nn.Module):
@@ -120,56 +107,65 @@ class _OneOutput(nn.Module):
         return self._pick(self.model(image))
 
 
+def _exported(module: nn.Module, example: Tensor, output: str | None) -> tuple[onnx.ModelProto, str]:
+    position = 0
+    if not isinstance(module, torch.jit.ScriptModule):  # A script cannot be exported from inside a wrapper.
+        module = _OneOutput(module, output)
+    elif isinstance(returned := module(example), dict):  # Nor does the exporter take a dictionary from one.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            module = torch.jit.freeze(torch.jit.trace(_OneOutput(module, output), example).eval())
+    elif output is not None:
+        position = list(outputs_of(returned)).index(output)
+    try:
+        model = onnx.load_from_string(to_onnx(module, example))
+    except Exception as error:  # The exporter has many.
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise BundleError(
+            f"the model cannot be stored as a graph: {cause}. A model in Python can be kept as code, "
+            "by naming it as module:factory"
+        ) from error
+    return model, model.graph.output[position].name
+
+
 def as_onnx(module: nn.Module, example: Tensor, output: str | None) -> tuple[onnx.ModelProto, str]:
     """A graph whose input has the example's shape, and the name that ``output`` has in it."""
     if isinstance(module, OnnxModule):
-        model, position = onnx.ModelProto.FromString(module.proto.SerializeToString()), 0
+        model = copy.deepcopy(module.proto)
         in_order(model)
         to_float32(model)
-        if (batch := Declared.of(model).shape[0]) > 1:
-            to_one_picture(model, batch)
+        if module.shape[0] > 1:
+            to_one_picture(model, module.shape[0])
     else:
-        scripted = isinstance(module, torch.jit.ScriptModule)  # It cannot be traced from outside.
-        found = outputs_of(module(example)) if scripted else {}
-        position = next((i for i, name in enumerate(found) if name == output), 0)
-        if scripted and output is None:
-            position = next((i for i, name in enumerate(found) if name in USUAL_KEYS), 0)
-        if scripted and isinstance(module(example), dict):  # The exporter takes no dictionary from a script.
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                module, position = (
-                    torch.jit.freeze(torch.jit.trace(_OneOutput(module, output), example).eval()),
-                    0,
-                )
-        try:
-            model = onnx.load_from_string(
-                to_onnx(module if scripted else _OneOutput(module, output), example)
-            )
-        except Exception as error:  # The exporter has many.
-            cause = str(error).strip().partition("\n")[0][:300]
-            raise BundleError(
-                f"the model cannot be stored as a graph: {cause}. A model in Python can be kept as code, "
-                "by naming it as module:factory"
-            ) from error
-        output = None
+        model, output = _exported(module, example, output)
     given = model.graph.input[0]
-    given.CopyFrom(
-        helper.make_tensor_value_info(given.name, given.type.tensor_type.elem_type, list(example.shape))
-    )
+    kind = given.type.tensor_type.elem_type
+    given.CopyFrom(helper.make_tensor_value_info(given.name, kind, list(example.shape)))
     del model.graph.value_info[:]
-    return model, output or model.graph.output[position].name
+    return model, output or model.graph.output[0].name
+
+
+def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
+    """A copy that gives these values in place of its own outputs."""
+    model = copy.deepcopy(model)
+    del model.graph.output[:]
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+    return model
+
+
+def makers_in(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
+    return {name: node for node in graph.node for name in node.output if name}
 
 
 def folded(model: onnx.ModelProto, output: str) -> onnx.ModelProto:
     """Only what ``output`` needs, with batch norms merged and all arithmetic on shapes done."""
-    model, needed, kept = onnx.ModelProto.FromString(model.SerializeToString()), {output}, []
+    model, needed, kept = with_outputs(model, [output]), {output}, []
     for node in reversed(model.graph.node):
         if needed.intersection(node.output) or node.op_type == "Constant":
             needed.update(node.input, *(inner.input for part in node.attribute for inner in part.g.node))
             kept.append(node)
-    del model.graph.node[:], model.graph.output[:]
+    del model.graph.node[:]
     model.graph.node.extend(reversed(kept))
-    model.graph.output.append(helper.make_empty_tensor_value_info(output))
     with tempfile.NamedTemporaryFile(prefix="dbnn-", suffix=".onnx") as file:
         for _ in range(_MOST_ROUNDS):
             before = len(model.graph.node)
@@ -182,12 +178,10 @@ def folded(model: onnx.ModelProto, output: str) -> onnx.ModelProto:
 
 def shapes_in(model: onnx.ModelProto) -> dict[str, list[int]]:
     """Of every value, from one run. Inference alone gives up after a computed size."""
-    probed, given = onnx.ModelProto.FromString(model.SerializeToString()), model.graph.input[0]
-    names = [name for node in model.graph.node for name in node.output if name]
-    del probed.graph.output[:]
-    for name in names:
-        probed.graph.node.append(helper.make_node("Shape", [name], [f"{name}:shape"]))
-        probed.graph.output.append(helper.make_empty_tensor_value_info(f"{name}:shape"))
+    probes = {name: f"{name}:shape" for name in makers_in(model.graph)}
+    probed = with_outputs(model, probes.values())
+    probed.graph.node.extend(helper.make_node("Shape", [name], [probe]) for name, probe in probes.items())
+    given = model.graph.input[0]
     shape = [side.dim_value for side in given.type.tensor_type.shape.dim]
     found = OnnxModule(probed)(torch.zeros(shape))
-    return {given.name: shape} | {name: found[f"{name}:shape"].tolist() for name in names}
+    return {given.name: shape} | {name: found[probe].tolist() for name, probe in probes.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from graphlib import TopologicalSorter
 
@@ -14,18 +15,15 @@ _SHAPE_INPUTS = {"Reshape": 1, "Expand": 1, "Resize": 3}
 
 def _constants(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:
     yield from ((tensor.name, tensor) for tensor in graph.initializer)
-    yield from (
-        (node.output[0], part.t) for node in graph.node for part in node.attribute if part.HasField("t")
-    )
+    for node in graph.node:
+        yield from ((node.output[0], part.t) for part in node.attribute if part.HasField("t"))
 
 
 def in_order(model: onnx.ModelProto) -> None:
     """Converters add nodes at the end, which ONNX Runtime accepts though the standard does not."""
-    nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in model.graph.node]
+    nodes = list(map(copy.deepcopy, model.graph.node))
     makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    needs = {
-        index: [makers[name] for name in node.input if name in makers] for index, node in enumerate(nodes)
-    }
+    needs = {i: [makers[name] for name in node.input if name in makers] for i, node in enumerate(nodes)}
     if any(earlier > index for index, makers_of in needs.items() for earlier in makers_of):
         del model.graph.node[:]
         model.graph.node.extend(nodes[index] for index in TopologicalSorter(needs).static_order())
@@ -35,9 +33,8 @@ def to_float32(model: onnx.ModelProto) -> None:
     graph = model.graph
     for _, tensor in _constants(graph):
         if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(
-                numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name)
-            )
+            widened = numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(widened, tensor.name))
     for part in (part for node in graph.node if node.op_type == "Cast" for part in node.attribute):
         if part.name == "to" and part.i == TensorProto.FLOAT16:
             part.i = TensorProto.FLOAT

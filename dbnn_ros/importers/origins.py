@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,9 @@ from typing import Any
 from torch import nn
 
 from dbnn_ros.importers.huggingface import read_huggingface
-from dbnn_ros.importers.torch_files import archive_kind, is_whole_archive, read_graph
+from dbnn_ros.importers.torch_files import archive_kind, archive_names, read_graph
+from dbnn_ros.importers.wiring import AS_BYTES, Origin
 from dbnn_ros.model.networks.build import call_factory
-from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.util.errors import BundleError
 
 _OTHER_FORMATS = {
@@ -29,35 +28,19 @@ _OTHER_FORMATS = {
 }
 
 
-@dataclass
-class Origin:
-    """A model as its owner has it. With no ``network`` entry to build it from, it is stored as a graph.
-
-    ``shape`` is what it declares of its input, with 0 for what is free. ``input`` and ``channels`` are set
-    where it says how pictures are prepared.
-    """
-
-    module: nn.Module
-    network: dict[str, Any] | None = None
-    shape: tuple[int, ...] = (0, 0, 0, 0)
-    input: InputSpec | None = None
-    channels: str | None = None
-    names: list[str] = field(default_factory=list)
-
-
 def require_onnx() -> None:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise BundleError("importing a graph needs: pip install onnx onnxruntime")
 
 
 def open_origin(
-    model: nn.Module | str | Path, factory: str | None, arguments: Mapping[str, Any], has_weights: bool
+    model: nn.Module | str, factory: str | None, arguments: Mapping[str, Any], has_weights: bool
 ) -> Origin:
     stored = {"arguments": dict(arguments)} if arguments else {}
     if isinstance(model, nn.Module):
         name = factory or f"{type(model).__module__}:{type(model).__qualname__}"
         return Origin(copy.deepcopy(model).cpu().float().eval(), {"kind": "factory", "name": name, **stored})
-    text, path = str(model), Path(model).expanduser()
+    text, path = model, Path(model).expanduser()
     if ":" in text and not path.exists():
         if not has_weights:
             raise BundleError(f"{text} needs its trained weights: pass --weights FILE")
@@ -66,9 +49,8 @@ def open_origin(
             return Origin(_from_python_file(Path(place).expanduser(), name, arguments).float().eval())
         if "/" in text:
             raise BundleError(f"{text} is neither file.py:Name nor package.module:factory")
-        return Origin(
-            call_factory(text, arguments).float().eval(), {"kind": "factory", "name": text, **stored}
-        )
+        module = call_factory(text, arguments).float().eval()
+        return Origin(module, {"kind": "factory", "name": text, **stored})
     if arguments:
         raise BundleError("--arg goes with file.py:Name or module:factory")
     if path.is_file():
@@ -77,10 +59,7 @@ def open_origin(
         raise BundleError(f"the file {path} does not exist")
     if has_weights and "/" not in text and not path.is_dir():
         raise BundleError(f"{text} has no colon; --weights goes with module:factory")
-    hub = read_huggingface(str(path) if path.is_dir() else text)
-    return Origin(
-        hub.model.float().eval(), hub.network, input=hub.input, channels=hub.channels, names=hub.names
-    )
+    return read_huggingface(str(path) if path.is_dir() else text)
 
 
 def _from_file(path: Path, has_weights: bool) -> Origin:
@@ -99,15 +78,13 @@ def _from_file(path: Path, has_weights: bool) -> Origin:
         return Origin(module, shape=shape)
     if suffix == ".onnx":
         require_onnx()
-        from dbnn_ros.importers.onnx_file import Declared, OnnxModule, read_onnx
+        from dbnn_ros.importers.onnx_file import OnnxModule, read_onnx
 
-        proto = read_onnx(path)
-        declared = Declared.of(proto)
-        as_bytes = InputSpec(mean=(0.0,) * 3, std=(1 / 255,) * 3) if declared.takes_bytes else None
-        return Origin(OnnxModule(proto), shape=declared.shape, input=as_bytes)
+        graph = OnnxModule(read_onnx(path))
+        return Origin(graph, shape=graph.shape, input=AS_BYTES if graph.takes_bytes else None)
     if suffix == ".py":
         raise BundleError(f"name the class or function that builds the model: {path}:Name --weights FILE")
-    if not start or (start.startswith(b"PK") and not is_whole_archive(path)):
+    if not start or (start.startswith(b"PK") and not archive_names(path)):
         raise BundleError(f"{path} is truncated: it breaks off before the end of its archive")
     raise BundleError(
         f"{path} is no ONNX, TorchScript or torch.export file. If it holds only weights, name what builds "

@@ -11,6 +11,7 @@ import torch
 
 from dbnn_ros.images.pictures import contact_sheet, overlay
 from dbnn_ros.images.resize import resize_labels, resize_picture
+from dbnn_ros.importers.wiring import AS_BYTES
 from dbnn_ros.io.model import Model
 from dbnn_ros.model.networks.input import InputSpec
 
@@ -18,7 +19,7 @@ _SCALINGS = {
     "--mean 0.485 0.456 0.406 --std 0.229 0.224 0.225": InputSpec(),
     "--scale 1/255": InputSpec(mean=(0.0,) * 3, std=(1.0,) * 3),
     "--mean 0.5 --std 0.5": InputSpec(mean=(0.5,) * 3, std=(0.5,) * 3),
-    "--scale 1": InputSpec(mean=(0.0,) * 3, std=(1 / 255,) * 3),
+    "--scale 1": AS_BYTES,
 }
 _FAR_BETTER = 0.8
 """An alternative is named if it is at most this many times as unsteady."""
@@ -37,10 +38,8 @@ def _trial(model: Model, spec: InputSpec, frames: Sequence[np.ndarray]) -> tuple
     agreements, shares, labels = [], [], []
     for rgb in frames:
         image = spec.tensor(rgb)
-        first, second = (
-            model.network(image)[0].softmax(dim=0),
-            model.network(image.flip(3))[0].softmax(dim=0).flip(2),
-        )
+        first = model.network(image)[0].softmax(dim=0)
+        second = model.network(image.flip(3))[0].softmax(dim=0).flip(2)
         agreements.append((first * second).sum(dim=0).mean())
         shares.append(torch.stack([first.mean(dim=(1, 2)), second.mean(dim=(1, 2))]))
         labels.append(first.argmax(dim=0).to(torch.uint8).numpy())
@@ -50,20 +49,14 @@ def _trial(model: Model, spec: InputSpec, frames: Sequence[np.ndarray]) -> tuple
 
 def preview(model: Model, frames: Sequence[np.ndarray]) -> np.ndarray:
     """The frames with their labels, and under them, those of an input that looks far more right."""
-    spec, classes, channels = (
-        model.bundle.manifest.input,
-        model.bundle.manifest.classes,
-        model.network.wiring.channels,
-    )
+    spec, classes = model.bundle.manifest.input, model.bundle.manifest.classes
     trials = {"as imported": _trial(model, spec, frames)}
     for flags, other in _SCALINGS.items():
         trials[flags] = _trial(model, other.at(spec.size), frames)
-    if channels != "grey":
+    if (channels := model.network.wiring.channels) != "grey":
         swapped = replace(spec, mean=spec.mean[::-1], std=spec.std[::-1])
-        other_order = "rgb" if channels == "bgr" else "bgr"
-        trials[f"--channels {other_order}"] = _trial(
-            model, swapped, [rgb[..., ::-1].copy() for rgb in frames]
-        )
+        flags = "--channels rgb" if channels == "bgr" else "--channels bgr"
+        trials[flags] = _trial(model, swapped, [rgb[..., ::-1].copy() for rgb in frames])
     shown, best = ["as imported"], min(trials, key=lambda name: trials[name][0])
     if trials[best][0] < _FAR_BETTER * trials[shown[0]][0]:
         _log.warning(
@@ -74,8 +67,6 @@ def preview(model: Model, frames: Sequence[np.ndarray]) -> np.ndarray:
     pictures = [resize_picture(rgb, size) for rgb in frames]
     rows = {"Camera": pictures}
     for name in shown:
-        rows[f"Labels, {name}"] = [
-            overlay(p, resize_labels(ids, size), classes)
-            for p, ids in zip(pictures, trials[name][1], strict=True)
-        ]
+        labelled = zip(pictures, trials[name][1], strict=True)
+        rows[f"Labels, {name}"] = [overlay(rgb, resize_labels(ids, size), classes) for rgb, ids in labelled]
     return contact_sheet(rows, classes)

@@ -15,21 +15,22 @@ from dbnn_ros.util.errors import BundleError
 TORCHSCRIPT, EXPORTED = "TorchScript", "torch.export"
 
 
-def is_whole_archive(path: Path) -> bool:
-    """One that is cut short can still seem whole, by the directory of another archive inside it."""
+def archive_names(path: Path) -> set[str]:
+    """The names of the files in a ZIP archive, or none if it is no whole one.
+
+    One that is cut short can still seem whole, by the directory of another archive inside it.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
-            return any(entry.header_offset == 0 for entry in archive.infolist())
+            whole = any(entry.header_offset == 0 for entry in archive.infolist())
+            return {name.rpartition("/")[2] for name in archive.namelist() if whole}
     except zipfile.BadZipFile:
-        return False
+        return set()
 
 
 def archive_kind(path: Path) -> str | None:
     """By the names in the archive, since all of PyTorch's files are ZIPs under any suffix."""
-    if not is_whole_archive(path):
-        return None
-    with zipfile.ZipFile(path) as archive:
-        names = {name.rpartition("/")[2] for name in archive.namelist()}
+    names = archive_names(path)
     if names & {"archive_format", "serialized_exported_program.json"}:
         return EXPORTED
     return TORCHSCRIPT if "constants.pkl" in names else None
@@ -53,9 +54,8 @@ def read_graph(path: Path, kind: str) -> tuple[nn.Module, tuple[int, ...]]:
         raise BundleError(f"{path} has {len(inputs)} inputs; it must take one picture alone")
     if any(map(_trains, program.graph.nodes)):
         raise BundleError(f"{path} was exported in training mode; call model.eval() before exporting it")
-    return program.module(), tuple(
-        side if isinstance(side, int) else 0 for side in inputs[0].meta["val"].shape
-    )
+    shape = tuple(side if isinstance(side, int) else 0 for side in inputs[0].meta["val"].shape)
+    return program.module(), shape
 
 
 def _trains(node: Any) -> bool:

@@ -10,7 +10,7 @@ import torch
 from onnx import helper
 from torch import Tensor
 
-from dbnn_ros.importers.onnx_file import OnnxModule
+from dbnn_ros.importers.onnx_file import OnnxModule, makers_in, with_outputs
 from dbnn_ros.model.networks.lowered import IMAGE, Lowered
 from dbnn_ros.util.errors import BundleError
 
@@ -28,13 +28,9 @@ def verify(
     (expected,) = OnnxModule(model)(example).values()
     if _agrees(lowered, [example], [expected]):
         return
-    probed = onnx.ModelProto.FromString(model.SerializeToString())
-    makers = {name: node for node in model.graph.node for name in node.output if name}
-    del probed.graph.output[:]
-    probed.graph.output.extend(map(helper.make_empty_tensor_value_info, makers))
-    values = {IMAGE: example} | {
-        names[name]: v for name, v in OnnxModule(probed)(example).items() if name in names
-    }
+    makers = makers_in(model.graph)
+    found = OnnxModule(with_outputs(model, makers))(example)
+    values = {IMAGE: example} | {names[name]: value for name, value in found.items() if name in names}
     nodes = {names[name]: node for name, node in makers.items() if name in names}
     for step in network["steps"]:
         layer, given = getattr(lowered, step["name"]), [values[name] for name in step["inputs"]]
@@ -42,13 +38,11 @@ def verify(
             values[step["outputs"][0]] = layer(*given)
         elif not _agrees(layer, given, [values[name] for name in step["outputs"] if name in values]):
             node = nodes[step["outputs"][0]]
-            listed = ", ".join(
-                f"{part.name}={helper.get_attribute_value(part)!r}"[:60] for part in node.attribute
-            )
+            listed = ", ".join(f"{a.name}={helper.get_attribute_value(a)!r}"[:60] for a in node.attribute)
             raise BundleError(
                 f"dbnn_ros cannot handle this form of the operator {node.op_type} "
-                f"({listed or 'no attributes'}; "
-                f"on {given[0].dtype} of shape {tuple(given[0].shape)}), in '{node.name}'"
+                f"({listed or 'no attributes'}; on {given[0].dtype} of shape {tuple(given[0].shape)}), "
+                f"in '{node.name}'"
             )
 
 
@@ -58,14 +52,10 @@ def _agrees(module: torch.nn.Module, given: Sequence[Tensor], expected: Sequence
     except Exception:  # Whatever PyTorch has against it, the operator is to be named.
         return False
     made = [made] if isinstance(made, Tensor) else made
-    return len(made) == len(expected) and all(
-        ours.shape == theirs.shape
-        and torch.allclose(
-            ours.double(),
-            theirs.double(),
-            1e-3,
-            1e-4 * float(theirs.double().nan_to_num(0, 0, 0).abs().max()) + 1e-6 if theirs.numel() else 0,
-            equal_nan=True,
-        )
-        for ours, theirs in zip(made, expected, strict=True)
-    )
+    return len(made) == len(expected) and all(map(_close, made, expected))
+
+
+def _close(ours: Tensor, theirs: Tensor) -> bool:
+    ours, theirs = ours.double(), theirs.double()
+    largest = float(theirs.nan_to_num(0, 0, 0).abs().max()) if theirs.numel() else 0
+    return ours.shape == theirs.shape and ours.allclose(theirs, 1e-3, 1e-4 * largest + 1e-6, equal_nan=True)

@@ -4,22 +4,38 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from dbnn_ros.images.resize import Size
-from dbnn_ros.importers.origins import Origin
 from dbnn_ros.io.manifest import parse_input
 from dbnn_ros.model.networks.adapter import CHANNELS, USUAL_KEYS, Wiring, outputs_of
 from dbnn_ros.model.networks.input import InputSpec
 from dbnn_ros.util.errors import BundleError
 
+AS_BYTES = InputSpec(mean=(0.0,) * 3, std=(1 / 255,) * 3)
 _NO_SIGNAL = 1e-12
 """Outputs that are all below this are taken for logits of zero, since no trained sigmoid gets so low."""
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass
+class Origin:
+    """A model as its owner has it. With no ``network`` entry to build it from, it is stored as a graph.
+
+    ``shape`` is what it declares of its input, with 0 for what is free. ``input`` and ``channels`` are set
+    where it says how pictures are prepared.
+    """
+
+    module: nn.Module
+    network: dict[str, Any] | None = None
+    shape: tuple[int, ...] = (0, 0, 0, 0)
+    input: InputSpec | None = None
+    channels: str | None = None
+    names: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -53,11 +69,10 @@ def describe_input(origin: Origin, given: Preparation) -> tuple[InputSpec, Wirin
     if origin.input is None and origin.network is None and not (given.mean or given.std or given.scale):
         _log.warning("assuming ImageNet's mean and deviation; see --mean, --std, --scale and --channels")
     try:
-        return parse_input({"width": size[0], "height": size[1], "mean": mean, "std": std}), Wiring(
-            channels, last
-        )
+        spec = parse_input({"width": size[0], "height": size[1], "mean": mean, "std": std})
     except ValueError as error:
         raise BundleError(str(error)) from error
+    return spec, Wiring(channels, last)
 
 
 def _normalisation(usual: InputSpec, given: Preparation, channels: str) -> list[list[float]]:
@@ -78,31 +93,27 @@ def _normalisation(usual: InputSpec, given: Preparation, channels: str) -> list[
             raise BundleError(
                 f"the {name} is of pixels in 0 to 1; divide {tuple(values)} by 255, or pass --scale 1"
             )
-        values = [value / (255 * given.scale) if given.scale else value for value in values] * (
-            3 // len(values)
-        )
+        values = values * 3 if len(values) == 1 else values
+        values = [value / (255 * given.scale) for value in values] if given.scale else values
         found.append(values[::-1] if channels == "bgr" else values)
     return found
 
 
 def choose_output(output: Any, asked: str | None, is_graph: bool) -> str | None:
-    """The name to store, or None where the first or the usual one is taken. A choice is logged."""
+    """The name to store, or None where there is nothing to choose. A choice is logged."""
     found = outputs_of(output)
     if asked is not None:
         if asked not in found:
             raise BundleError(f"the model has no output '{asked}'; it has {_listed(found)}")
         return asked
     maps = {name: value for name, value in found.items() if value.ndim >= 3}
-    if len(maps) <= 1:
-        return next(iter(maps)) if maps and (is_graph or list(maps) != list(found)[:1]) else None
     usual = next((key for key in USUAL_KEYS if key in maps), None)
-    if usual is None and (is_graph or isinstance(output, dict)):
-        raise BundleError(f"the model has several outputs: {_listed(maps)}. Choose one with --output NAME")
-    _log.warning(
-        f"the model has several outputs: {_listed(maps)}. Taking {usual or 'the first'}; --output names "
-        "another"
-    )
-    return usual if is_graph else None
+    if len(maps) > 1:
+        several = f"the model has several outputs: {_listed(maps)}"
+        if usual is None and (is_graph or isinstance(output, dict)):
+            raise BundleError(f"{several}. Choose one with --output NAME")
+        _log.warning(f"{several}. Taking {usual or 'the first'}; --output names another")
+    return (usual or next(iter(maps), None)) if len(found) > 1 else None
 
 
 def _listed(outputs: dict[str, Tensor]) -> str:

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dbnn_ros.importers.checkpoints import read_checkpoint
-from dbnn_ros.importers.origins import Origin, open_origin, require_onnx
+from dbnn_ros.importers.origins import open_origin, require_onnx
 from dbnn_ros.importers.wiring import (
     Preparation,
     choose_output,
@@ -68,12 +68,8 @@ def import_model(
     ``as_graph``. The result is compared with the original on a fixed pattern and on ``frames``.
     """
     check_new_bundle(Path(out), overwrite)
-    origin = open_origin(
-        model if isinstance(model, nn.Module) else os.fspath(model),
-        factory,
-        arguments or {},
-        weights is not None,
-    )
+    named = model if isinstance(model, nn.Module) else os.fspath(model)
+    origin = open_origin(named, factory, arguments or {}, weights is not None)
     if as_graph:
         origin.network = None
     if weights is not None:
@@ -82,12 +78,17 @@ def import_model(
     spec, wiring = describe_input(origin, Preparation(size, mean, std, scale, channels, layout))
     images = [spec.tensor(rgb) for rgb in (spec.probe_frame(), *frames)]
     first = _run(origin.module, wiring.feed(images[0]), spec)
-    theirs = with_output_layout(
-        replace(wiring, output=choose_output(first, output, hasattr(origin.module, "proto"))), first, spec
-    )
-    network, state, ours = (
-        _stored(origin, theirs, first) if origin.network else _lowered(origin, theirs, spec, images[0])
-    )
+    output = choose_output(first, output, is_graph=hasattr(origin.module, "proto"))
+    theirs = with_output_layout(replace(wiring, output=output), first, spec)
+    if origin.network is None:
+        network, state, ours = _lowered(origin.module, theirs, spec, images[0])
+    elif origin.network.get("name", "").startswith("__main__:"):
+        raise BundleError(
+            f"the node could not import {origin.network['name']}; move it to a module of its own, or pass "
+            "as_graph=True"
+        )
+    else:
+        network, state, ours = origin.network, origin.module.state_dict(), _undoing(theirs, first)
     network |= {"wiring": asdict(ours)} if ours != Wiring() else {}
     rebuilt = Logits(_rebuild(network, state), ours).float().eval()
     results = [_run(rebuilt, image, spec) for image in images]
@@ -127,27 +128,15 @@ def _undoing(wiring: Wiring, output: Any) -> Wiring:
     return replace(wiring, undo=undo)
 
 
-def _stored(
-    origin: Origin, wiring: Wiring, output: Any
-) -> tuple[dict[str, Any], Mapping[str, Tensor], Wiring]:
-    assert origin.network is not None
-    if origin.network.get("name", "").startswith("__main__:"):
-        raise BundleError(
-            f"the node could not import {origin.network['name']}; move it to a module of its own, or pass "
-            "as_graph=True"
-        )
-    return origin.network, origin.module.state_dict(), _undoing(wiring, output)
-
-
 def _lowered(
-    origin: Origin, wiring: Wiring, spec: InputSpec, image: Tensor
+    module: nn.Module, wiring: Wiring, spec: InputSpec, image: Tensor
 ) -> tuple[dict[str, Any], Mapping[str, Tensor], Wiring]:
     require_onnx()
     from dbnn_ros.importers.lowering import lower
     from dbnn_ros.importers.onnx_file import as_onnx
 
     given = wiring.feed(image)
-    lowering = lower(*as_onnx(origin.module, given, wiring.output), given)
+    lowering = lower(*as_onnx(module, given, wiring.output), given)
     output = _run(_rebuild(lowering.network, lowering.weights).eval(), given, spec)
     ours = with_output_layout(replace(wiring, output=None), output, spec)
     if lowering.cut:
@@ -174,21 +163,17 @@ def _gap(output: Any, wiring: Wiring, logits: Tensor) -> float:
     """The largest difference in a probability. Against labels, how far ours for them is behind our best."""
     ours = logits.softmax(dim=1)
     raw = wiring.pick(output)
-    if (
-        raw.numel() > ours[0, 0].numel()
-        and raw.numel() == raw.shape[-2:].numel()
-        and not raw.float().frac().any()
-    ):
-        ours = F.interpolate(ours, raw.shape[-2:])  # Its labels were enlarged after the arg-max.
-    if raw.numel() == ours[0, 0].numel() and not raw.float().frac().any():
-        return float((ours.amax(dim=1) - ours.gather(1, raw.long().view_as(ours[:, :1]))[:, 0]).max())
+    if not raw.float().frac().any():
+        if raw.numel() == raw.shape[-2:].numel() > ours[0, 0].numel():
+            ours = F.interpolate(ours, raw.shape[-2:])  # Its labels were enlarged after the arg-max.
+        if raw.numel() == ours[0, 0].numel():
+            return float((ours.amax(dim=1) - ours.gather(1, raw.long().view_as(ours[:, :1]))[:, 0]).max())
     scores = wiring.scores(output).float()
     if (closing := closing_of(scores)) == "sigmoid":
         return float((logits[:, -scores.size(1) :].sigmoid() - scores).abs().max())
-    theirs = (
-        scores if closing else F.pad(scores, (0, 0, 0, 0, ours.size(1) - scores.size(1), 0)).softmax(dim=1)
-    )
-    return float((ours - theirs).abs().max())
+    if not closing:
+        scores = F.pad(scores, (0, 0, 0, 0, ours.size(1) - scores.size(1), 0)).softmax(dim=1)
+    return float((ours - scores).abs().max())
 
 
 def _classes(given: Classes | Sequence[str] | None, count: int) -> Classes:

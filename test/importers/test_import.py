@@ -140,3 +140,10 @@ def test_the_preview_warns_of_an_input_that_looks_far_more_right(
     dbnn("import", "outside_models:colour_coded", *given, "--frames", source, "--out", tmp_path / "b")
     assert ("--channels rgb" in caplog.text) == warns
     assert cv2.imread(str(tmp_path / "b/preview.png")).std() > 10
+
+
+def test_the_output_that_import_says_it_takes_is_the_one_stored(tmp_path, caplog):
+    model = outside_models.as_named_tuple().eval()
+    bundle = import_model(model, tmp_path / "b", factory="outside_models:as_named_tuple")
+    assert "Taking out" in caplog.text
+    torch.testing.assert_close(load_model(bundle).network(X), model(X).out, atol=1e-4, rtol=1e-4)

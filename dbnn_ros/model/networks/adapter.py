@@ -13,7 +13,6 @@ from dbnn_ros.util.errors import BundleError
 
 USUAL_KEYS = ("logits", "out", "seg", "output", "pred")
 CHANNELS = ("rgb", "bgr", "grey")
-_LUMA = (0.299, 0.587, 0.114)
 _LEAST_PROBABILITY = 1e-7
 """About the gap between 1 and the float32 below it."""
 
@@ -35,10 +34,8 @@ class Wiring:
         if self.channels == "bgr":
             image = image.flip(1)
         elif self.channels == "grey":
-            red, green, blue = (
-                weight * plane for weight, plane in zip(_LUMA, image.split(1, dim=1), strict=True)
-            )
-            image = red + green + blue
+            red, green, blue = image.split(1, dim=1)
+            image = 0.299 * red + 0.587 * green + 0.114 * blue  # Luma, by ITU-R BT.601.
         return image.permute(0, 2, 3, 1).contiguous() if self.input_last else image
 
     def pick(self, output: Any) -> Tensor:
@@ -65,9 +62,8 @@ class Wiring:
         if self.undo == "softmax":
             logits = logits.clamp_min(_LEAST_PROBABILITY**2).log()
         elif self.undo == "sigmoid":
-            logits = (
-                logits.clamp_min(_LEAST_PROBABILITY).log() - (1 - logits).clamp_min(_LEAST_PROBABILITY).log()
-            )
+            yes, no = logits.clamp_min(_LEAST_PROBABILITY), (1 - logits).clamp_min(_LEAST_PROBABILITY)
+            logits = yes.log() - no.log()
         return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
 
 
@@ -88,13 +84,9 @@ def outputs_of(output: Any, prefix: str = "") -> dict[str, Tensor]:
         return {prefix[:-1] or "0": output}
     if hasattr(output, "_asdict"):
         output = output._asdict()
-    parts = (
-        output.items()
-        if isinstance(output, Mapping)
-        else enumerate(output)
-        if isinstance(output, (tuple, list))
-        else ()
-    )
+    elif isinstance(output, (tuple, list)):
+        output = dict(enumerate(output))
+    parts = output.items() if isinstance(output, Mapping) else ()
     return {name: found for key, part in parts for name, found in outputs_of(part, f"{prefix}{key}.").items()}
 
 

@@ -12,26 +12,9 @@ from torch import Tensor
 
 Ints = Sequence[int]
 
-SETTINGS = frozenset(
-    (
-        "axes",
-        "constant_value",
-        "ends",
-        "max",
-        "min",
-        "pads",
-        "repeats",
-        "roi",
-        "scales",
-        "shape",
-        "sizes",
-        "split",
-        "starts",
-        "steps",
-    )
-)
-"""Inputs of ONNX's operators that must be constant, and are stored as numbers."""
-
+_UNARY = ("Abs", "Cos", "Erf", "Exp", "Floor", "IsNaN", "Log", "Neg", "Reciprocal", "Sin", "Sqrt")
+_BINARY = ("Add", "Div", "Greater", "Less", "MatMul", "Mul", "Pow", "Sub")
+"""PyTorch has these under the same names."""
 _WHOLE_TYPES = {2: torch.uint8, 6: torch.int32, 7: torch.int64, 9: torch.bool}
 
 
@@ -108,25 +91,22 @@ def _resize(
         at = torch.arange(new, device=x.device)
         span = old * scales[axis] if scales else new
         centres = {"asymmetric": at * old / span, "align_corners": at * (old - 1) / max(new - 1, 1)}
-        places = centres.get(rule, (at + 0.5) * old / span - 0.5 * (rule != "tf_half_pixel_for_nn")).clamp(
-            0, old - 1
-        )
+        half_pixel = (at + 0.5) * old / span - 0.5 * (rule != "tf_half_pixel_for_nn")
+        places = centres.get(rule, half_pixel).clamp(0, old - 1)
         if mode == "nearest":
             shift = 0.5 * nearest_mode.startswith("round")
             up = nearest_mode in ("ceil", "round_prefer_floor")
             x = x.index_select(axis, ((places - shift).ceil() if up else (places + shift).floor()).long())
         else:
             below, above = (x.index_select(axis, index.long()) for index in (places.floor(), places.ceil()))
-            x = below + (above - below) * (places - places.floor()).to(x.dtype).view(
-                -1, *[1] * (x.ndim - 1 - axis)
-            )
+            share = (places - places.floor()).to(x.dtype).view(-1, *[1] * (x.ndim - 1 - axis))
+            x = below + (above - below) * share
     return x
 
 
 def _slice(x: Tensor, starts: Ints, ends: Ints, axes: Ints = (), steps: Ints = ()) -> Tensor:
-    for axis, *bounds in zip(
-        axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True
-    ):
+    axes, steps = axes or range(len(starts)), steps or [1] * len(starts)
+    for axis, *bounds in zip(axes, starts, ends, steps, strict=True):
         length = int(x.shape[axis])
         start, stop, step = slice(*bounds).indices(length)
         if step < 0:
@@ -135,13 +115,12 @@ def _slice(x: Tensor, starts: Ints, ends: Ints, axes: Ints = (), steps: Ints = (
     return x
 
 
-def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def reduced(x: Tensor, axes: Ints = (), keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
-        if not axes and noop_with_empty_axes:
-            return x
-        return function(x, dim=tuple(axes or range(x.ndim)), keepdim=bool(keepdims))
-
-    return reduced
+def _reduce(
+    how: Callable[..., Tensor], x: Tensor, axes: Ints = (), keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Tensor:
+    if not axes and noop_with_empty_axes:
+        return x
+    return how(x, dim=tuple(axes or range(x.ndim)), keepdim=bool(keepdims))
 
 
 def _gemm(a: Tensor, b: Tensor, c: Any = 0, alpha: float = 1, beta: float = 1, **flags: int) -> Tensor:
@@ -177,44 +156,8 @@ def _reshape(x: Tensor, shape: Ints, **_: Any) -> Tensor:
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(torch, name.lower())
-        for name in (
-            "Abs",
-            "Add",
-            "Cos",
-            "Div",
-            "Erf",
-            "Exp",
-            "Floor",
-            "Greater",
-            "Less",
-            "Log",
-            "MatMul",
-            "Mul",
-            "Neg",
-            "Pow",
-            "Reciprocal",
-            "Relu",
-            "Sigmoid",
-            "Sin",
-            "Sqrt",
-            "Sub",
-            "Tanh",
-            "Where",
-        )
-    },
+    **{name: getattr(torch, name.lower()) for name in (*_UNARY, *_BINARY)},
     **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
-    **{
-        f"Reduce{name}": _reduction(function)
-        for name, function in (
-            ("Mean", torch.mean),
-            ("Sum", torch.sum),
-            ("Max", torch.amax),
-            ("Min", torch.amin),
-            ("L2", torch.linalg.vector_norm),
-        )
-    },
     "AveragePool": _average_pool,
     "Cast": lambda x, to, **_: (
         x.to(_WHOLE_TYPES[to]) if to in _WHOLE_TYPES else x if x.is_floating_point() else x.float()
@@ -238,7 +181,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "InstanceNormalization": lambda x, scale, bias, epsilon=1e-5: F.group_norm(
         x, len(scale), scale, bias, epsilon
     ),
-    "IsNaN": torch.isnan,
     "LayerNormalization": lambda x, scale, bias=None, epsilon=1e-5, **_: F.layer_norm(
         x, [int(side) for side in scale.shape], scale, bias, epsilon
     ),
@@ -253,13 +195,22 @@ OPERATORS: dict[str, Callable[..., Any]] = {
         F.prelu(x, slope.reshape(-1)) if slope.shape[-2:] == (1, 1) else torch.where(x < 0, x * slope, x)
     ),
     "Pad": pad,
+    "ReduceL2": partial(_reduce, torch.linalg.vector_norm),
+    "ReduceMax": partial(_reduce, torch.amax),
+    "ReduceMean": partial(_reduce, torch.mean),
+    "ReduceMin": partial(_reduce, torch.amin),
+    "ReduceSum": partial(_reduce, torch.sum),
+    "Relu": torch.relu,
     "Resize": _resize,
     "Selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * F.elu(x, alpha),
+    "Sigmoid": torch.sigmoid,
     "Slice": _slice,
     "Softmax": lambda x, axis=-1: x.softmax(axis),
     "Softplus": F.softplus,
     "Split": lambda x, split, axis=0, **_: x.split(split, axis),
     "Sum": lambda *parts: reduce(torch.add, parts),
+    "Tanh": torch.tanh,
     "Tile": lambda x, repeats: x.repeat(*repeats),
     "Transpose": lambda x, perm=(): x.permute(*(perm or reversed(range(x.ndim)))),
+    "Where": torch.where,
 }
