@@ -20,6 +20,8 @@ from torch import Tensor, nn
 from dbnn_ros.posterior.layers import Layer, tracking
 
 Loss = Callable[[Tensor, torch.Generator], Tensor]
+_MOST_PATCHES = 1500
+"""Positions of each image from which A is estimated."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,8 @@ class CurvatureFit:
         layers: Sequence[Layer],
         generator: torch.Generator,
         loss: Loss = sampled_cross_entropy,
-        patches: int = 1500,
     ) -> None:
-        self._network, self._layers, self._generator = network, layers, generator
-        self._loss, self._patches = loss, patches
+        self._network, self._layers, self._generator, self._loss = network, layers, generator, loss
 
     def run(
         self,
@@ -73,9 +73,8 @@ class CurvatureFit:
         for layer in track(self._layers, "bases"):
             (out_values, out_basis), (in_values, in_basis) = map(_eigen, factors.pop(layer.name))
             kfac = out_values[:, :, None] * in_values[:, None, :]
-            curvatures[layer.name] = Curvature(
-                out_basis, in_basis, kfac, torch.zeros_like(kfac), torch.zeros_like(kfac)
-            )
+            efb, diagonal = torch.zeros_like(kfac), torch.zeros_like(kfac)
+            curvatures[layer.name] = Curvature(out_basis, in_basis, kfac, efb, diagonal)
         seen = 0
         for example in second:
             seen += 1
@@ -83,13 +82,11 @@ class CurvatureFit:
                 found = curvatures[layer.name]
                 found.efb.add_((found.out_basis.mT @ gradient @ found.in_basis).square_())
                 found.diagonal.addcmul_(gradient, gradient)
-        for found in curvatures.values():
+        for name, found in curvatures.items():
             found.efb.div_(seen)
             found.diagonal.div_(seen)
-        return {
-            name: Curvature(*(part.cpu() for part in vars(found).values()))
-            for name, found in curvatures.items()
-        }
+            curvatures[name] = Curvature(*(part.cpu() for part in vars(found).values()))
+        return curvatures
 
     def gradients(self, example: Tensor) -> list[Tensor]:
         """J of each layer, for one draw of labels."""
@@ -112,7 +109,7 @@ class CurvatureFit:
             sums[layer.name][0].baddbmm_(rows.mT, rows)
 
         def on_call(layer: Layer, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-            rows = layer.patches(inputs[0].detach(), self._patches, self._generator)
+            rows = layer.patches(inputs[0].detach(), _MOST_PATCHES, self._generator)
             sums[layer.name][1].baddbmm_(rows.mT, rows)
             patches[layer.name] += rows.shape[1]
             output.register_hook(partial(on_gradient, layer))

@@ -107,12 +107,6 @@ def _padded(conv: nn.Conv2d, inputs: Tensor) -> Tensor:
     return F.pad(inputs, amounts, "constant" if conv.padding_mode == "zeros" else conv.padding_mode)
 
 
-def is_plain(module: nn.Module) -> bool:
-    """Whether a module is one of KINDS, and computes just what its weights say."""
-    standard = type(module).forward in [kind.forward for kind in KINDS]
-    return standard and "weight" in dict(module.named_parameters(recurse=False))
-
-
 def find_layers(
     network: nn.Module, example: Tensor, patterns: Sequence[str] = ("*",)
 ) -> tuple[list[Layer], dict[str, str]]:
@@ -123,14 +117,16 @@ def find_layers(
     uses = Counter(id(value) for _, value in network.named_parameters(remove_duplicate=False))
     layers, skipped = [], {}
     for name, module in network.named_modules():
-        own = list(module.parameters(recurse=False))
+        own = dict(module.named_parameters(recurse=False))
         if not own:
             continue
-        if not isinstance(module, KINDS) or not is_plain(module):
+        # A subclass or a parametrisation may compute something other than its weights say.
+        is_plain = type(module).forward in [kind.forward for kind in KINDS] and "weight" in own
+        if not isinstance(module, KINDS) or not is_plain:
             skipped[name] = f"a {type(module).__name__}"
         elif not any(fnmatchcase(name, p) or fnmatchcase(name, f"{p}.*") for p in patterns):
             skipped[name] = "not chosen"
-        elif any(uses[id(value)] > 1 for value in own):
+        elif any(uses[id(value)] > 1 for value in own.values()):
             skipped[name] = "its weights are shared"
         elif max(Layer(name, module).shape[1:]) > MAX_FACTOR:
             skipped[name] = f"more than {MAX_FACTOR} inputs or outputs a position"

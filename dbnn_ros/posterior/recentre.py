@@ -8,13 +8,13 @@ linearised Laplace predictive has none, at the price of a second pass; here the 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
+from dbnn_ros.model.networks.graph import hooked
 from dbnn_ros.posterior.forward import run_sample
 from dbnn_ros.posterior.layers import Layer
 from dbnn_ros.posterior.sources import Inf, WeightSample
@@ -48,9 +48,8 @@ def recentred(posterior: Inf, network: nn.Module, examples: Iterable[Tensor], se
     offsets = {name: torch.zeros_like(network.get_parameter(name), requires_grad=True) for name in spreads}
     if not offsets:
         return posterior
-    optimiser = torch.optim.Adam(
-        [{"params": [offsets[n]], "lr": _RATE * spreads[n]} for n in offsets], eps=1e-6
-    )
+    groups = [{"params": [offset], "lr": _RATE * spreads[name]} for name, offset in offsets.items()]
+    optimiser = torch.optim.Adam(groups, eps=1e-6)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, STEPS)
     for step, example in enumerate(chain([head], inputs)):
         first = 2 * step % len(samples)
@@ -61,15 +60,11 @@ def recentred(posterior: Inf, network: nn.Module, examples: Iterable[Tensor], se
     return replace(posterior, offsets={name: value.detach().cpu() for name, value in offsets.items()})
 
 
+@torch.no_grad()
 def _output_spreads(network: nn.Module, layers: Sequence[str], example: Tensor) -> dict[str, float]:
     """By the name of each layer's bias."""
-    names = {network.get_submodule(name): f"{name}.bias" for name in layers}
     spreads: dict[str, float] = {}
-    with ExitStack() as hooks, torch.no_grad():
-        for module in (module for module in names if Layer("", module).has_bias):
-            hook = module.register_forward_hook(
-                lambda m, _, output: spreads.update({names[m]: float(output.std())})
-            )
-            hooks.enter_context(hook)
+    biased = [name for name in layers if Layer(name, network.get_submodule(name)).has_bias]
+    with hooked(network, biased, lambda name, _, __, y: spreads.update({f"{name}.bias": float(y.std())})):
         network(example)
     return spreads

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from dbnn_ros.model.networks.graph import hooked
 from dbnn_ros.posterior.curvature import Curvature
 from dbnn_ros.posterior.forward import run_sample
 from dbnn_ros.posterior.layers import Layer
@@ -57,14 +56,12 @@ def narrowed_early(priors: Mapping[str, float], network: nn.Module, probe: Tenso
     """
     order: list[tuple[str, bool]] = []
 
-    def note(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    def note(name: str, layer: nn.Module, inputs: tuple[Tensor, ...], _output: Tensor) -> None:
         """A linear layer's positions are a transformer's tokens. A pooled vector is no map."""
         channels = inputs[0].size(-1 if isinstance(layer, nn.Linear) else 1)
         order.append((name, 4 < inputs[0].numel() / channels <= probe[0, 0].numel() / _DEEP_STRIDE**2))
 
-    with ExitStack() as hooks:
-        for name in priors:
-            hooks.enter_context(network.get_submodule(name).register_forward_pre_hook(partial(note, name)))
+    with hooked(network, priors, note):
         network(probe)
     first_deep = next((index for index, (_, deep) in enumerate(order) if deep), 0)
     early = {name for name, _ in order[:first_deep]}

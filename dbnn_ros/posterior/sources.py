@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, product
 from typing import Protocol
 
 import torch
@@ -78,12 +79,8 @@ class Gaussian(ABC):
             centre |= {key: self._centre(key, value) for key, value in layer.split(layer.mean.cpu()).items()}
             for deviation in deviations:
                 deviation |= layer.split(draw(generator))
-        return [
-            WeightSample(
-                _Shifted(centre, deviations[index // 2], -1 if index % 2 else 1), mirror=index % 2 == 1
-            )
-            for index in range(count)
-        ]
+        signed = islice(product(deviations, (1, -1)), count)
+        return [WeightSample(_Shifted(centre, shift, sign), mirror=sign < 0) for shift, sign in signed]
 
     def _centre(self, name: str, trained: Tensor) -> Tensor:
         return trained
@@ -116,35 +113,30 @@ class Efb(Gaussian):
     def layer_names(self) -> list[str]:
         return sorted(self.curvatures)
 
-    def _spectrum(self, curvature: Curvature) -> Tensor:
-        return curvature.efb
-
-    def _rotate(self, curvature: Curvature, deviation: Tensor) -> Tensor:
-        return curvature.out_basis @ deviation @ curvature.in_basis.mT
-
     def sampler(self, name: str) -> Draw:
-        curvature = self.curvatures[name]
-        spread = (self.n * self._spectrum(curvature) + self.tau).rsqrt()
-        return lambda generator: self._rotate(
-            curvature, spread * torch.randn(spread.shape, generator=generator)
-        )
+        return self._in_eigenbasis(name, self.curvatures[name].efb)
+
+    def _independent(self, fisher: Tensor) -> Draw:
+        spread = (self.n * fisher + self.tau).rsqrt()
+        return lambda generator: spread * torch.randn(spread.shape, generator=generator)
+
+    def _in_eigenbasis(self, name: str, eigenvalues: Tensor) -> Draw:
+        curvature, draw = self.curvatures[name], self._independent(eigenvalues)
+        return lambda generator: curvature.out_basis @ draw(generator) @ curvature.in_basis.mT
 
 
 class Kfac(Efb):
     """F = G ⊗ A."""
 
-    def _spectrum(self, curvature: Curvature) -> Tensor:
-        return curvature.kfac
+    def sampler(self, name: str) -> Draw:
+        return self._in_eigenbasis(name, self.curvatures[name].kfac)
 
 
 class Diagonal(Efb):
     """The exact diagonal of F, and no correlations."""
 
-    def _spectrum(self, curvature: Curvature) -> Tensor:
-        return curvature.diagonal
-
-    def _rotate(self, curvature: Curvature, deviation: Tensor) -> Tensor:
-        return deviation
+    def sampler(self, name: str) -> Draw:
+        return self._independent(self.curvatures[name].diagonal)
 
 
 class McDropout:

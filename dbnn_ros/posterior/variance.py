@@ -50,11 +50,8 @@ class LastLayerVariance(Scorer):
         if not isinstance(source, Gaussian):
             return None
         names = set(source.layer_names())
-        found = [
-            (n, m)
-            for n, m in network.named_modules()
-            if n in names and isinstance(m, nn.Conv2d) and m.groups == 1
-        ]
+        convolutions = [(n, m) for n, m in network.named_modules() if isinstance(m, nn.Conv2d)]
+        found = [(name, conv) for name, conv in convolutions if name in names and conv.groups == 1]
         found.sort(key=lambda entry: entry[1].out_channels == classes)
         return cls(*found[-1], source) if found else None
 

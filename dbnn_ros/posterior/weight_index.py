@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, cycle, repeat
 
 from torch import Tensor
 
@@ -27,13 +27,9 @@ class WeightIndex:
         errors cancel to first order. One order for all rounds keeps a sample from meeting
         itself in the history, where it would count twice.
         """
-        if not self.size:
-            yield from repeat(None)
         pairs = [range(first, min(first + 2, self.size)) for first in range(0, self.size, 2)]
         rng.shuffle(pairs)
-        while True:
-            for pair in pairs:
-                yield from pair
+        return cycle(chain(*pairs)) if self.size else repeat(None)
 
     def draw(self, rng: random.Random) -> int | None:
         return rng.randrange(self.size) if self.size else None

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from importlib import import_module
+from operator import attrgetter
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -52,9 +53,7 @@ def call_factory(name: str, arguments: Mapping[str, Any]) -> nn.Module:
     """An argument named ``a.b`` is the attribute ``b`` of the argument ``a``, as of an argparse Namespace."""
     module, _, attribute = name.partition(":")
     try:
-        factory: Any = import_module(module)
-        for part in attribute.split("."):
-            factory = getattr(factory, part)
+        factory = attrgetter(attribute)(import_module(module))
     except Exception as error:  # Importing runs the user's code.
         raise BundleError(
             f"cannot import the model's factory {name} ({error}); install its package, or add "
@@ -63,9 +62,9 @@ def call_factory(name: str, arguments: Mapping[str, Any]) -> nn.Module:
     given: dict[str, Any] = {}
     for key, value in arguments.items():
         outer, dot, inner = key.partition(".")
-        given[outer] = (
-            SimpleNamespace(**vars(given.get(outer, SimpleNamespace())), **{inner: value}) if dot else value
-        )
+        if dot:
+            value = SimpleNamespace(**vars(given.get(outer, SimpleNamespace())), **{inner: value})
+        given[outer] = value
     try:
         model = factory(**given)
     except Exception as error:

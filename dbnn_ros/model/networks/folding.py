@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from dbnn_ros.model.networks.graph import hooked
 
 Fold = tuple[str, str]
 
@@ -36,34 +37,27 @@ def find_folds(network: nn.Module, example: Tensor) -> tuple[Fold, ...]:
     They are found by watching one pass, since many models cannot be traced. That does not show
     whether something else also reads the convolution's output, so the result is compared.
     """
-    names = {module: name for name, module in network.named_modules()}
-    calls: Counter[nn.Module] = Counter()
-    outputs: dict[nn.Module, Tensor] = {}
-    pairs: list[tuple[nn.Module, nn.Module]] = []
+    calls: Counter[str] = Counter()
+    outputs: dict[str, Tensor] = {}
+    pairs: list[Fold] = []
 
-    def watch(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        calls[module] += 1
-        if isinstance(module, nn.Conv2d):
-            outputs[module] = output
-        elif module.running_mean is not None:
-            pairs.extend((conv, module) for conv, made in outputs.items() if made is inputs[0])
+    def watch(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        calls[name] += 1
+        # A hook on the convolution, as weight normalisation uses, may rewrite its weights.
+        if isinstance(module, nn.Conv2d) and isinstance(module.weight, nn.Parameter):
+            outputs[name] = output
+        elif getattr(module, "running_mean", None) is not None:
+            pairs.extend((conv, name) for conv, made in outputs.items() if made is inputs[0])
 
-    watched = [m for m in names if type(m) in (nn.Conv2d, nn.BatchNorm2d, nn.SyncBatchNorm)]
-    with ExitStack() as hooks:
-        for module in watched:
-            hooks.enter_context(module.register_forward_hook(watch))
+    kinds = (nn.Conv2d, nn.BatchNorm2d, nn.SyncBatchNorm)
+    with hooked(network, [name for name, module in network.named_modules() if type(module) in kinds], watch):
         reference = network(example)
 
     def harmless(folds: list[Fold]) -> bool:
         error = (fold(copy.deepcopy(network), folds)(example) - reference).abs().max()
         return bool(error <= 1e-4 * reference.abs().max())
 
-    # A hook on the convolution, as weight normalisation uses, may rewrite its weights.
-    folds = [
-        (names[conv], names[norm])
-        for conv, norm in pairs
-        if calls[conv] == calls[norm] == 1 and isinstance(conv.weight, nn.Parameter)
-    ]
+    folds = [(conv, norm) for conv, norm in pairs if calls[conv] == calls[norm] == 1]
     if folds and not harmless(folds):
         folds = [pair for pair in folds if harmless([pair])]
     return tuple(folds)

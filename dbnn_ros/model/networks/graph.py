@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -43,28 +43,30 @@ class Graph(nn.Module):
     def forward(self, image: Tensor) -> dict[str, Tensor]:
         scorers: dict[str, Any] = dict(self.scorers.items())
         with ExitStack() as hooks:
-            seen = {
-                n: hooks.enter_context(watching(self, s.layers, s.reads_inputs)) for n, s in scorers.items()
-            }
+            seen = [hooks.enter_context(watching(self, s.layers, s.reads_inputs)) for s in scorers.values()]
             logits = self.wiring.run(self.model, image)
-        scores = {
-            name: scorer([seen[name][layer] for layer in scorer.layers], image, logits.to(image.dtype))
-            for name, scorer in scorers.items()
-        }
-        return {LOGITS: logits, **scores}
+        maps = {LOGITS: logits}
+        for (name, scorer), found in zip(scorers.items(), seen, strict=True):
+            maps[name] = scorer([found[layer] for layer in scorer.layers], image, logits.to(image.dtype))
+        return maps
+
+
+@contextmanager
+def hooked(network: nn.Module, layers: Iterable[str], hook: Callable[..., None]) -> Iterator[None]:
+    """Meanwhile ``hook(name, module, inputs, output)`` follows each call of the named modules."""
+    with ExitStack() as hooks:
+        for name in layers:
+            hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(hook, name)))
+        yield
 
 
 @contextmanager
 def watching(network: nn.Module, layers: Iterable[str], inputs: bool = False) -> Iterator[dict[str, Any]]:
-    """Gives the latest output, or input, of each of the named modules, in the order in which they first
-    finished.
-    """
+    """The latest output, or input, of each of the named modules."""
     seen: dict[str, Any] = {}
 
     def keep(name: str, _module: nn.Module, given: Any, output: Any) -> None:
         seen[name] = given[0] if inputs else output
 
-    with ExitStack() as hooks:
-        for name in layers:
-            hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(keep, name)))
+    with hooked(network, layers, keep):
         yield seen

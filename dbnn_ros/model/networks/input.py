@@ -87,16 +87,11 @@ class InputSpec:
     def probe(self) -> Tensor:
         """A fixed input with structure at every scale, for checks that need no real frame."""
         generator = torch.Generator().manual_seed(0)
-        layers = [
-            F.interpolate(
-                torch.randn(1, 3, cells, cells, generator=generator), self.size[::-1], mode="bilinear"
-            )
-            for cells in (4, 16, 64)
-        ]
+        noises = [torch.randn(1, 3, cells, cells, generator=generator) for cells in (4, 16, 64)]
+        layers = [F.interpolate(noise, self.size[::-1], mode="bilinear") for noise in noises]
         return torch.stack(layers).sum(dim=0) / 2
 
     def probe_frame(self) -> np.ndarray:
         """The same pattern as a picture around mid grey."""
-        return np.ascontiguousarray(
-            (128 + 50 * self.probe()[0].permute(1, 2, 0).numpy()).clip(0, 255), np.uint8
-        )
+        levels = 128 + 50 * self.probe()[0].permute(1, 2, 0).numpy()
+        return np.ascontiguousarray(levels.clip(0, 255), np.uint8)

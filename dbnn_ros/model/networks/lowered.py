@@ -19,8 +19,7 @@ LAYERS = {layer.__name__: layer for layer in (nn.Conv2d, nn.ConvTranspose2d, nn.
 
 
 class Operator(nn.Module):
-    """``constants`` gives the type and shape of those inputs, by position, that are stored with the
-    weights."""
+    """``constants`` has the type and shape of each input that is stored with the weights, by position."""
 
     def __init__(self, op: str, options: Mapping[str, Any], constants: Mapping[str, Sequence[Any]]) -> None:
         super().__init__()
@@ -43,14 +42,10 @@ class Lowered(nn.Module):
         super().__init__()
         self._steps, self._shape, self._output = steps, list(shape), output
         for step in steps:
-            op, options = step["op"], step["options"]
-            layer = (
-                LAYERS[op](**options) if op in LAYERS else Operator(op, options, step.get("constants", {}))
-            )
+            op, options, constants = step["op"], step["options"], step.get("constants", {})
+            layer = LAYERS[op](**options) if op in LAYERS else Operator(op, options, constants)
             self.add_module(step["name"], layer)
-        self._last_reader = {
-            name: step["name"] for step in steps for name in step["inputs"] if name != output
-        }
+        self._last_reader = {name: step["name"] for step in steps for name in step["inputs"]}
 
     def forward(self, image: Tensor) -> Tensor:
         if list(image.shape) != self._shape:
@@ -67,6 +62,6 @@ class Lowered(nn.Module):
                 ) from error
             values.update(zip(step["outputs"], [made] if isinstance(made, Tensor) else made, strict=False))
             for name in step["inputs"]:
-                if self._last_reader.get(name) == step["name"]:
+                if self._last_reader[name] == step["name"] and name != self._output:
                     values.pop(name, None)
         return values[self._output]

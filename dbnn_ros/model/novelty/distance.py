@@ -50,13 +50,10 @@ class Distance(nn.Module):
         products = torch.zeros(width, width).double()
         for features, logits in passes:
             rows = torch.cat([upsample_like(part, features[0]) for part in features], dim=1)[0].flatten(1).T
-            labels = (
-                F.adaptive_avg_pool2d(logits, (features[0].size(2), features[0].size(3)))
-                .argmax(dim=1)
-                .flatten()
-            )
-            counts += torch.bincount(labels.cpu(), minlength=classes)
-            sums.index_add_(0, labels.cpu(), rows.cpu().double())
+            size = features[0].size(2), features[0].size(3)
+            labels = F.adaptive_avg_pool2d(logits, size).argmax(dim=1).flatten().cpu()
+            counts += torch.bincount(labels, minlength=classes)
+            sums.index_add_(0, labels, rows.cpu().double())
             products += (rows.T @ rows).cpu()
         means, centre = sums / counts.clamp_min(1)[:, None], sums.sum(dim=0) / counts.sum()
         variances, directions = torch.linalg.eigh((products - means.T @ sums) / counts.sum())
@@ -64,10 +61,8 @@ class Distance(nn.Module):
         # Dividing by the dimensions keeps the squares near 1, well inside half precision.
         scales = (dimensions * (variances.clamp_min(0) + _RIDGE * variances.mean() + 1e-12)).rsqrt()
         whitening = (directions * scales).T[-dimensions:]
-        parts = zip(
-            self.whiten, whitening.split(self._channels, dim=1), centre.split(self._channels), strict=True
-        )
-        for layer, weight, mean in parts:
+        weights, offsets = whitening.split(self._channels, dim=1), centre.split(self._channels)
+        for layer, weight, mean in zip(self.whiten, weights, offsets, strict=True):
             set_linear(layer, weight, -weight @ mean)
         centres = (means - centre) @ whitening.T
         rare = counts < counts.max().clamp_max(_LEAST_CELLS)

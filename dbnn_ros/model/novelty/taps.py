@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
@@ -13,7 +12,7 @@ import torch
 from msgspec import Meta
 from torch import Tensor, nn
 
-from dbnn_ros.model.networks.graph import watching
+from dbnn_ros.model.networks.graph import hooked
 from dbnn_ros.util.errors import BundleError, did_you_mean
 from dbnn_ros.util.numbers import Count
 
@@ -49,7 +48,7 @@ class _Candidate(NamedTuple):
     tap: Tap
     stride: float
     is_block: bool
-    is_outermost: bool = True
+    tensor_id: int
 
 
 def _first_tensor(output: Any) -> Tensor | None:
@@ -79,11 +78,8 @@ def _as_map(name: str, output: Any, image: Tensor) -> tuple[Tap, float] | None:
     if values.ndim == 4:
         for form, order in (("planes", (1, 2, 3)), ("channels_last", (3, 1, 2))):
             channels, rows, columns = (values.shape[axis] for axis in order)
-            if (
-                min(rows, columns) > 1
-                and width / columns < _COARSEST
-                and abs(rows - columns * height / width) < 2
-            ):
+            has_its_shape = min(rows, columns) > 1 and abs(rows - columns * height / width) < 2
+            if has_its_shape and width / columns < _COARSEST:
                 return Tap(name, channels, form), width / columns
     return None
 
@@ -92,22 +88,18 @@ def _as_map(name: str, output: Any, image: Tensor) -> tuple[Tap, float] | None:
 def _candidates(network: nn.Module, image: Tensor) -> list[_Candidate]:
     """In the order in which they finish. A module that runs twice has no one output, and is left out."""
     modules = {name: module for name, module in network.named_modules() if name}
-    calls: Counter[nn.Module] = Counter()
-    with ExitStack() as hooks, watching(network, modules) as seen:
-        for module in modules.values():
-            hooks.enter_context(module.register_forward_hook(lambda m, *_: calls.update([m])))
+    outputs: dict[str, list[Any]] = defaultdict(list)
+    with hooked(network, modules, lambda name, _module, _inputs, output: outputs[name].append(output)):
         network(image)
-    plain = {id(output) for output in seen.values() if isinstance(output, Tensor)}
-    candidates = [
-        (id(_first_tensor(output)), _Candidate(*found, is_block=any(True for _ in modules[name].children())))
-        for name, output in seen.items()
-        if calls[modules[name]] == 1
+    plain = {id(made[-1]) for made in outputs.values() if isinstance(made[-1], Tensor)}
+    candidates = []
+    for name, (output, *again) in outputs.items():
+        tensor = id(_first_tensor(output))
         # A module that only hands its children's maps on, in a tuple, has none of its own.
-        and (isinstance(output, Tensor) or id(_first_tensor(output)) not in plain)
-        and (found := _as_map(name, output, image))
-    ]
-    outermost = dict(candidates)  # A block and its last layer give the same tensor.
-    return [candidate._replace(is_outermost=outermost[key] is candidate) for key, candidate in candidates]
+        is_own = isinstance(output, Tensor) or tensor not in plain
+        if is_own and not again and (found := _as_map(name, output, image)):
+            candidates.append(_Candidate(*found, bool(list(modules[name].children())), tensor))
+    return candidates
 
 
 def named_taps(network: nn.Module, image: Tensor, layers: Sequence[str]) -> tuple[Tap, ...]:
@@ -115,10 +107,8 @@ def named_taps(network: nn.Module, image: Tensor, layers: Sequence[str]) -> tupl
     taps = {found.tap.layer.removeprefix("model."): found.tap for found in _candidates(network, image)}
     for layer in layers:
         if layer not in taps:
-            hint = (
-                did_you_mean(layer, taps)
-                or f"; some that do are {', '.join(list(taps)[:: len(taps) // 8 + 1])}"
-            )
+            some = ", ".join(list(taps)[:: len(taps) // 8 + 1])
+            hint = did_you_mean(layer, taps) or f"; some that do are {some}"
             raise BundleError(
                 f"the model has no module '{layer}' that runs once and gives a feature map{hint}"
             )
@@ -131,7 +121,9 @@ def find_taps(network: nn.Module, image: Tensor, classes: int) -> tuple[tuple[Ta
     The distance takes the encoder's two deepest, which keep what the decoder has learnt to ignore. The
     head also takes its finest, and the last map before the logits.
     """
-    found = [c for c in _candidates(network, image) if c.is_outermost and c.tap.channels >= _CHANNELS[0]]
+    candidates = _candidates(network, image)
+    outermost = {c.tensor_id: c for c in candidates}  # A block and its last layer give the same tensor.
+    found = [c for c in candidates if outermost[c.tensor_id] is c and c.tap.channels >= _CHANNELS[0]]
     while found and found[-1].tap.channels == classes:
         found.pop()
     if not found:
@@ -140,11 +132,9 @@ def find_taps(network: nn.Module, image: Tensor, classes: int) -> tuple[tuple[Ta
     encoder = found[: max(index for index, c in enumerate(found) if c.stride == coarsest) + 1]
     strides = {candidate.stride for candidate in encoder}
     nearest = Counter(min(strides, key=lambda s: (abs(math.log(s / wanted)), -s)) for wanted in _STRIDES)
-    chosen = [
-        tap
-        for stride, count in nearest.items()
-        for tap in _spread_in_depth([c for c in encoder if c.stride == stride], count)
-    ]
+    chosen = []
+    for stride, count in nearest.items():
+        chosen += _spread_in_depth([c for c in encoder if c.stride == stride], count)
     return tuple(dict.fromkeys([*chosen, found[-1].tap])), tuple(chosen[-2:])
 
 
