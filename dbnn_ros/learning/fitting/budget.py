@@ -32,8 +32,7 @@ _MOST_STRETCHES = 4096
 
 @dataclass(frozen=True)
 class Budget:
-    """In per cent of unsafe pixels: the share that may be missed, and the most that any stretch could
-    miss."""
+    """In per cent of unsafe pixels: the share that may be missed, and the most that a stretch could miss."""
 
     missed: float
     worst: float = 100.0
@@ -64,8 +63,7 @@ class Budget:
         self.check_enough(len(stretches.sums))
 
     def choose(self, losses: np.ndarray) -> int:
-        """The index of the threshold, from losses in per cent: stretches × thresholds, falling in each
-        row."""
+        """The threshold's index, from losses in per cent: stretches × thresholds, falling in each row."""
         self.check_enough(len(losses))
         bounds = (losses.sum(axis=0) + self.worst) / (len(losses) + 1)
         if bounds[-1] > self.missed:
@@ -74,11 +72,8 @@ class Budget:
                 f"unsafe. The least that these frames support is {bounds[-1]:.3g}%"
             )
         chosen = int(np.argmax(bounds <= self.missed))
-        if losses[:, chosen].max() > self.worst:
-            raise SourceError(
-                f"a stretch misses {losses[:, chosen].max():.3g}%, so --worst-stretch {self.worst:g} is "
-                "untrue"
-            )
+        if (worst := losses[:, chosen].max()) > self.worst:
+            raise SourceError(f"a stretch misses {worst:.3g}%, so --worst-stretch {self.worst:g} is untrue")
         return chosen
 
 

@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -74,9 +75,8 @@ class Sample:
         grid = torch.tensor(2 * places - 1, dtype=torch.float32)[None, None]
 
         def there(maps: Tensor) -> Tensor:
-            return F.grid_sample(maps[None].cpu(), grid, padding_mode="border", align_corners=False)[
-                0, :, 0
-            ].T
+            found = F.grid_sample(maps[None].cpu(), grid, padding_mode="border", align_corners=False)
+            return found[0, :, 0].T
 
         self.logits.append(there(p.mixture.logits))
         self.epistemic.append(there(p.mixture.epistemic[None]))
@@ -100,9 +100,8 @@ class Sample:
         least_novelty: float = Calibration.max_novelty,
     ) -> Calibration:
         """With thresholds that ``share`` of these pixels pass, and with these scenes as the baseline."""
-        confidence = (
-            (torch.cat(self.logits) / calibration.temperatures.get(method, 1.0)).softmax(dim=1).amax(dim=1)
-        )
+        logits = torch.cat(self.logits) / calibration.temperatures.get(method, 1.0)
+        confidence = logits.softmax(dim=1).amax(dim=1)
         calibration = replace(calibration, min_confidence=round(float(np.quantile(confidence, share)), 3))
         if (spread := float(np.quantile(torch.cat(self.epistemic), 1 - share))) > _NO_SPREAD:
             calibration = replace(calibration, max_epistemic=round(spread, 4))
@@ -113,12 +112,10 @@ class Sample:
             if level > _MOST_NOVELTY:
                 _log.warning(
                     f"over {share:.0%} of these pixels are clearly novel, and will stay unknown. If they "
-                    "show the "
-                    "robot, set self_mask; if they are ordinary, run 'dbnn fit' on such frames"
+                    "show the robot, set self_mask; if they are ordinary, run 'dbnn fit' on such frames"
                 )
-            calibration = replace(
-                calibration, max_novelty=round(float(np.clip(level, least_novelty, _MOST_NOVELTY)), 3)
-            )
+            level = float(np.clip(level, least_novelty, _MOST_NOVELTY))
+            calibration = replace(calibration, max_novelty=round(level, 3))
         return calibration
 
 
@@ -188,20 +185,25 @@ def calibrate(
     budget: Budget | None = None,
 ) -> Bundle:
     """Every method gets its temperature from the same pixels; the thresholds come from dbnn."""
+    manifest, policy = model.bundle.manifest, model.bundle.manifest.policy(settings)
     if budget:
-        budget.check_sources(sources, model.bundle.manifest.policy(settings).safe)
-    elif "budget" in model.bundle.manifest.provenance:
+        budget.check_sources(sources, policy.safe)
+    elif "budget" in manifest.provenance:
         _log.warning("min_safety stays, but its budget no longer holds; pass --missed-hazard to set it again")
-    manifest = model.bundle.manifest.recording(budget=None)
+    manifest = manifest.recording(budget=None)
     if settings.min_safety >= 0 and not budget:
-        manifest = replace(
-            manifest, calibration=replace(manifest.calibration, min_safety=settings.min_safety)
-        )
+        manifest = _calibrated(manifest, min_safety=settings.min_safety)
+    # One half, or a lower threshold that the bundle has or the user sets.
+    least_novelty = min(policy.max_novelty, Calibration.max_novelty)
     classes = len(manifest.classes)
     usable = [s for s in sources if s.grouping and s.grouping.scores_classes(classes) and _labelled(s)]
     if not usable:
         engine = Engine.start(model, settings := settings.changed(method=DEFAULT_METHOD))
-        manifest = _with_levels(manifest, Segmenter(engine, settings), sources, unknown_share)
+        _log.info("the frames have no labels of several classes, so the temperatures stay as they are")
+        (sample,) = _gather({DEFAULT_METHOD: Segmenter(engine, settings)}, sources, labelled=False).values()
+        calibration = sample.levels(manifest.calibration, DEFAULT_METHOD, unknown_share, least_novelty)
+        record = {"frames": len(sample.logits), "unknown_share": unknown_share}
+        manifest = replace(manifest, calibration=calibration).recording(levels=record)
         return Bundle.write(model.bundle.path, _with_budget(manifest, engine, settings, sources, budget))
     if manifest.posterior is None:
         methods = [method for method in methods if not METHODS[method].bayesian] or methods
@@ -220,15 +222,12 @@ def calibrate(
     samples = _gather({method: base.fork(method=method) for method in methods}, usable)
     fits = {method: sample.fit() for method, sample in samples.items()}
     temperatures = {method: round(temperature, 3) for method, (temperature, _) in fits.items()}
-    calibration = replace(
-        manifest.calibration, temperatures=manifest.calibration.temperatures | temperatures, labelled=True
-    )
+    temperatures = manifest.calibration.temperatures | temperatures
+    calibration = replace(manifest.calibration, temperatures=temperatures, labelled=True)
     lead = min(methods, key=list(METHODS).index)
     # All methods share the thresholds, so they must suit the one that the node runs by default.
     if lead == DEFAULT_METHOD or manifest.posterior is None:
-        calibration = samples[lead].levels(
-            calibration, lead, unknown_share, _least_novelty(manifest, settings)
-        )
+        calibration = samples[lead].levels(calibration, lead, unknown_share, least_novelty)
 
     record = {"frames": len(samples[lead].logits), "widened": width, "unknown_share": unknown_share}
     losses = {method: round(loss, 4) for method, (_, loss) in fits.items()}
@@ -238,34 +237,16 @@ def calibrate(
     return Bundle.write(model.bundle.path, manifest, **outdated)
 
 
+def _calibrated(manifest: Manifest, **changes: Any) -> Manifest:
+    return replace(manifest, calibration=replace(manifest.calibration, **changes))
+
+
 def _rescaled(manifest: Manifest, posterior: Inf) -> Manifest:
     """With the posterior's new scale, and without the temperatures that belonged to the old one."""
     assert manifest.posterior is not None
     kept = {m: t for m, t in manifest.calibration.temperatures.items() if not METHODS[m].bayesian}
-    return replace(
-        manifest,
-        posterior=replace(manifest.posterior, n=posterior.n, tau=posterior.tau),
-        calibration=replace(manifest.calibration, temperatures=kept),
-    )
-
-
-def _least_novelty(manifest: Manifest, settings: Settings) -> float:
-    """One half, or a lower threshold that the bundle has or the user sets."""
-    return min(manifest.policy(settings).max_novelty, Calibration.max_novelty)
-
-
-def _with_levels(
-    manifest: Manifest, segmenter: Segmenter, sources: Sequence[Source], share: float
-) -> Manifest:
-    """What needs no labels: the thresholds and the baseline. Temperatures stay as they are."""
-    _log.info("the frames have no labels of several classes, so the temperatures stay as they are")
-    method = segmenter.settings.method
-    sample = _gather({method: segmenter}, sources, labelled=False)[method]
-    least_novelty = _least_novelty(manifest, segmenter.settings)
-    manifest = replace(
-        manifest, calibration=sample.levels(manifest.calibration, method, share, least_novelty)
-    )
-    return manifest.recording(levels={"frames": len(sample.logits), "unknown_share": share})
+    spec = replace(manifest.posterior, n=posterior.n, tau=posterior.tau)
+    return _calibrated(replace(manifest, posterior=spec), temperatures=kept)
 
 
 def _with_budget(
@@ -276,5 +257,4 @@ def _with_budget(
         return manifest
     calibrated = replace(engine, bundle=replace(engine.bundle, manifest=manifest))
     min_safety, record = spend(budget, Segmenter(calibrated, settings), sources)
-    calibration = replace(manifest.calibration, min_safety=min_safety)
-    return replace(manifest, calibration=calibration).recording(budget=record)
+    return _calibrated(manifest, min_safety=min_safety).recording(budget=record)

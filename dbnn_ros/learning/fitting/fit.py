@@ -69,23 +69,17 @@ def fit_curvature(
     """The layers, their curvature, and why each other module with weights stays deterministic."""
     layers, skipped = find_layers(model.network, model.probe(), options.layers)
     if not layers:
-        names = ", ".join(
-            name for name, _ in islice(model.network.get_submodule("model").named_children(), 30)
-        )
+        names = ", ".join(name for name, _ in islice(model.network.model.named_children(), 30))
         asked = ", ".join(pattern.removeprefix("model.") for pattern in options.layers)
         raise BundleError(f"no convolution or linear layer matches {asked}; the model has {names}")
     fit = CurvatureFit(model.network, layers, torch.Generator().manual_seed(options.seed))
     sparse = frames[:: max(1, len(frames) // 30)]
+    first, second = _inputs(model, sparse, "factors"), _inputs(model, frames, "eigenvalues")
     try:
-        curvatures = fit.run(
-            _inputs(model, sparse, "factors"),
-            _inputs(model, frames, "eigenvalues"),
-            partial(progress, unit="layer"),
-        )
-        finite = all(curvature.efb.isfinite().all() for curvature in curvatures.values())
+        curvatures = fit.run(first, second, partial(progress, unit="layer"))
     except RuntimeError as error:
         raise BundleError(f"the model's gradients cannot be used on these frames: {error}") from error
-    if not finite:
+    if not all(curvature.efb.isfinite().all() for curvature in curvatures.values()):
         raise BundleError("the model's gradients are not finite on these frames")
     return layers, curvatures, skipped
 
@@ -121,16 +115,15 @@ def _fit_inf(model: Model, sources: Sequence[Source], options: FitOptions) -> Bu
         order = np.resize(np.random.default_rng(options.seed).permutation(len(fitted)), STEPS)
         inputs = _inputs(model, [fitted[index] for index in order], "recentre")
         posterior = recentred(posterior, model.network, inputs, options.seed)
-    record: dict[str, Any] = {
-        "frames": len(frames.every),
+    record = {
         "layers": len(layers),
         "rank": options.rank,
         "divergence": round(reached, 5),
+        "logit_size": list(model.network(held_out[0]).shape[:1:-1]),
+        "deterministic": {name.removeprefix("model."): why for name, why in skipped.items()},
     }
-    record |= {"logit_size": list(model.network(held_out[0]).shape[:1:-1])}
-    record |= {"deterministic": {name.removeprefix("model."): why for name, why in skipped.items()}}
     spec = PosteriorSpec("inf", posterior.n, posterior.tau, model.folds)
-    model = _with_posterior(model, spec, posterior, frames, record)
+    model = _with_posterior(model, spec, posterior, frames, **record)
     return _store(model, posterior, frames, plan, options, posterior=pack_posterior(posterior), samples=None)
 
 
@@ -140,17 +133,15 @@ def fit_dropout(model: Model, sources: Sequence[Source], options: FitOptions) ->
         raise BundleError("the model has no Dropout or Dropout2d layers, so use the INF posterior")
     plan = _novelty_plan(model, options)
     frames = spread_frames(model, sources, options.frames, options.mounting)
-    spec = PosteriorSpec("dropout", folds=model.folds)
-    model = _with_posterior(model, spec, McDropout(), frames, {"frames": len(frames.every)})
+    model = _with_posterior(model, PosteriorSpec("dropout", folds=model.folds), McDropout(), frames)
     return _store(model, McDropout(), frames, plan, options, posterior=None, samples=None)
 
 
 def refit_novelty(model: Model, sources: Sequence[Source], options: FitOptions) -> Bundle:
     """Keep the posterior and the calibration, and fit only the novelty model."""
     source, plan = model.weight_source(), _novelty_plan(model, options, refit=True)
-    return _store(
-        model, source, spread_frames(model, sources, options.frames, options.mounting), plan, options
-    )
+    frames = spread_frames(model, sources, options.frames, options.mounting)
+    return _store(model, source, frames, plan, options)
 
 
 def _novelty_plan(model: Model, options: FitOptions, refit: bool = False) -> NoveltySpec | None:
@@ -174,7 +165,7 @@ def _novelty_plan(model: Model, options: FitOptions, refit: bool = False) -> Nov
 
 @torch.no_grad()
 def _with_posterior(
-    model: Model, spec: PosteriorSpec, source: WeightSource, frames: FitFrames, record: dict[str, Any]
+    model: Model, spec: PosteriorSpec, source: WeightSource, frames: FitFrames, **record: Any
 ) -> Model:
     """The old calibration and weight set belonged to the old posterior, and go with it."""
     manifest = model.bundle.manifest
@@ -192,6 +183,7 @@ def _with_posterior(
             [scene_uncertainty(epistemic, frames.body) + _EPISTEMIC_OF_FLOW for epistemic in levels]
         ),
     )
+    record = {"frames": len(frames.every), **record}
     manifest = manifest.recording(calibrate=None, levels=None, samples=None, budget=None, fit=record)
     manifest = replace(manifest, posterior=spec, calibration=calibration)
     return replace(model, bundle=replace(model.bundle, manifest=manifest))
@@ -206,18 +198,18 @@ def _store(
     **tensors: dict[str, Tensor] | None,
 ) -> Bundle:
     """Fit the novelty model and the int8 ranges, and write them with ``tensors`` in one step."""
-    manifest, scorers, seen = model.bundle.manifest, {}, frames.every[:: max(1, len(frames.every) // 30)]
-    manifest = manifest.recording(novelty=None, budget=None)
+    manifest, scorer = model.bundle.manifest.recording(novelty=None, budget=None), None
     if plan and not plan.compared:
-        scorers[NOVELTY] = model.scorers[NOVELTY]
+        scorer = model.scorers[NOVELTY]
     elif plan:
         samples = source.draw(model.network, _NOVELTY_SAMPLES, options.seed + 1)
-        scorers[NOVELTY] = NoveltyFit(model, plan, samples, frames, options.seed).run(options.novelty)
+        scorer = NoveltyFit(model, plan, samples, frames, options.seed).run(options.novelty)
         record = {"steps": options.novelty.steps, "cutouts": len(options.novelty.cutouts)}
         manifest = manifest.recording(novelty=record)
     calibration = replace(manifest.calibration, max_novelty=Calibration.max_novelty)
     manifest = replace(manifest, novelty=plan, calibration=calibration)
     transformer = isinstance(model.network.model, DinoSegmenter)  # It has no int8 form.
-    ranges = {} if transformer else measure_ranges(model.network, _inputs(model, seen, "ranges"))
-    novelty = scorers[NOVELTY].state_dict() if plan else None
+    seen = _inputs(model, frames.every[:: max(1, len(frames.every) // 30)], "ranges")
+    ranges = {} if transformer else measure_ranges(model.network, seen)
+    novelty = scorer.state_dict() if scorer else None
     return Bundle.write(model.bundle.path, manifest, ranges=ranges or None, novelty=novelty, **tensors)

@@ -27,19 +27,9 @@ class FitFrames:
     """
 
     every: list[np.ndarray]
-    body: np.ndarray | None = None
-
-    @property
-    def _held(self) -> range:
-        return range(min(5, len(self.every) - 1), len(self.every), 10)
-
-    @property
-    def fitted(self) -> list[np.ndarray]:
-        return [frame for index, frame in enumerate(self.every) if index not in self._held]
-
-    @property
-    def held_out(self) -> list[np.ndarray]:
-        return [self.every[index] for index in self._held[:_MOST_HELD_OUT]]
+    fitted: list[np.ndarray]
+    held_out: list[np.ndarray]
+    body: np.ndarray | None
 
 
 def spread_frames(
@@ -60,4 +50,7 @@ def spread_frames(
         raise SourceError(
             f"fitting needs at least 2 frames that are not covered or saturated; found {len(frames)}"
         )
-    return FitFrames(frames, None if body is None else resize_mask(body, size))
+    held = range(min(5, len(frames) - 1), len(frames), 10)
+    fitted = [frame for index, frame in enumerate(frames) if index not in held]
+    held_out = [frames[index] for index in held[:_MOST_HELD_OUT]]
+    return FitFrames(frames, fitted, held_out, None if body is None else resize_mask(body, size))

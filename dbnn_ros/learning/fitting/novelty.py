@@ -126,9 +126,8 @@ class NoveltyFit:
 
         def example() -> tuple[list[Tensor], Tensor]:
             rgb, labels = _zoomed(rng, *augment.donor(rng))
-            return self._pass(augment(rng, rgb, labels))[0], torch.from_numpy(labels)[None].to(
-                self._model.device
-            )
+            features, _ = self._pass(augment(rng, rgb, labels))
+            return features, torch.from_numpy(labels)[None].to(self._model.device)
 
         first = [example() for _ in range(2 * _REPLAYED)]
         by_tap = [torch.cat(maps) for maps in zip(*(features for features, _ in first), strict=True)]
@@ -137,9 +136,8 @@ class NoveltyFit:
         deviations = [maps.std(dim=(0, 2, 3), keepdim=True) + 0.2 * maps.std() + 1e-6 for maps in by_tap]
 
         def standardised(features: list[Tensor], labels: Tensor) -> tuple[list[Tensor], Tensor]:
-            return [
-                (part - m).div_(d) for part, m, d in zip(features, means, deviations, strict=True)
-            ], labels
+            parts = zip(features, means, deviations, strict=True)
+            return [(part - mean).div_(deviation) for part, mean, deviation in parts], labels
 
         memory = deque((standardised(*pair) for pair in first), maxlen=_MEMORY)
         optimiser = torch.optim.AdamW(head.parameters(), weight_decay=0.05)

@@ -33,9 +33,8 @@ def random_view(
     if rng.uniform() < 0.5:
         matrix[0] = [-scale[0], 0, side - 1 - matrix[0, 2]]
     if wide:
-        matrix = (
-            cv2.getRotationMatrix2D((side / 2, side / 2), rng.normal(0, 2), 1) @ np.r_[matrix, [[0, 0, 1]]]
-        )
+        roll = cv2.getRotationMatrix2D((side / 2, side / 2), rng.normal(0, 2), 1)
+        matrix = roll @ np.r_[matrix, [[0, 0, 1]]]
     return matrix
 
 

@@ -64,9 +64,8 @@ class Examples:
         self._frames, self._spec = frames, spec
         self._weights = np.array(weights) / sum(weights) if weights else None
         # Reading every frame now also finds a bad file before the long work starts.
-        self._pixels = np.array(
-            [np.bincount(self[i].labels.ravel(), minlength=256)[:classes] for i in range(len(frames))]
-        )
+        counts = [np.bincount(self[index].labels.ravel(), minlength=256) for index in range(len(frames))]
+        self._pixels = np.array([row[:classes] for row in counts])
         if not self._pixels.any():
             raise SourceError("every label is void, so there is nothing to learn from")
         if ground is None:
@@ -91,14 +90,9 @@ class Examples:
     def batch(self, rng: Generator, recipe: Recipe) -> Batch:
         return self.stack([self.crop(rng, recipe) for _ in range(recipe.batch)])
 
-    def _draw(self, rng: Generator) -> int:
-        return int(
-            rng.integers(len(self)) if self._weights is None else rng.choice(len(self), p=self._weights)
-        )
-
     def _choose(self, rng: Generator) -> tuple[Example, int | None]:
         """An example, and the class that its crop must hold, if any."""
-        focus, index = None, self._draw(rng)
+        focus, index = None, int(rng.choice(len(self), p=self._weights))
         if rng.uniform() < _AIMED:
             totals = self._pixels.sum(axis=0)
             rarity = np.where(totals > 0, 1 / np.sqrt(totals + 1), 0)
@@ -122,4 +116,4 @@ class Examples:
         return Example(degrade(rng, rgb) if rng.uniform() < 0.5 else rgb, labels)
 
     def _donor(self, rng: Generator) -> Example:
-        return self[self._draw(rng)]
+        return self[int(rng.choice(len(self), p=self._weights))]

@@ -46,9 +46,8 @@ def _entry(entry: dict[str, Any], root: Path, options: SourceOptions) -> MixEntr
     if "source" not in entry:
         raise ValueError("an entry lacks its 'source'")
     given: dict[str, Any] = {key: entry[key] for key in ("topic", "label_topic") if key in entry}
-    given |= {
-        key: root / Path(entry[key]).expanduser() for key in ("labels", "label_classes") if key in entry
-    }
+    for key in entry.keys() & {"labels", "label_classes"}:
+        given[key] = root / Path(entry[key]).expanduser()
     if entry.get("label_classes", "").lower() in BUILT_IN:
         given["label_classes"] = Path(entry["label_classes"])
     if "map" in entry:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -15,30 +14,25 @@ from dbnn_ros.learning.training.imagenet import load_imagenet_encoder
 from dbnn_ros.learning.training.losses import distillation_loss, feature_loss, segmentation_loss
 from dbnn_ros.learning.training.recipe import Recipe
 from dbnn_ros.model.networks.build import ARCHITECTURES, load_weights
-from dbnn_ros.model.networks.dinov2 import DinoSegmenter
+from dbnn_ros.model.networks.dinov2 import TOKEN_WIDTH, DinoSegmenter
+from dbnn_ros.model.networks.graph import watching
 from dbnn_ros.model.novelty.head import anomaly_loss
 from dbnn_ros.model.novelty.spec import NOVELTY, NoveltySpec
 from dbnn_ros.model.novelty.taps import Tap
 
-_IMITATION = 1.0
 _ANOMALY = 1.5
-"""Weights of the side heads' losses, beside the segmentation's 1."""
+"""The weight of the anomaly head's loss, where every other has 1."""
 
 
 class Student:
     """The anomaly head tells pasted objects from the classifier's input, and becomes the bundle's novelty.
     Checkpoints store it as ``strange``.
 
-    With a teacher, another head predicts its ``features`` from the encoder's deepest map, and is thrown away.
+    With a teacher, another head predicts its features from the encoder's deepest map, and is thrown away.
     """
 
     def __init__(
-        self,
-        names: tuple[str, ...],
-        recipe: Recipe,
-        start: Bundle | None,
-        features: int,
-        device: torch.device,
+        self, names: tuple[str, ...], recipe: Recipe, start: Bundle | None, taught: bool, device: torch.device
     ) -> None:
         self._device, self._reduced = device, recipe.precision == "bf16"
         # Channels-last is faster, but oneDNN then gives wrong gradients and corrupts the heap for a
@@ -52,9 +46,8 @@ class Student:
         if start:
             weights |= start.read("weights")
             token_head = weights.pop("token_head.weight", None)
-            if (
-                start.manifest.classes.names != names or token_head is not None
-            ):  # The classifier starts afresh.
+            if start.manifest.classes.names != names or token_head is not None:
+                # The classifier starts afresh.
                 weights |= network.classifier.state_dict(prefix="classifier.")
         if weights:
             load_weights(network, weights, str(start.path) if start else "DINOv2")
@@ -68,8 +61,8 @@ class Student:
             self.heads["strange"] = nn.Conv2d(network.classifier.in_channels, 1, 1)
             if start and start.manifest.novelty == self.novelty_spec:
                 self.heads["strange"].load_state_dict({k[5:]: v for k, v in start.read(NOVELTY).items()})
-        if features:
-            self.heads["teacher"] = nn.Conv2d(network.deepest_channels, features, 1)
+        if taught:
+            self.heads["teacher"] = nn.Conv2d(network.deepest_channels, TOKEN_WIDTH, 1)
         self.heads.to(device)
 
     @property
@@ -94,29 +87,24 @@ class Student:
         ]
 
     def loss(self, batch: Batch, allowed: Tensor) -> Tensor:
-        network, labels = self.network.train(), batch.labels.to(self._device)
+        network = self.network.train()
         for module in self._frozen:
             module.eval()
-        seen: dict[str, Tensor] = {}
-        with ExitStack() as hooks, torch.autocast(self._device.type, torch.bfloat16, self._reduced):
-            hooks.enter_context(
-                network.classifier.register_forward_pre_hook(lambda _, x: seen.update(last=x[0]))
-            )
-            deepest = network.get_submodule(network.deepest)
-            hooks.enter_context(deepest.register_forward_hook(lambda _, __, y: seen.update(deepest=y)))
-            images = batch.images.to(self._device).contiguous(memory_format=self._layout)
-            tokens = None if batch.tokens is None else batch.tokens.to(self._device)
-            logits = network(images) if tokens is None else network.decode(images, tokens)
-        loss = segmentation_loss(logits.float(), labels, allowed.to(self._device))
+        batch = Batch._make(None if values is None else values.to(self._device) for values in batch)
+        images = batch.images.contiguous(memory_format=self._layout)
+        with (
+            watching(network, [network.deepest, network.last]) as seen,
+            torch.autocast(self._device.type, torch.bfloat16, self._reduced),
+        ):
+            logits = network(images) if batch.tokens is None else network.decode(images, batch.tokens)
+        loss = segmentation_loss(logits.float(), batch.labels, allowed.to(self._device))
         if "strange" in self.heads:
-            novelty = self.heads["strange"](seen["last"].float())
-            loss = loss + _ANOMALY * anomaly_loss(novelty, labels)
+            novelty = self.heads["strange"](seen[network.last].float())
+            loss = loss + _ANOMALY * anomaly_loss(novelty, batch.labels)
         if batch.features is not None and batch.taught is not None:
-            imitation = self.heads["teacher"](seen["deepest"].float())
-            features, taught = batch.features.to(self._device), batch.taught.to(self._device)
+            imitation = self.heads["teacher"](seen[network.deepest].float())
             if batch.answers is not None:
-                answers = batch.answers.to(self._device)
-                loss = loss + distillation_loss(logits.float(), novelty, answers, taught)
-            features = features - features.mean(dim=(0, 2, 3), keepdim=True)
-            loss = loss + _IMITATION * feature_loss(imitation, features, taught)
+                loss = loss + distillation_loss(logits.float(), novelty, batch.answers, batch.taught)
+            features = batch.features - batch.features.mean(dim=(0, 2, 3), keepdim=True)
+            loss = loss + feature_loss(imitation, features, batch.taught)
         return loss

@@ -39,13 +39,11 @@ def learn_teacher(frames: Sequence[Frame], task: Task, out: Path, device: torch.
     size = known.bundle.manifest.input.size
     for frame in frames[:: len(frames) // _MOST_FRAMES + 1]:
         assert frame.labels is not None
-        lessons.append(
-            Lesson(frame.name, resize_picture(frame.rgb(), size), resize_labels(frame.labels(), size), None)
-        )
+        rgb, labels = resize_picture(frame.rgb(), size), resize_labels(frame.labels(), size)
+        lessons.append(Lesson(frame.name, rgb, labels, None))
     information = teach("teacher", lessons, task, Encoder(known, device))[0]
-    return known.plus([information], dict(zip(task.classes.names, task.classes.colours, strict=True))).write(
-        out
-    )
+    colours = dict(zip(task.classes.names, task.classes.colours, strict=True))
+    return known.plus([information], colours).write(out)
 
 
 def model_labelled(sources: Sequence[Source], bundle: Bundle | None, settings: Settings) -> list[Source]:
@@ -68,9 +66,8 @@ def _labelled_by(teacher: Segmenter, source: Source) -> Source:
         return np.asarray(cv2.imdecode(np.frombuffer(stored[frame.index], np.uint8), cv2.IMREAD_UNCHANGED))
 
     def read(listener: Listener) -> Iterator[Frame]:
-        return (
-            replace(frame, labels=frame.labels or partial(labels, frame)) for frame in source.read(listener)
-        )
+        for frame in source.read(listener):
+            yield replace(frame, labels=frame.labels or partial(labels, frame))
 
     return replace(source, read=read)
 
@@ -81,8 +78,6 @@ class Teacher:
     Its ``answers`` fill in what the labels leave void, or name only as a set of classes. One that learnt
     from those same labels has nothing to add to them, and gives only its backbone's features.
     """
-
-    features = TOKEN_WIDTH
 
     def __init__(self, bundle: Bundle, classes: Classes, device: torch.device, answers: bool = True) -> None:
         self.bundle, self.answers, manifest = bundle, answers, bundle.manifest
@@ -106,4 +101,4 @@ class Teacher:
     def __call__(self, images: Tensor) -> dict[str, Tensor]:
         tokens = self.network.backbone(images)
         answers = {"answers": self.network.decode(images, tokens)} if self.answers else {}
-        return {"features": tokens[:, -self.features :], **answers}
+        return {"features": tokens[:, -TOKEN_WIDTH:], **answers}

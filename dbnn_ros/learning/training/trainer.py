@@ -75,8 +75,8 @@ def train(classes: Classes, recipe: Recipe, material: Material, out: Path, devic
         raise SourceError("--cutouts are pasted only under --augment strong or street")
     if material.teacher and material.teacher.answers and recipe.augment == "light":
         raise SettingError("a bundle as --teacher needs --augment strong or street")
-    extras = material.extras()
-    run = [asdict(recipe) | extras, classes.names, [frame.name for frame in material.frames]]
+    choices = asdict(recipe) | material.extras()
+    run = [choices, classes.names, [frame.name for frame in material.frames]]
     if checkpoint and (differences := checkpoint.differences(run)):
         raise BundleError(
             f"{path} is from a run with other settings ({', '.join(differences)}); give those to resume it, "
@@ -106,7 +106,7 @@ def train(classes: Classes, recipe: Recipe, material: Material, out: Path, devic
                 progress.write(f"step {trainer.step}: held-out mIoU {trainer.check(validation):.1f}")
                 trainer.checkpoint(run).save(path)
 
-    record = asdict(recipe) | extras | {"frames": len(examples), "held_out_frames": len(validation)}
+    record = choices | {"frames": len(examples), "held_out_frames": len(validation)}
     record |= {"chosen_step": trainer.best_step, "held_out_miou": round(trainer.best_miou, 2)}
     network = {"kind": "builtin", "name": recipe.architecture, "options": recipe.options}
     head = {name: value for name, value in trainer.best.items() if name.startswith("head.")}
@@ -132,8 +132,7 @@ class Trainer:
         sets = material.sets or LabelSets(len(classes)).members
         self._allowed = allowed_classes(sets, len(classes), material.safe)
         torch.manual_seed(recipe.seed)
-        features = material.teacher.features if material.teacher else 0
-        self._student = Student(classes.names, recipe, material.start, features, device)
+        self._student = Student(classes.names, recipe, material.start, bool(material.teacher), device)
         self.network, self.novelty_spec = self._student.network, self._student.novelty_spec
         self._optimiser = torch.optim.AdamW(self._student.parameter_groups())
         self.step, self.best_step, self.best_miou = 0, 0, -1.0
@@ -176,11 +175,8 @@ class Trainer:
         return miou
 
     def checkpoint(self, run: list[Any]) -> Checkpoint:
-        parts = {
-            "network": self._student.learnt(),
-            "heads": self._student.heads.state_dict(),
-            "best": self.best,
-        }
+        student = self._student
+        parts = {"network": student.learnt(), "heads": student.heads.state_dict(), "best": self.best}
         parts |= {str(index): state for index, state in self._optimiser.state_dict()["state"].items()}
         return Checkpoint(run, (self.step, self.best_step, self.best_miou), parts)
 
