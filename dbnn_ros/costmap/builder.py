@@ -120,7 +120,7 @@ class CostmapBuilder:
             )
         except GeometryError as error:
             return self.fault(camera, str(error), settings)
-        self._evidence.add(frame, self._grid, settings)
+        self._evidence.add(frame, settings)
         if not self._has_odometry:
             self._grid.withdraw(camera)
             self._evidence.forget_tracks()

@@ -122,6 +122,8 @@ class CameraScan:
         is_novel = ~flat & (table.by_class[labels] != UPRIGHT)
         # A mark at the view's edge cannot be seen to be gone, so there even a person needs all the evidence.
         urgency = np.where(cut_off, 1, table.urgency[labels])
+        # What is most like ground is no person or vehicle, if the model can tell those.
+        is_like_ground = (table.by_class < LETHAL) & ~table.may_be_person
         self.contacts = occupancy.detections(
             view.origin[:2, None] + ranges * directions,
             near=(view.origin[:2, None] + near * self._overhang * directions).T,
@@ -131,51 +133,22 @@ class CameraScan:
             cause=np.where(is_novel, occupancy.NOVEL, labels.astype(np.int16)),
             top=np.clip(view.origin[2] + ranges * np.tan(view.elevations[self.tops]), 0, 2) * ~flat,
             label=labels,
-            # What is most like ground is no person or vehicle, if the model can tell those.
-            fixed=table.is_fixed[labels]
-            | ((table.by_class < LETHAL) & ~table.may_be_person)[labels] & ~cut_off,
+            fixed=table.is_fixed[labels] | is_like_ground[labels],
             vehicle=table.overhangs[labels],
             flat=flat,
             in_view=cut_off * occupancy.CUT_OFF,
         )
 
     def _log_odds(self, is_novel: np.ndarray, speck_size: float) -> np.ndarray:
-        """A matched filter: the root of the area times the sureness squared, in a window over each contact.
-
-        The window is twice as wide as a large obstacle and four times as high, so that a pole counts too.
-        """
-        view, rows, columns = self.view, self.rows, self.columns
+        """A matched filter: the root of the area times the sureness squared, over a contact's patch."""
         unsafe = (self.costs == LETHAL) | (self.costs == UPRIGHT)
-        weights = (255 * np.maximum(np.arange(256) / 255, _LEAST_SURE) ** 2).astype(np.uint8)
-        distance = np.hypot(self._ranges, view.origin[2])
-        height, width = view.rise * distance, view.turn * np.maximum(self._ranges, 0.01)
-        top = np.minimum(rows + np.ceil(4 * _LARGE / height), len(self.costs)).astype(int)
-        left, right = (
-            (columns + np.ceil(_LARGE / width) * [[-1], [1]] + [[0], [1]])
-            .clip(0, len(view.bearings))
-            .astype(int)
-        )
-
-        def area(image: np.ndarray) -> np.ndarray:
-            total = cv2.integral(image)
-            return (
-                (total[top, right] - total[top, left] - total[rows, right] + total[rows, left])
-                * height
-                * width
-            )
-
-        weighted, (count, patches) = (
-            cv2.LUT(self.sureness, weights) * unsafe,
-            cv2.connectedComponents(unsafe.view(np.uint8)),
-        )
-        # Only a contact's own patch speaks for it.
-        own, members = patches[rows, columns], patches[unsafe]
-        whole, size = (
-            np.bincount(members, values, count)[own] * height * width for values in (weighted[unsafe], None)
-        )
-        log_odds = np.sqrt(np.minimum(area(weighted), whole) / 255) / _LARGE
-        log_odds[is_novel & (size < speck_size**2)] = _SPECK
-        return np.asarray(log_odds)
+        count, patches = cv2.connectedComponents(unsafe.view(np.uint8))
+        own, members = patches[self.rows, self.columns], patches[unsafe]
+        distances = np.hypot(self._ranges, self.view.origin[2])
+        sample_areas = self.view.rise * distances * self.view.turn * np.maximum(self._ranges, 0.01)
+        weights = np.maximum(self.sureness[unsafe] / 255, _LEAST_SURE) ** 2
+        weighted, area = (np.bincount(members, each, count)[own] * sample_areas for each in (weights, None))
+        return np.where(is_novel & (area < speck_size**2), _SPECK, np.sqrt(weighted) / _LARGE)
 
     def locate(self, places: np.ndarray, heights: np.ndarray | float = 0.0) -> tuple[np.ndarray, ...]:
         """As ``PolarView.locate``, for places N×2 at these heights above the ground."""
@@ -221,24 +194,21 @@ class CameraScan:
         heights = _middle(cells) * [[0], [0.5], [1]]
         return np.asarray(self.shows_ground(cells, cells["place"], heights).max(axis=0))
 
-    def for_tracking(self, largest: float) -> tuple[np.ndarray, np.ndarray]:
-        """Each contact's place without its jitter, and whether its thing is at most ``largest`` metres long.
+    def steady_places(self) -> np.ndarray:
+        """Each contact's place without its jitter.
 
-        A thing is a line of contacts of one class in the view. Far off, the foot of a hedge falls into pieces
-        on the ground, which seem to move as the robot does, and so does that of a car, which must stay whole.
+        A thing is a line of contacts of one class in the view. Far off, the foot of a car falls into pieces
+        on the ground, and must stay whole.
         """
         view = self.view
         lines = view.spread(self.rows, self.columns, np.ones(len(self.rows)), (JITTER / 4, JITTER / 4))
         lines = cv2.connectedComponents(lines)[1][self.rows, self.columns] * 256 + self.contacts["label"]
         _, lines, sizes = np.unique(lines, return_inverse=True, return_counts=True)
-        dips, nearest = view.origin[2] / self._ranges, np.full(len(sizes), np.inf)
+        dips = view.origin[2] / self._ranges
         steady = view.origin[2] / (
             dips - (dips - (np.bincount(lines, dips) / sizes)[lines]).clip(-JITTER, JITTER)
         )
-        np.minimum.at(nearest, lines, steady)
-        beyond = np.bincount(lines, steady > nearest[lines] + largest) / sizes
-        is_short = 3 * beyond < nearest / (nearest + largest)  # That share of an endless wall lies beyond.
-        return view.origin[:2] + (steady * unit(view.bearings[self.columns])).T, is_short[lines]
+        return np.asarray(view.origin[:2] + (steady * unit(view.bearings[self.columns])).T)
 
     def hide(self, contacts: np.ndarray, measured: np.ndarray, hides: np.ndarray, width: float) -> np.ndarray:
         """Cast shadows from the ``contacts`` (flags) and from ``measured`` places (N×2) that are ``width``

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,10 +12,9 @@ import numpy as np
 from dbnn_ros.costmap import blind_zone, occupancy
 from dbnn_ros.costmap.camera_scan import JITTER, CameraScan
 from dbnn_ros.costmap.costs import HIDDEN
-from dbnn_ros.costmap.grid import GroundGrid
 from dbnn_ros.costmap.occupancy import CAMERA, CUT_OFF, OCCUPIED, SUNK, WHOLE, are_moving, joined, transformed
 from dbnn_ros.costmap.range_scan import EMPTY, SILENT, RangeScan
-from dbnn_ros.costmap.tracks import LARGEST, MEMORY, Tracker
+from dbnn_ros.costmap.tracks import MEMORY, Tracker
 from dbnn_ros.sensors.buffer import within_body
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.conventions import NANOSECONDS
@@ -24,8 +23,6 @@ _BRIEFLY = NANOSECONDS
 """How long a cell is kept unseen if it is not occupied, or is too poorly placed to be of use later."""
 _JITTERS = 2 * JITTER, JITTER
 """How far apart, up and across the view, two frames' contact points of one thing may be."""
-_A_MOMENT = NANOSECONDS // 2
-"""Someone who walks slowly has moved by more than a sensor's noise in this time."""
 _BRISK = 1.0
 """Metres a second. What only seems to cross more slowly is left to a range sensor that has found it."""
 _REGAINED, _COASTING = 1.5 * MEMORY * NANOSECONDS, 3 * NANOSECONDS
@@ -53,9 +50,6 @@ class Evidence:
     def __init__(self, resolution: float) -> None:
         self.cells = self.coasting = occupancy.NO_CELLS
         self._trackers: dict[tuple[int, int], Tracker] = defaultdict(partial(Tracker, resolution))
-        self._scans: dict[tuple[int, int], deque[tuple[RangeScan, np.ndarray]]] = defaultdict(
-            partial(deque, maxlen=30)
-        )
 
     def jump(self, change: np.ndarray, may_be_real: bool) -> None:
         """What was near the robot stays near it. If it may really have moved, both places are kept."""
@@ -73,10 +67,9 @@ class Evidence:
 
     def forget_tracks(self) -> None:
         self._trackers.clear()
-        self._scans.clear()
         self.coasting = occupancy.NO_CELLS
 
-    def add(self, frame: FrameScans, grid: GroundGrid, settings: GeometrySettings) -> None:
+    def add(self, frame: FrameScans, settings: GeometrySettings) -> None:
         old = transformed(self.cells, np.linalg.inv(frame.pose))
         layers = [old.compress(old["sensor"] == sensor) for sensor in range(len(occupancy.SENSORS))]
         for scan in frame.ranging:
@@ -84,7 +77,7 @@ class Evidence:
                 layers[scan.sensor] = self._add_readings(layers[scan.sensor], scan, frame, settings)
         measured = joined(*layers[1:])
         _look_with_others(measured, frame)
-        cells = joined(self._add_contacts(layers[CAMERA], measured, frame, grid, settings), measured)
+        cells = joined(self._add_contacts(layers[CAMERA], measured, frame, settings), measured)
         self._coast(old.compress(are_moving(old) & old["occupied"] & (old["moved"] > MEMORY)), cells, frame)
         cells["occupied"] &= cells["log_odds"] >= occupancy.FREED
         lasts = (cells["occupied"] & cells["placed"]) | (frame.stamp - cells["stamp"] < _BRIEFLY)
@@ -132,7 +125,6 @@ class Evidence:
         new["bottom"][again] = np.minimum(new["bottom"][again], earlier["bottom"])
         new["occupied"], new["label"] = new["log_odds"] >= OCCUPIED, frame.scan.label_near(new)
         new["fixed"], tracker = frame.scan.are_fixed(new), self._trackers[frame.camera, scan.sensor]
-        new["entered"] = self._have_entered(new, scan, frame)
         advance = tracker.follow(
             new, new["place"], new["occupied"] & ~new["flat"], scan.readings.stamp, frame.pose, scan.origin
         )
@@ -148,25 +140,8 @@ class Evidence:
         # A ray counts as two frames of labels. The one that frees an edge may be the last to pass it.
         return _merged(old, empty * (2 + old["flat"]), new, frame)
 
-    def _have_entered(self, cells: np.ndarray, scan: RangeScan, frame: FrameScans) -> np.ndarray:
-        """Whether each cell's place may have been empty a moment ago.
-
-        Only that tells what moves from what comes into view (Schmid et al., Dynablox, arXiv:2304.10049).
-        """
-        past = self._scans[frame.camera, scan.sensor]
-        past.append((scan, frame.pose))
-        while len(past) > 2 and scan.readings.stamp - past[1][0].readings.stamp > _A_MOMENT:
-            past.popleft()
-        earlier, pose = past[0]
-        return earlier.may_have_been_empty(transformed(cells, np.linalg.solve(pose, frame.pose)))
-
     def _add_contacts(
-        self,
-        old: np.ndarray,
-        measured: np.ndarray,
-        frame: FrameScans,
-        grid: GroundGrid,
-        settings: GeometrySettings,
+        self, old: np.ndarray, measured: np.ndarray, frame: FrameScans, settings: GeometrySettings
     ) -> np.ndarray:
         """A contact point takes the place of those before it that lie near it in the view."""
         scan, view, new = frame.scan, frame.scan.view, joined(frame.scan.contacts)
@@ -181,13 +156,7 @@ class Evidence:
         def now(values: np.ndarray) -> np.ndarray:
             return view.at(view.spread(scan.rows, scan.columns, values, _JITTERS), rows, columns, 0)
 
-        # Evidence goes with what may have moved, or someone who walks up would be doubtful at every step.
-        steps = (old["velocity"] - old["closing"][:, None] * [1, 0]) * frame.seconds
-        moves = steps.any(axis=1) & (old["in_view"] == WHOLE)
-        way = old["place"][moves] + np.linspace(0, 1, 5)[1:, None, None] * steps[moves]
-        more = *scan.locate(way.reshape(-1, 2))[:2], np.tile(old["log_odds"][moves], len(way))
-        *pixels, odds = map(np.concatenate, zip((rows, columns, old["log_odds"]), more, strict=True))
-        before = view.spread(pixels[0], pixels[1], 100 * odds, _JITTERS)[scan.rows, scan.columns] / 100
+        before = earlier(100 * old["log_odds"]) / 100
         new["log_odds"] = occupancy.after_hit(before, new["log_odds"], frame.seconds)
         new["occupied"], new["since"] = new["log_odds"] >= OCCUPIED, frame.stamp
         # One that is cut off says less of where a thing stands than one from before.
@@ -210,22 +179,19 @@ class Evidence:
             had_none = earlier(old["live"] & (old["in_view"] == CUT_OFF)) > 0
             counts &= ~blind_zone.have_a_place(scan, joined(old, measured), had_none, settings)
             blind_zone.flag_contacts(new, scan, earlier(~stands) > 0, frame.seconds, settings)
-            at = np.flatnonzero(new["fixed"] & (new["in_view"] == CUT_OFF))
-            _push_back(new, at, lambda places: grid.is_free(places, frame.pose))
         at = np.flatnonzero(counts)
         at = at[occupancy.one_for_each_cell(new[at], frame.pose, settings.resolution)]
-        new, (places, is_small) = new.take(at), scan.for_tracking(LARGEST)
-        may_move = is_small[at] & new["occupied"] & ~new["flat"] & (new["in_view"] == WHOLE)
+        new, places = new.take(at), scan.steady_places()[at]
+        may_move = new["occupied"] & ~new["flat"] & (new["in_view"] == WHOLE)
         self._trackers[frame.camera, CAMERA].follow(
-            new, places[at], may_move, frame.stamp, frame.pose, view.origin
+            new, places, may_move, frame.stamp, frame.pose, view.origin
         )
         # The camera goes on following what crosses, until the range sensor's own track can tell its motion.
         crosses = (new["velocity"][:, 1] != 0) | (abs(new["drift"]) > _BRISK)
         told = standing["settled"] | (standing["velocity"][:, 1] != 0)
         new = new.compress(is_news[at] | (crosses & unmeasured(standing["place"][told])[at]))
         for ranging in frame.ranging:
-            uncertain = np.flatnonzero(~new["placed"] & ~new["flat"] & (new["in_view"] == WHOLE))
-            _push_back(new, uncertain, partial(ranging.sees_through, new[uncertain]))
+            _push_back(new, ranging)
 
         sureness = scan.sees_past(old)
         if (sunk := old["in_view"] == SUNK).any():
@@ -236,15 +202,14 @@ class Evidence:
         return _merged(old.compress(~is_replaced), sureness[~is_replaced], new, frame)
 
 
-def _push_back(cells: np.ndarray, at: np.ndarray, is_empty: Callable[[np.ndarray], np.ndarray]) -> None:
-    """Move the near ends of these cells towards their places, for as far as the way is empty."""
-    if len(at):
-        near, place = cells["near"][at], cells["place"][at]
+def _push_back(contacts: np.ndarray, scan: RangeScan) -> None:
+    """Move the near ends of those that are not well placed back, for as far as rays pass through the way."""
+    if len(at := np.flatnonzero(~contacts["placed"] & ~contacts["flat"] & (contacts["in_view"] == WHOLE))):
+        near, place = contacts["near"][at], contacts["place"][at]
         way = near + np.linspace(0, 1, 6)[:, None, None] * (place - near)
-        empty = np.logical_and.accumulate(is_empty(way[:-1])).sum(axis=0)
-        cells["near"][at] = way[
-            np.where(empty == len(way) - 1, empty, (empty - 1).clip(0)), np.arange(len(at))
-        ]
+        empty = np.logical_and.accumulate(scan.sees_through(contacts[at], way[:-1])).sum(axis=0)
+        steps = np.where(empty == len(way) - 1, empty, (empty - 1).clip(0))
+        contacts["near"][at] = way[steps, np.arange(len(at))]
 
 
 def _look_with_others(measured: np.ndarray, frame: FrameScans) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dbnn_ros.costmap.camera_scan import CameraScan
-from dbnn_ros.costmap.costs import HIDDEN, SUSPECT, UNSEEN
+from dbnn_ros.costmap.costs import HIDDEN, UNSEEN
 from dbnn_ros.sensors.polar_view import unit
 from dbnn_ros.settings.geometry import GeometrySettings
 
@@ -36,11 +36,6 @@ class GroundGrid:
         columns, rows = (np.floor(places / self.resolution).astype(int) - self.corner).T
         inside = (np.minimum(columns, rows) >= 0) & (np.maximum(columns, rows) < self.side)
         return (rows * self.side + columns) * inside, inside
-
-    def is_free(self, places: np.ndarray, pose: np.ndarray) -> np.ndarray:
-        """Whether the ground was seen to be passable, at places …×2 in the frame of that pose."""
-        at, inside = self.cells_of(places.reshape(-1, 2) @ pose[:2, :2].T + pose[:2, 3])
-        return np.asarray(inside & (self.cost.take(at) < SUSPECT)).reshape(places.shape[:-1])
 
     def grow_older(self, seconds: float, memory: float) -> None:
         self.age += seconds

@@ -19,9 +19,7 @@ MEMORY = 0.3
 _PROOF = 0.7
 """Seconds for which something of a fixed class must move before its label is disbelieved. What is seen of a
 hedge often seems to move for a moment."""
-_ENTERED = 0.1
-"""The share of its cells. The side of a slow car is long, and little of it is new."""
-_GAP, LARGEST = 0.3, 6.0
+_GAP, _LARGEST = 0.3, 6.0
 """Metres. Cells that are nearer each other are one thing, and a larger thing is followed by the part of it
 that is new."""
 _LONGEST_VEHICLE = 20.0
@@ -38,10 +36,11 @@ _TRACK = np.dtype(
         ("velocity", "f8", (2, 2)),
         ("variance", "f8", (2, 2)),
         ("lasting", "f8", 2),
+        ("is_part", "?"),
     ]
 )
 """The velocities of both corners in the map's frame; and on the robot's axes, their innovations' variances,
-and their speeds ahead over _LASTING seconds."""
+and their speeds ahead over _LASTING seconds. A *part* is the new cells of a larger cluster."""
 _LASTING = 1.5
 _ids = count(1)
 
@@ -73,30 +72,21 @@ class Tracker:
         settling = _settling(seconds)
         is_old = stamp - cells["since"] > settling * NANOSECONDS
         at, sizes = _clusters(offsets, np.flatnonzero(among), self._gap)
-        # What may be nearer than it seems may be smaller too.
-        ranges = np.linalg.norm(offsets, axis=1)
-        scales = (ranges / np.maximum(ranges + 2 * cells["error"], 1e-6))[at]
-        least = offsets.copy()
-        least[at] *= np.repeat(np.minimum.reduceat(scales, np.cumsum(sizes) - sizes), sizes)[:, None]
-        least[:, 1] /= np.where(cells["vehicle"], _LONGEST_VEHICLE / LARGEST, 1)
+        least = offsets / np.where(cells["vehicle"][:, None], [1, _LONGEST_VEHICLE / _LARGEST], 1)
         is_small = _are_small(least[at], sizes)
         # Someone who walks along a wall is one cluster with it, but keeps entering new cells, as a bus does.
         is_split = ~is_small | (2 * np.add.reduceat(is_old[at], np.cumsum(sizes) - sizes) >= sizes)
         parts, more = _clusters(offsets, at[np.repeat(is_split, sizes) & ~is_old[at]], self._gap)
-        at, whole, is_part_small = (
-            at[np.repeat(is_small, sizes)],
-            sizes[is_small],
-            _are_small(least[parts], more),
-        )
+        at, whole = at[np.repeat(is_small, sizes)], sizes[is_small]
+        is_part_small = _are_small(least[parts], more)
         at, sizes = np.r_[at, parts[np.repeat(is_part_small, more)]], np.r_[whole, more[is_part_small]]
         starts = np.cumsum(sizes) - sizes
         members = np.repeat(np.arange(len(starts)), sizes)
         offsets, tracks, counts = offsets[at], np.zeros(len(starts), _TRACK), members < len(whole)
-        fixed, entered = (np.add.reduceat(cells[flag][at], starts) / sizes for flag in ("fixed", "entered"))
-        tracks["id"], cells["closing"][at[counts]] = (
-            [next(_ids) for _ in starts],
-            _WALKING * (fixed < 0.5)[members[counts]],
-        )
+        fixed = np.add.reduceat(cells["fixed"][at], starts) / sizes
+        tracks["is_part"] = np.arange(len(starts)) >= len(whole)
+        tracks["id"] = [next(_ids) for _ in starts]
+        cells["closing"][at[counts]] = _WALKING * (fixed < 0.5)[members[counts]]
         if len(starts) and len(self._starts) and 0 < seconds < 1:
             own, corners = (origin - self._origin) @ axes / seconds, _corners(offsets, starts)
             before = _corners((self._places - origin) @ axes, self._starts)
@@ -109,11 +99,7 @@ class Tracker:
             has_stood = np.logical_or.reduceat(is_old[at] & (offsets[:, 0] <= corners[members, 0, 0]), starts)
             velocity[has_stood & (velocity[:, 0] > 0), 0] = 0
             velocity, error = velocity[members], (error + _noise(tracks, seconds))[members]
-            # What comes nearer or crosses enters empty places. Only what recedes may have hidden them.
-            has_entered = (entered > _ENTERED) | (tracks["moved"] > _PROOF)
-            is_sure = (abs(velocity) > _SLOWEST + error) & (
-                has_entered[members, None] | (velocity * [1, 0] > 0)
-            )
+            is_sure = abs(velocity) > _SLOWEST + error
             # What is seen of a hedge keeps pace with the robot for as long as the hedge lasts.
             is_sure[:, 0] &= (fixed < 0.5)[members] | (velocity[:, 0] < 0)
             closing = (error[:, 0] - velocity[:, 0]).clip(0, _WALKING) * ~is_sure[:, 0]
@@ -126,14 +112,12 @@ class Tracker:
                 slack[members] > 0, velocity[:, 1], (tracks["velocity"] @ axes)[members, :, 1].mean(axis=1)
             )
             drift = guess.clip(-_WALKING, _WALKING) * (np.isfinite(error[:, 1]) & ~is_sure[:, 1])
-            cells["drift"][at[counts]] = (drift * has_entered[members] * is_believed)[counts]
+            cells["drift"][at[counts]] = (drift * is_believed)[counts]
             velocity, closing = velocity * is_sure * is_believed[:, None], closing * is_believed
             counts |= velocity.any(axis=1)  # A part speaks for its cells only if it moves.
             cells["velocity"][at[counts]], cells["closing"][at[counts]] = velocity[counts], closing[counts]
         cells["track"][at[counts]] = tracks["id"][members[counts]]
-        # A sparse sensor finds and loses whole pieces of a thing, so that its sides jump about.
-        is_erratic = np.sqrt(tracks["variance"][..., 1].max(axis=1)) * seconds > _GAP
-        cells["settled"][at[counts]] = (~is_erratic & (tracks["age"] > settling))[members[counts]]
+        cells["settled"][at[counts]] = (tracks["age"] > settling)[members[counts]]
         cells["moved"][at[counts]] = tracks["moved"][members[counts]]
         self._stamp, self._origin, self._tracks = stamp, origin, tracks
         self._places, self._starts = offsets @ axes.T + origin, starts
@@ -160,6 +144,8 @@ class Tracker:
         # Along the line of sight, and across it. A camera tells the first only to within ``slack``.
         offsets = (found_at - expected[:, :, None]) * np.exp(-1j * np.angle(found_at))
         apart = np.hypot(offsets.real / (1 + slack[:, None]), offsets.imag).mean(axis=0).min(axis=0)
+        # A whole and its new part look alike, and must not take each other's history.
+        apart += _GAP * (tracks["is_part"][:, None] != old["is_part"])
         nearest = apart.argmin(axis=1)
         gate = 2 * _GAP + slack + seconds * np.where(is_new[nearest], _FASTEST, _FASTEST / 8)
         found = np.flatnonzero(
@@ -175,10 +161,9 @@ class Tracker:
         )
         gain = np.minimum(seconds / np.minimum(old["age"] + seconds, MEMORY + seconds / 2), 1)[:, None, None]
         old["velocity"] += gain * innovation @ axes.T
-        # A camera's ranges jump along the line of sight, which says nothing of how well it sees across that.
-        innovation[..., 1] -= innovation[..., 0] * (_slopes(now[found]) * (slack[found, None] > 0))
         old["variance"] += gain * (innovation**2 * (old["age"] > 0)[:, None, None] - old["variance"])
         old["age"] += seconds
+        old["is_part"] = tracks["is_part"][found]
         tracks[found] = old
 
 
@@ -195,7 +180,7 @@ def _clusters(offsets: np.ndarray, at: np.ndarray, gap: float) -> tuple[np.ndarr
 
 
 def _are_small(places: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return np.asarray(np.ptp(_corners(places, np.cumsum(sizes) - sizes), axis=1).max(axis=1) < LARGEST)
+    return np.asarray(np.ptp(_corners(places, np.cumsum(sizes) - sizes), axis=1).max(axis=1) < _LARGEST)
 
 
 def _corners(places: np.ndarray, starts: np.ndarray) -> np.ndarray:

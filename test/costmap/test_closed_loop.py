@@ -39,6 +39,8 @@ RARE = {
     "a crossing car that is never sure to move": 301034,
     "a walker of whom 16 rings find now more and now less": 120370,
     "marks that someone left where the robot now stands": 123135,
+    "a step whose face has passed under the lidar's view": 300304,
+    "a walker whose new cells make a second track": 313586,
 }
 
 
