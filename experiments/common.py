@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from dbnn_ros import Segmenter
@@ -42,6 +43,11 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     options.add_argument("--bundle", type=Path, help="by default, the one in the package")
     options.add_argument("--out", type=Path, help="also write the results as JSON")
     return options
+
+
+def read(path: Path) -> np.ndarray:
+    stored = np.asarray(cv2.imread(str(path), cv2.IMREAD_UNCHANGED))
+    return cv2.cvtColor(stored, cv2.COLOR_BGR2RGB) if stored.ndim == 3 else stored
 
 
 def load_clip(spec: Path | str) -> Clip:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 import safetensors.torch
 import torch
-from common import parser
-from other_cameras import read
+from common import parser, read
 
 from dbnn_ros.data.synthetic.augmentation import StrongAugmentation
 from dbnn_ros.images.resize import resize_labels, resize_picture

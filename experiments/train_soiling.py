@@ -1,6 +1,6 @@
 """Trains the network that finds covers on the lens, on training frames with generated covers.
 
-It shares no code with the covers that covers.py scores it on.
+It shares no code with the covers that measure.py scores it on.
 """
 
 from __future__ import annotations
@@ -10,9 +10,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from common import parser
+from common import parser, read
 from numpy.random import Generator
-from other_cameras import read
 from safetensors.torch import save_file
 
 from dbnn_ros.data.synthetic.floors import furnish

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from dbnn_ros import Segmenter
@@ -18,13 +17,7 @@ from dbnn_ros.evaluation.tally import Tally
 from dbnn_ros.util.classes import CAMVID
 
 ROAD, CAR, PEOPLE = 3, 8, (9, 10)
-"""Clear road throughout the KITTI drive."""
 Row = dict[str, Any]
-
-
-def read(path: Path) -> np.ndarray:
-    stored = np.asarray(cv2.imread(str(path), cv2.IMREAD_UNCHANGED))
-    return cv2.cvtColor(stored, cv2.COLOR_BGR2RGB) if stored.ndim == 3 else stored
 
 
 def stills(segmenter: Segmenter, specs: Sequence[str], **options: Any) -> MethodSummary:
@@ -59,9 +52,3 @@ def obstacles(segmenter: Segmenter, spec: str) -> Row:
         "caught": 100 - (row["missed_objects"] or 0),
         "road alarms": row["false_alarm"],
     }
-
-
-def obstacle_sets(data: Path, tune: bool) -> dict[str, str]:
-    if tune:
-        return {"laf": f"{data}/obstacles/tune@:20", "ra21": f"{data}/obstacles/tune@20:"}
-    return {name: f"{data}/obstacles/{name}" for name in ("road_obstacle", "road_anomaly", "lost_and_found")}

@@ -1,6 +1,6 @@
 """What the camera cannot see: covers on the lens of a moving camera, and scenes that must raise no warning.
 
-A cover is scored on its tenth frame. It flickers by 3% with the exposure, and carries sensor noise.
+A cover is scored on its first and its tenth frame. It flickers by 3%, and carries sensor noise.
 """
 
 from __future__ import annotations
@@ -10,9 +10,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from common import Results, load_clip, parser
+from common import load_clip
 
-from dbnn_ros import Segmenter
+from product.run import Run
 
 Cover = Callable[[np.random.Generator, np.ndarray], np.ndarray]
 """Takes a frame, and gives float RGB of its size."""
@@ -87,14 +87,12 @@ def clear_scenes(data: Path, tune: bool) -> Iterator[tuple[str, list[np.ndarray]
         yield "highway", frames_of(data / "clips/highway.mp4@0:60")
 
 
-def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--tune", action="store_true", help="use only frames that may be tuned on")
-    arguments = options.parse_args()
-    results, segmenter = Results(arguments.out), Segmenter.load(arguments.bundle)
-    span = "@10:20" if arguments.tune else "@40:50"
+def covers(run: Run) -> None:
+    """Covers on the lens, and clear scenes that must raise no warning."""
+    results, segmenter = run.results, run.segmenter
+    span = "@10:20" if run.tune else "@40:50"
     for title, place in (("CamVid", "camvid/val"), ("KITTI", "kitti/drive/image_02")):
-        frames, rows = frames_of(arguments.data / f"{place}{span}"), {}
+        frames, rows = frames_of(run.data / f"{place}{span}"), {}
         for name in COVERS:
             segmenter.reset()
             steps = [(segmenter.step(rgb), hidden) for rgb, hidden in covered(frames, name)]
@@ -104,12 +102,8 @@ def main() -> None:
             rows[name]["status"] = 100 * (last.summary["hidden_share"] if last.state == "ok" else 1)
         results.add(f"{title}, % of the hidden area; % of the view in the status", rows, places={})
     rows = {}
-    for name, frames in clear_scenes(arguments.data, arguments.tune):
+    for name, frames in clear_scenes(run.data, run.tune):
         segmenter.reset()
         faults = [p.state != "ok" or p.obstructed is not None for p in map(segmenter.step, frames)]
         rows[name] = {"frames": len(faults), "with a fault": sum(faults)}
     results.add("Clear lens", rows, places={"frames": 0, "with a fault": 0})
-
-
-if __name__ == "__main__":
-    main()

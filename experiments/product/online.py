@@ -1,15 +1,15 @@
 """Learning while driving, on a bag with depth or lidar. Each frame is scored before it can be learnt from.
 
-The truth is what the range sensor says of the frame. DATA is the bag.
+The truth is what the range sensor says of the frame.
 """
 
 from __future__ import annotations
 
 import time
+from pathlib import Path
 
 import cv2
 import numpy as np
-from common import Results, parser
 
 from dbnn_ros import Segmenter
 from dbnn_ros.costmap.builder import CostmapBuilder
@@ -19,20 +19,34 @@ from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.linear_head.hints import LEVEL, OFF_GROUND, hints_of
 from dbnn_ros.pipeline import Pipeline
 from dbnn_ros.settings.geometry import GeometrySettings
+from product.run import Run
 
 TOKENS = 24, 18
 """The picture is also scored in so many cells, of which those count that show one kind only."""
 
 
-def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--set", nargs="*", default=[], metavar="NAME=VALUE", help="of the geometry")
-    arguments = options.parse_args()
-    geometry = GeometrySettings().changed(**dict(pair.split("=") for pair in arguments.set))
-    source = open_source(str(arguments.data), SourceOptions(geometry=True))
+DRIVES = {
+    "kitti_cyclist": GeometrySettings(
+        robot_width=1.8, robot_front=2.5, robot_rear=1.5, deceleration=6, max_range=40, obstacle_height=0.2
+    ),
+    "cmu_lab": GeometrySettings(robot_width=0.5, robot_front=0.25, robot_rear=0.25, max_range=4),
+}
+
+
+def online(run: Run) -> None:
+    """Learning while driving, on the bags in DATA/sequences."""
+    for name, geometry in DRIVES.items():
+        rows = with_and_without(run.bundle, run.data / "sequences" / name, geometry)
+        run.results.add(name, rows, places={})
+
+
+def with_and_without(
+    bundle: Path | None, bag: Path, geometry: GeometrySettings
+) -> dict[str, dict[str, float]]:
+    source = open_source(str(bag), SourceOptions(geometry=True))
     pipelines = {
         name: Pipeline(
-            Segmenter.load(arguments.bundle or "indoor", learn_online=learns),
+            Segmenter.load(bundle or "indoor", learn_online=learns),
             CostmapBuilder(geometry),
             geometry,
         )
@@ -67,12 +81,7 @@ def main() -> None:
         "flat, tokens",
         "ms a step",
     )
-    rows = {
+    return {
         name: dict(zip(columns, s[::2] / s[1::2] * [*[100] * 4, 1000], strict=True))
         for name, s in sums.items()
     }
-    Results(arguments.out).add(arguments.data.name, rows, places={})
-
-
-if __name__ == "__main__":
-    main()

@@ -5,16 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
-from common import Results, load_clip, parser, remembering, score
-from covers import COVERS, covered
-from other_cameras import CAR, PEOPLE, ROAD, cityscapes, obstacle_sets, obstacles, read
-from own_ground import ground_scores, labelled
+from common import load_clip, read, remembering, score
 
 from dbnn_ros import Segmenter
-from dbnn_ros.data.recordings.cutouts import read_cutouts
 from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.metrics import class_iou
+from product.covers import COVERS, covered
+from product.own_ground import ground_scores, labelled
+from product.run import Run
+from product.stills import CAR, PEOPLE, ROAD, cityscapes, obstacles
 
 
 def kitti_stills(segmenter: Segmenter, folder: Path, chosen: slice) -> dict[str, float]:
@@ -67,56 +67,45 @@ def correlation_with_mu(segmenter: Segmenter, spec: str) -> dict[str, float]:
     return dict(zip(("correlation with mu", "du over dbnn"), np.mean(rows, axis=0).tolist(), strict=True))
 
 
-def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--tune", action="store_true", help="use only frames that may be tuned on")
-    options.add_argument(
-        "--parts", nargs="+", default=["kitti", "cityscapes", "obstacles", "camvid", "unfamiliar"]
+def other_cameras(run: Run) -> None:
+    """Stills of KITTI and Cityscapes."""
+    row = kitti_stills(
+        run.segmenter, run.data / "kitti/semantics", slice(20) if run.tune else slice(20, None)
     )
-    options.add_argument("--preset")
-    options.add_argument("--methods", nargs="+", default=["dbnn", "mu", "du", "dnn"], help="for CamVid")
-    arguments = options.parse_args()
-    data, results, parts, tune = arguments.data, Results(arguments.out), arguments.parts, arguments.tune
-    segmenter = Segmenter.load(arguments.bundle, preset=arguments.preset)
-    if "floor" in segmenter.classes.names:
-        objects = list(read_cutouts(data / "cutouts"))
-        rows = {
-            name: ground_scores(segmenter, labelled(data / "floors" / name, [1]), objects)
-            for name in ("stock", "hospital")
-        }
-        results.add("Floors", rows, places={})
-        stills = [rgb for name in rows for rgb, _, _ in labelled(data / "floors" / name, [1])][::9]
-        rows = {name: under_a_cover(segmenter, stills, name) for name in COVERS}
-        results.add("% of what a cover hides", rows, places={})
-        return
-    if "kitti" in parts:
-        chosen = slice(20) if tune else slice(20, None)
-        results.add(
-            "KITTI stills", {"dbnn": kitti_stills(segmenter, data / "kitti/semantics", chosen)}, places={}
-        )
-    if "cityscapes" in parts and not tune:
-        results.add("Cityscapes", {"dbnn": cityscapes(segmenter, data / "cityscapes")}, places={})
-    if "obstacles" in parts:
-        results.add(
-            "Obstacles",
-            {name: obstacles(segmenter, spec) for name, spec in obstacle_sets(data, tune).items()},
-            places={},
-        )
-    if "camvid" in parts and not tune:
-        clip, base = load_clip(f"{data}/camvid/val@0:70"), remembering(segmenter)
-        results.add(
-            "CamVid",
-            {method: score(base.fork(method=method), clip, 30) for method in arguments.methods},
-        )
-    if "unfamiliar" in parts:
-        levels = [
-            mean_epistemic(segmenter, f"{data}/{spec}")
-            for spec in ("clips/indoor.mp4@0:40", "camvid/val@30:70")
-        ]
-        row = correlation_with_mu(segmenter, f"{data}/kitti/drive/image_02@30:100")
-        row["indoor clip over CamVid"] = levels[0] / levels[1]
-        results.add("Epistemic", {"dbnn": row}, places=dict.fromkeys(row, 2))
+    run.results.add("KITTI stills", {"dbnn": row}, places={})
+    if not run.tune:
+        run.results.add("Cityscapes", {"dbnn": cityscapes(run.segmenter, run.data / "cityscapes")}, places={})
 
 
-if __name__ == "__main__":
-    main()
+def real_obstacles(run: Run) -> None:
+    """Photographs of obstacles on roads. It takes a bundle with any classes."""
+    sets = ("tune@:20", "tune@20:") if run.tune else ("road_obstacle", "road_anomaly", "lost_and_found")
+    rows = {name: obstacles(run.segmenter, f"{run.data}/obstacles/{name}") for name in sets}
+    run.results.add("Obstacles", rows, places={})
+
+
+def video(run: Run) -> None:
+    """Four methods on CamVid's video."""
+    start, stop = (10, 30) if run.tune else (30, 70)
+    clip, base = load_clip(f"{run.data}/camvid/val@0:{stop}"), remembering(run.segmenter)
+    methods = ("dbnn", "mu", "du", "dnn")
+    run.results.add("CamVid", {method: score(base.fork(method=method), clip, start) for method in methods})
+
+
+def unfamiliar(run: Run) -> None:
+    """Epistemic uncertainty indoors, and against Monte Carlo's on a drive."""
+    specs = ("clips/indoor.mp4@0:40", "camvid/val@30:70")
+    indoors, street = (mean_epistemic(run.segmenter, f"{run.data}/{spec}") for spec in specs)
+    row = correlation_with_mu(run.segmenter, f"{run.data}/kitti/drive/image_02@30:100")
+    row["indoor clip over CamVid"] = indoors / street
+    run.results.add("Epistemic", {"dbnn": row}, places=dict.fromkeys(row, 2))
+
+
+def floors(run: Run) -> None:
+    """Real floors, bare and under covers. It needs a bundle such as indoor."""
+    cases = {name: list(labelled(run.data / "floors" / name, [1])) for name in ("stock", "hospital")}
+    rows = {name: ground_scores(run.segmenter, some, run.objects) for name, some in cases.items()}
+    run.results.add("Floors", rows, places={})
+    stills = [rgb for some in cases.values() for rgb, _, _ in some][::9]
+    rows = {name: under_a_cover(run.segmenter, stills, name) for name in COVERS}
+    run.results.add("% of what a cover hides", rows, places={})

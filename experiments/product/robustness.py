@@ -7,9 +7,10 @@ from typing import Any
 
 import cv2
 import numpy as np
-from common import Clip, Results, load_clip, parser, remembering, score
+from common import Clip, load_clip, remembering, score
 
 from dbnn_ros import Segmenter
+from product.run import Run
 
 METHODS = ("dbnn", "du", "dnn")
 ROAD, CAR = 3, 8
@@ -133,20 +134,14 @@ def sudden_cars(base: Segmenter, clip: Clip, stills: Clip, count: int) -> dict[s
     }
 
 
-def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--objects", type=int, default=40)
-    arguments = options.parse_args()
-    base, results = remembering(Segmenter.load(arguments.bundle)), Results(arguments.out)
-    clip, stills = load_clip(arguments.data / "camvid/val"), load_clip(arguments.data / "camvid/test")
+def robustness(run: Run) -> None:
+    """The stream under corruption, across cuts, and with objects that appear."""
+    base, results = remembering(run.segmenter), run.results
+    clip, stills = load_clip(run.data / "camvid/val"), load_clip(run.data / "camvid/test")
     results.add("Condition", corrupted(base, clip))
     for title, rows in {
         "Cuts": {"dbnn": cuts(base, clip, stills[::9])},
-        "Strange objects, %": strange_objects(base, clip, arguments.objects),
-        "Sudden cars": sudden_cars(base, clip, stills, arguments.objects // 2),
+        "Strange objects, %": strange_objects(base, clip, 40),
+        "Sudden cars": sudden_cars(base, clip, stills, 20),
     }.items():
         results.add(title, rows, {key: (key, 0) for key in rows["dbnn"]})
-
-
-if __name__ == "__main__":
-    main()

@@ -5,29 +5,26 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from common import Results, parser, remembering
+from common import remembering
 
-from dbnn_ros import Segmenter
 from dbnn_ros.data.recordings.frames import Source
 from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.data.recordings.options import SourceOptions
 from dbnn_ros.evaluation.compare import evaluate_source
 from dbnn_ros.evaluation.tally import Tally
 from dbnn_ros.learning.fitting.budget import Budget, spend
+from product.run import Run
 
 
-def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--missed-hazard", type=float, default=0.5)
-    options.add_argument("--worst-stretch", type=float, default=5)
-    arguments = options.parse_args()
-    base, data = remembering(Segmenter.load(arguments.bundle)), arguments.data
+def budget(run: Run) -> None:
+    """What a budget of missed hazard that is set on CamVid gives on other frames."""
+    base, data = remembering(run.segmenter), run.data
 
     def source(spec: str, **more: Any) -> Source:
         return open_source(f"{data}/{spec}", SourceOptions(classes=base.classes, **more))
 
     held_out = [source("camvid/val@0:30"), source("camvid/train@40:46,136:142,176:182,240:246")]
-    min_safety, record = spend(Budget(arguments.missed_hazard, arguments.worst_stretch), base, held_out)
+    min_safety, record = spend(Budget(0.5, 5), base, held_out)
     print(f"min_safety {min_safety}: {record}")
     others = {
         "CamVid val 30-69": [source("camvid/val@30:70")],
@@ -53,8 +50,4 @@ def main() -> None:
             found = tally.summary(base.classes.names)
             row = rows.setdefault(title, {})
             row |= {f"missed {name}": found["missed_hazard"], f"alarms {name}": found["false_alarm"]}
-    Results(arguments.out).add("Per cent", rows, places=dict.fromkeys(rows["Cityscapes"], 2))
-
-
-if __name__ == "__main__":
-    main()
+    run.results.add("Per cent", rows, places=dict.fromkeys(rows["Cityscapes"], 2))

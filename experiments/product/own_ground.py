@@ -5,7 +5,6 @@ from __future__ import annotations
 import resource
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from heapq import nlargest
@@ -13,24 +12,24 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
-from bags import CAR, rgbd_frames, write_kitti, write_rgbd
-from common import Results, parser
-from other_cameras import ROAD, read
+from common import read
 
 from dbnn_ros import Segmenter
-from dbnn_ros.data.recordings.cutouts import read_cutouts
 from dbnn_ros.data.recordings.opening import open_source
 from dbnn_ros.images.resize import resize_picture
 from dbnn_ros.io.store import Bundle
 from dbnn_ros.learning.own_ground.pick import pick
 from dbnn_ros.linear_head.knowledge import merged
 from dbnn_ros.util.classes import CAMVID, VOID
+from product.bags import CAR, rgbd_frames, write_kitti, write_rgbd
+from product.run import Run
+from product.stills import ROAD
 
 Case = tuple[np.ndarray, np.ndarray, np.ndarray]
 """A picture, where it is truly safe, and where truly unsafe."""
 OFFROAD = "void smooth_trail traversable_grass rough_trail puddle obstacle low_vegetation high_vegetation sky"
-PARTS = ["corridors", "hospital", "hospital added to indoor", "offroad", "kitti stills", "merged", "rgbd"]
-PARTS += ["kitti drive", "kitti, ten minutes", "pick", "worth"]
+LESSONS = ["corridors", "hospital", "hospital added to indoor", "offroad", "kitti stills", "rgbd"]
+LESSONS += ["kitti drive", "kitti, ten minutes"]
 
 
 def labelled(
@@ -92,7 +91,7 @@ def lesson(part: str, data: Path, folder: Path) -> tuple[list[object], Iterable[
     floors: list[object] = [
         "--safe-classes=floor",
         "--classes",
-        Path(__file__).parents[1] / "recipes/floors.txt",
+        Path(__file__).parents[2] / "recipes/floors.txt",
     ]
     if part == "corridors":
         return [ten("floors/corridors", 15), *floors], labelled(data / "floors/corridors", [1], 150)
@@ -217,31 +216,20 @@ def choosing(data: Path, folder: Path, objects: list[np.ndarray]) -> dict[str, d
     return rows
 
 
-def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    options.add_argument("--keep", type=Path, help="a folder for the bundles and their previews")
-    arguments = options.parse_args()
-    data, results = arguments.data, Results(arguments.out)
-    objects = list(read_cutouts(data / "cutouts"))
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = arguments.keep or Path(scratch)
-        folder.mkdir(exist_ok=True)
-        for part in arguments.parts:
-            if part == "merged":
-                results.add(part, adding(data, folder, objects), places={"epistemic": 4})
-                continue
-            if part == "pick":
-                results.add(part, picking(data, folder), places={"picks": 0})
-                continue
-            if part == "worth":
-                results.add("Places that were left out", against_no_posterior(data, folder), places={})
-                results.add("Ground IoU after four more frames", choosing(data, folder, objects), places={})
-                continue
-            words, cases = lesson(part, data, folder)
-            row = learn(folder / part, *words) | ground_scores(Segmenter.load(folder / part), cases, objects)
-            results.add(part, {"learnt": row}, places={"seconds": 0})
+def learning(run: Run) -> None:
+    """dbnn learn on eight kinds of source, and two of the bundles merged."""
+    for part in LESSONS:
+        words, cases = lesson(part, run.data, run.folder)
+        row = learn(run.folder / part, *words)
+        row |= ground_scores(Segmenter.load(run.folder / part), cases, run.objects)
+        run.results.add(part, {"learnt": row}, places={"seconds": 0})
+    run.results.add("merged", adding(run.data, run.folder, run.objects), places={"epistemic": 4})
 
 
-if __name__ == "__main__":
-    main()
+def posterior(run: Run) -> None:
+    """What the posterior is worth, beside entropy."""
+    data, folder = run.data, run.folder
+    learn(folder / "corridors", *lesson("corridors", data, folder)[0])
+    run.results.add("Three picks", picking(data, folder), places={"picks": 0})
+    run.results.add("Places that were left out", against_no_posterior(data, folder), places={})
+    run.results.add("Ground IoU after four more frames", choosing(data, folder, run.objects), places={})

@@ -8,15 +8,15 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import rclpy
-from common import Results, load_clip, parser
 from sensor_msgs.msg import Image
 
-from dbnn_ros.bench.benchmark import there_and_back
+from dbnn_ros.bench.benchmark import rendered_drive, there_and_back
 from dbnn_ros.images.resize import resize_picture
 from dbnn_ros.outputs.registry import OUTPUTS
-from dbnn_ros.ros.client.process import go_private, running_node
+from dbnn_ros.ros.client.process import running_node
 from dbnn_ros.ros.client.stand_in import open_stand_in
 from dbnn_ros.ros.messages import ROS, is_installed, message_class
 
@@ -36,18 +36,16 @@ def view() -> None:
 @contextmanager
 def viewer() -> Iterator[subprocess.Popen[bytes]]:
     """A process that subscribes reliably to every output, as RViz does."""
-    with subprocess.Popen([sys.executable, __file__, "--view"]) as process:
+    with subprocess.Popen([sys.executable, __file__]) as process:
         try:
             yield process
         finally:
             process.kill()
 
 
-def main() -> None:
-    arguments = parser(__doc__).parse_args()
-    clip = [resize_picture(rgb, (1280, 720)) for rgb, _ in load_clip(arguments.data / "camvid/val@0:20")]
-    go_private()
-    parameters = {"bundle": str(arguments.bundle or ""), "camera_height": 1.5}
+def viewer_rates(bundle: str, _: float) -> dict[str, Any]:
+    clip = [resize_picture(rgb, (1280, 720)) for rgb in rendered_drive(20)]
+    parameters = {"bundle": bundle, "camera_height": 1.5}
     with running_node(parameters) as node, open_stand_in(check=node.check) as stand_in, viewer() as process:
         heard: list[int] = []
         stand_in.node.create_subscription(Image, "/dbnn/hazard", lambda _: heard.append(1), 5, raw=True)
@@ -67,8 +65,8 @@ def main() -> None:
                 camera.publish(ROS.image(ROS.header(time.time_ns(), "camera"), clip[index], "rgb8"))
                 stand_in.wait(lambda: False, start + count / RATE - time.monotonic())
             rows[state] = {"hazard, Hz": len(heard) / (time.monotonic() - start)}
-        Results(arguments.out).add("Viewer", rows, places={})
+        return rows
 
 
 if __name__ == "__main__":
-    view() if sys.argv[1:] == ["--view"] else main()
+    view()

@@ -12,8 +12,7 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from common import Results, parser
-from other_cameras import read
+from common import read
 from scipy.spatial.transform import Rotation
 
 from dbnn_ros import Prediction, Segmenter
@@ -32,6 +31,7 @@ from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.stream.mixture import Mixture
 from dbnn_ros.util.classes import CAMVID, VOID
 from dbnn_ros.util.conventions import NANOSECONDS
+from product.run import Run
 
 LEVEL = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 1.65], [0, 0, 0, 1]])
 """KITTI's camera in a base frame on the ground below it, at its nominal height."""
@@ -150,7 +150,7 @@ def range_error(update: CostmapUpdate, corners: np.ndarray) -> tuple[float, floa
     return true_range, abs(feet.min(initial=2 * true_range) - true_range)
 
 
-def drive(segmenter: Segmenter, folder: Path, scored: range, pictures: Path | None) -> dict[str, Row]:
+def drive(segmenter: Segmenter, folder: Path, scored: range, pictures: Path) -> dict[str, Row]:
     """The lane is 2 m wide. Lidar is on every third frame, and is scored on those."""
     calibration = json.loads((folder / "derived_calib.json").read_text())
     poses = np.loadtxt(folder / "poses_cam2_enu.txt").reshape(-1, 3, 4)
@@ -185,7 +185,7 @@ def drive(segmenter: Segmenter, folder: Path, scored: range, pictures: Path | No
                 _score_frame(
                     found[name], update, base if "odometry" in name else None, list(cars(folder, frame))
                 )
-        if pictures and frame in scored and frame % 15 == 0:
+        if frame in scored and frame % 15 == 0:
             above = np.vstack([resize_picture(overlay(rgb, p.mask, CAMVID), (1440, 435)), np.hstack(views)])
             (pictures / f"kitti_{frame}.png").write_bytes(encode(above, ".png"))
     return {
@@ -244,33 +244,12 @@ def road(segmenter: Segmenter, folder: Path) -> Row:
     return {"precision": hits / free, "recall": hits / true}
 
 
-def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--tune", action="store_true", help="use only frames that may be tuned on")
-    options.add_argument("--parts", nargs="+", default=["rendered", "drive", "road"])
-    options.add_argument("--pictures", type=Path, help="a folder for some views from above")
-    arguments = options.parse_args()
-    segmenter, results, kitti = (
-        Segmenter.load(arguments.bundle),
-        Results(arguments.out),
-        arguments.data / "kitti",
-    )
-    if "rendered" in arguments.parts:
-        results.add(
-            "Rendered street", rendered(segmenter), places={"views": 0, "median, m": 2, "worst, m": 2}
-        )
-    if "drive" in arguments.parts:
-        scored = range(3, 30) if arguments.tune else range(30, 100)
-        results.add(
-            "KITTI drive",
-            drive(segmenter, kitti / "drive", scored, arguments.pictures),
-            places={"range, m": 2, "cars": 0},
-        )
-    if "road" in arguments.parts and not arguments.tune:
-        results.add(
-            "KITTI road", {"camera": road(segmenter, kitti / "road")}, places={"precision": 3, "recall": 3}
-        )
-
-
-if __name__ == "__main__":
-    main()
+def metres(run: Run) -> None:
+    """Ranges and free space, on the rendered street and on KITTI."""
+    segmenter, results, kitti = run.segmenter, run.results, run.data / "kitti"
+    results.add("Rendered street", rendered(segmenter), places={"views": 0, "median, m": 2, "worst, m": 2})
+    rows = drive(segmenter, kitti / "drive", range(3, 30) if run.tune else range(30, 100), run.folder)
+    results.add("KITTI drive", rows, places={"range, m": 2, "cars": 0})
+    if not run.tune:
+        row = road(segmenter, kitti / "road")
+        results.add("KITTI road", {"camera": row}, places=dict.fromkeys(row, 3))

@@ -5,15 +5,13 @@ The robot drives to and fro before the rendered street's crate, so ground past t
 
 from __future__ import annotations
 
-import json
-import sys
 import time
 from collections import Counter, defaultdict
 from functools import partial
+from typing import Any
 
 import numpy as np
 import rclpy
-from common import parser
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import Quaternion, Transform, TransformStamped, Vector3
 from nav_msgs.msg import OccupancyGrid
@@ -21,7 +19,7 @@ from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 from tf2_msgs.msg import TFMessage
 
 from dbnn_ros.images.street.scene import Street
-from dbnn_ros.ros.client.process import go_private, running_node
+from dbnn_ros.ros.client.process import running_node
 from dbnn_ros.ros.client.stand_in import StandIn, open_stand_in
 from dbnn_ros.ros.messages import LATCHED, ROS
 from dbnn_ros.settings.geometry import GeometrySettings
@@ -122,12 +120,8 @@ class SensorSoak:
                 self.events[f"sent by {name}"] += 1
 
 
-def main() -> int:
-    options = parser(__doc__)
-    options.add_argument("--minutes", type=float, default=10, help="at least 4")
-    arguments = options.parse_args()
-    go_private()
-    parameters = {"bundle": str(arguments.bundle or ""), "cameras": list(CAMERAS)}
+def sensors(bundle: str, minutes: float) -> dict[str, Any]:
+    parameters = {"bundle": bundle, "cameras": list(CAMERAS)}
     with (
         running_node(parameters) as node,
         open_stand_in("/left/image", check=node.check, camera="left") as stand_in,
@@ -137,7 +131,7 @@ def main() -> int:
         soak, memory = SensorSoak(stand_in), []
         stand_in.wait(lambda: False, 3)
         start = time.monotonic()
-        for frame in range(round(60 * arguments.minutes * RATE)):
+        for frame in range(round(60 * minutes * RATE)):
             phase = frame // PHASE
             soak.send(frame, FAULTS[phase // 2 % len(FAULTS)] * (phase % 2))
             stand_in.wait(lambda: False, max(start + (frame + 1) / RATE - time.monotonic(), 1e-3))
@@ -157,18 +151,10 @@ def main() -> int:
             "memory within 5%": max(memory) < 1.05 * memory[0],
             "no traceback": "Traceback" not in node.log,
         }
-    summary = {
+    return {
         **events,
         **counts,
         "states": soak.said,
         "memory_mb": [memory[0], max(memory)],
         "checks": checks,
     }
-    print(text := json.dumps(summary, indent=1, default=str))
-    if arguments.out:
-        arguments.out.write_text(text)
-    return 0 if all(checks.values()) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from other_cameras import read
+from common import read
 from scipy.spatial.transform import Rotation
 
 from dbnn_ros.data.recordings.bag_writer import BAG, BagWriter
