@@ -90,7 +90,8 @@ def test_jumps_in_time_reset_and_equal_stamps_do_not(tiny, frames, stamp, passes
     assert segmenter.step(frames[1], stamp).passes == passes
 
 
-def test_mud_on_a_standing_robots_lens_outlasts_a_gap_and_a_change_of_the_stream(tiny):
+def test_mud_on_a_standing_robots_lens_outlasts_a_gap_and_a_change_of_the_stream(tiny, monkeypatch):
+    monkeypatch.setattr("dbnn_ros.health.monitor.soiled_part", lambda *_: None)  # It needs no memory.
     street, segmenter = Street(size=(240, 180)), tiny.fork()
     clip = [street.render(3 * index)[0] for index in range(14)]
     for rgb in clip:
