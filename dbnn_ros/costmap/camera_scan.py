@@ -194,21 +194,24 @@ class CameraScan:
         heights = _middle(cells) * [[0], [0.5], [1]]
         return np.asarray(self.shows_ground(cells, cells["place"], heights).max(axis=0))
 
-    def steady_places(self) -> np.ndarray:
-        """Each contact's place without its jitter.
+    def for_tracking(self, largest: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each contact's place without its jitter, and whether its thing is at most ``largest`` metres long.
 
-        A thing is a line of contacts of one class in the view. Far off, the foot of a car falls into pieces
-        on the ground, and must stay whole.
+        A thing is a line of contacts of one class in the view. Far off, the foot of a hedge falls into pieces
+        on the ground, which seem to move as the robot does, and so does that of a car, which must stay whole.
         """
         view = self.view
         lines = view.spread(self.rows, self.columns, np.ones(len(self.rows)), (JITTER / 4, JITTER / 4))
         lines = cv2.connectedComponents(lines)[1][self.rows, self.columns] * 256 + self.contacts["label"]
         _, lines, sizes = np.unique(lines, return_inverse=True, return_counts=True)
-        dips = view.origin[2] / self._ranges
+        dips, nearest = view.origin[2] / self._ranges, np.full(len(sizes), np.inf)
         steady = view.origin[2] / (
             dips - (dips - (np.bincount(lines, dips) / sizes)[lines]).clip(-JITTER, JITTER)
         )
-        return np.asarray(view.origin[:2] + (steady * unit(view.bearings[self.columns])).T)
+        np.minimum.at(nearest, lines, steady)
+        beyond = np.bincount(lines, steady > nearest[lines] + largest) / sizes
+        is_short = 3 * beyond < nearest / (nearest + largest)  # That share of an endless wall lies beyond.
+        return view.origin[:2] + (steady * unit(view.bearings[self.columns])).T, is_short[lines]
 
     def hide(self, contacts: np.ndarray, measured: np.ndarray, hides: np.ndarray, width: float) -> np.ndarray:
         """Cast shadows from the ``contacts`` (flags) and from ``measured`` places (N×2) that are ``width``

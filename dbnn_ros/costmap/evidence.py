@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,7 @@ from dbnn_ros.costmap.camera_scan import JITTER, CameraScan
 from dbnn_ros.costmap.costs import HIDDEN
 from dbnn_ros.costmap.occupancy import CAMERA, CUT_OFF, OCCUPIED, SUNK, WHOLE, are_moving, joined, transformed
 from dbnn_ros.costmap.range_scan import EMPTY, SILENT, RangeScan
-from dbnn_ros.costmap.tracks import MEMORY, Tracker
+from dbnn_ros.costmap.tracks import LARGEST, MEMORY, Tracker
 from dbnn_ros.sensors.buffer import within_body
 from dbnn_ros.settings.geometry import GeometrySettings
 from dbnn_ros.util.conventions import NANOSECONDS
@@ -23,6 +23,8 @@ _BRIEFLY = NANOSECONDS
 """How long a cell is kept unseen if it is not occupied, or is too poorly placed to be of use later."""
 _JITTERS = 2 * JITTER, JITTER
 """How far apart, up and across the view, two frames' contact points of one thing may be."""
+_A_MOMENT = NANOSECONDS // 2
+"""Someone who walks slowly has moved by more than a sensor's noise in this time."""
 _BRISK = 1.0
 """Metres a second. What only seems to cross more slowly is left to a range sensor that has found it."""
 _REGAINED, _COASTING = 1.5 * MEMORY * NANOSECONDS, 3 * NANOSECONDS
@@ -50,6 +52,9 @@ class Evidence:
     def __init__(self, resolution: float) -> None:
         self.cells = self.coasting = occupancy.NO_CELLS
         self._trackers: dict[tuple[int, int], Tracker] = defaultdict(partial(Tracker, resolution))
+        self._scans: dict[tuple[int, int], deque[tuple[RangeScan, np.ndarray]]] = defaultdict(
+            partial(deque, maxlen=30)
+        )
 
     def jump(self, change: np.ndarray, may_be_real: bool) -> None:
         """What was near the robot stays near it. If it may really have moved, both places are kept."""
@@ -67,6 +72,7 @@ class Evidence:
 
     def forget_tracks(self) -> None:
         self._trackers.clear()
+        self._scans.clear()
         self.coasting = occupancy.NO_CELLS
 
     def add(self, frame: FrameScans, settings: GeometrySettings) -> None:
@@ -125,6 +131,7 @@ class Evidence:
         new["bottom"][again] = np.minimum(new["bottom"][again], earlier["bottom"])
         new["occupied"], new["label"] = new["log_odds"] >= OCCUPIED, frame.scan.label_near(new)
         new["fixed"], tracker = frame.scan.are_fixed(new), self._trackers[frame.camera, scan.sensor]
+        new["entered"] = self._have_entered(new, scan, frame)
         advance = tracker.follow(
             new, new["place"], new["occupied"] & ~new["flat"], scan.readings.stamp, frame.pose, scan.origin
         )
@@ -139,6 +146,18 @@ class Evidence:
             empty[sunk] = frame.scan.shows_ground(old[sunk], old["near"][sunk]) > 0
         # A ray counts as two frames of labels. The one that frees an edge may be the last to pass it.
         return _merged(old, empty * (2 + old["flat"]), new, frame)
+
+    def _have_entered(self, cells: np.ndarray, scan: RangeScan, frame: FrameScans) -> np.ndarray:
+        """Whether each cell's place may have been empty a moment ago.
+
+        Only that tells what moves from what comes into view (Schmid et al., Dynablox, arXiv:2304.10049).
+        """
+        past = self._scans[frame.camera, scan.sensor]
+        past.append((scan, frame.pose))
+        while len(past) > 2 and scan.readings.stamp - past[1][0].readings.stamp > _A_MOMENT:
+            past.popleft()
+        earlier, pose = past[0]
+        return earlier.may_have_been_empty(transformed(cells, np.linalg.solve(pose, frame.pose)))
 
     def _add_contacts(
         self, old: np.ndarray, measured: np.ndarray, frame: FrameScans, settings: GeometrySettings
@@ -181,10 +200,10 @@ class Evidence:
             blind_zone.flag_contacts(new, scan, earlier(~stands) > 0, frame.seconds, settings)
         at = np.flatnonzero(counts)
         at = at[occupancy.one_for_each_cell(new[at], frame.pose, settings.resolution)]
-        new, places = new.take(at), scan.steady_places()[at]
-        may_move = new["occupied"] & ~new["flat"] & (new["in_view"] == WHOLE)
+        new, (places, is_small) = new.take(at), scan.for_tracking(LARGEST)
+        may_move = is_small[at] & new["occupied"] & ~new["flat"] & (new["in_view"] == WHOLE)
         self._trackers[frame.camera, CAMERA].follow(
-            new, places, may_move, frame.stamp, frame.pose, view.origin
+            new, places[at], may_move, frame.stamp, frame.pose, view.origin
         )
         # The camera goes on following what crosses, until the range sensor's own track can tell its motion.
         crosses = (new["velocity"][:, 1] != 0) | (abs(new["drift"]) > _BRISK)

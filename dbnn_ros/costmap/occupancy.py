@@ -48,6 +48,7 @@ CELL = np.dtype(
         ("live", "?"),  # Its sensor's last reading detected it.
         ("settled", "?"),  # Its track is old enough to tell whether it crosses.
         ("is_copy", "?"),  # It is where a cell may have stayed when odometry jumped.
+        ("entered", "?"),  # Its place may have been empty a moment ago. A camera cannot deny that.
         ("fixed", "?"),  # Its class does not move.
         ("vehicle", "?"),  # It is a contact point of one of the overhanging classes.
         ("flat", "?"),  # It is the rim of unsafe ground, and hides nothing.
@@ -61,7 +62,7 @@ def detections(places: np.ndarray, **fields: Any) -> np.ndarray:
     """Cells at the places (2×N)."""
     cells = np.zeros(places.shape[1], CELL)
     cells["place"] = cells["near"] = places.T
-    cells["live"], cells["placed"], cells["label"] = True, True, 255
+    cells["live"], cells["placed"], cells["entered"], cells["label"] = True, True, True, 255
     for name, values in fields.items():
         cells[name] = values
     return cells

@@ -223,6 +223,11 @@ class RangeScan:
             found[is_edge] = np.where(goes_on, EMPTY, BLOCKED)
         return found
 
+    def may_have_been_empty(self, cells: np.ndarray) -> np.ndarray:
+        """Whether each cell was in view, with no reading at it or before it."""
+        in_view = self._image.has_bearings(cells["place"]) | self.readings.planar
+        return np.asarray(in_view & (self.look_at(cells) != BLOCKED))
+
     def sees_through(self, contacts: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Whether what a camera shows cannot be at these places (…×N×2), where it would look the same."""
         cells = occupancy.joined(*[contacts] * len(places))

@@ -19,7 +19,9 @@ MEMORY = 0.3
 _PROOF = 0.7
 """Seconds for which something of a fixed class must move before its label is disbelieved. What is seen of a
 hedge often seems to move for a moment."""
-_GAP, _LARGEST = 0.3, 6.0
+_ENTERED = 0.1
+"""The share of its cells. The side of a slow car is long, and little of it is new."""
+_GAP, LARGEST = 0.3, 6.0
 """Metres. Cells that are nearer each other are one thing, and a larger thing is followed by the part of it
 that is new."""
 _LONGEST_VEHICLE = 20.0
@@ -72,7 +74,7 @@ class Tracker:
         settling = _settling(seconds)
         is_old = stamp - cells["since"] > settling * NANOSECONDS
         at, sizes = _clusters(offsets, np.flatnonzero(among), self._gap)
-        least = offsets / np.where(cells["vehicle"][:, None], [1, _LONGEST_VEHICLE / _LARGEST], 1)
+        least = offsets / np.where(cells["vehicle"][:, None], [1, _LONGEST_VEHICLE / LARGEST], 1)
         is_small = _are_small(least[at], sizes)
         # Someone who walks along a wall is one cluster with it, but keeps entering new cells, as a bus does.
         is_split = ~is_small | (2 * np.add.reduceat(is_old[at], np.cumsum(sizes) - sizes) >= sizes)
@@ -83,7 +85,7 @@ class Tracker:
         starts = np.cumsum(sizes) - sizes
         members = np.repeat(np.arange(len(starts)), sizes)
         offsets, tracks, counts = offsets[at], np.zeros(len(starts), _TRACK), members < len(whole)
-        fixed = np.add.reduceat(cells["fixed"][at], starts) / sizes
+        fixed, entered = (np.add.reduceat(cells[flag][at], starts) / sizes for flag in ("fixed", "entered"))
         tracks["is_part"] = np.arange(len(starts)) >= len(whole)
         tracks["id"] = [next(_ids) for _ in starts]
         cells["closing"][at[counts]] = _WALKING * (fixed < 0.5)[members[counts]]
@@ -99,7 +101,11 @@ class Tracker:
             has_stood = np.logical_or.reduceat(is_old[at] & (offsets[:, 0] <= corners[members, 0, 0]), starts)
             velocity[has_stood & (velocity[:, 0] > 0), 0] = 0
             velocity, error = velocity[members], (error + _noise(tracks, seconds))[members]
-            is_sure = abs(velocity) > _SLOWEST + error
+            # What comes nearer or crosses enters empty places. Only what recedes may have hidden them.
+            has_entered = (entered > _ENTERED) | (tracks["moved"] > _PROOF)
+            is_sure = (abs(velocity) > _SLOWEST + error) & (
+                has_entered[members, None] | (velocity * [1, 0] > 0)
+            )
             # What is seen of a hedge keeps pace with the robot for as long as the hedge lasts.
             is_sure[:, 0] &= (fixed < 0.5)[members] | (velocity[:, 0] < 0)
             closing = (error[:, 0] - velocity[:, 0]).clip(0, _WALKING) * ~is_sure[:, 0]
@@ -112,7 +118,7 @@ class Tracker:
                 slack[members] > 0, velocity[:, 1], (tracks["velocity"] @ axes)[members, :, 1].mean(axis=1)
             )
             drift = guess.clip(-_WALKING, _WALKING) * (np.isfinite(error[:, 1]) & ~is_sure[:, 1])
-            cells["drift"][at[counts]] = (drift * is_believed)[counts]
+            cells["drift"][at[counts]] = (drift * has_entered[members] * is_believed)[counts]
             velocity, closing = velocity * is_sure * is_believed[:, None], closing * is_believed
             counts |= velocity.any(axis=1)  # A part speaks for its cells only if it moves.
             cells["velocity"][at[counts]], cells["closing"][at[counts]] = velocity[counts], closing[counts]
@@ -180,7 +186,7 @@ def _clusters(offsets: np.ndarray, at: np.ndarray, gap: float) -> tuple[np.ndarr
 
 
 def _are_small(places: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return np.asarray(np.ptp(_corners(places, np.cumsum(sizes) - sizes), axis=1).max(axis=1) < _LARGEST)
+    return np.asarray(np.ptp(_corners(places, np.cumsum(sizes) - sizes), axis=1).max(axis=1) < LARGEST)
 
 
 def _corners(places: np.ndarray, starts: np.ndarray) -> np.ndarray:

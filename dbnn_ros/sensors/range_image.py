@@ -57,6 +57,14 @@ class RangeImage:
     def rows_of(self, ranges: np.ndarray, z: np.ndarray | float) -> np.ndarray:
         return np.asarray(np.rint(np.arctan2(z - self.origin[2], ranges) / BIN), np.int32)
 
+    def has_bearings(self, places: np.ndarray) -> np.ndarray:
+        """Whether there is a reading on the bearing of each place (N×2), and on both of its sides."""
+        columns, has = (
+            self.directions(places[:, 0], places[:, 1], 0.0)[1],
+            np.bincount(self.columns, minlength=_BEARINGS) > 0,
+        )
+        return np.asarray(has.take(columns + np.array([[-2], [2]]), mode="wrap").all(axis=0))
+
     def before(self, values: np.ndarray) -> np.ndarray:
         """For each reading, the value of the one under it. The first of a bearing gets 0."""
         return np.asarray(np.concatenate([values[:1], values[:-1]]) * ~self.first)

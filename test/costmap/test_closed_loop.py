@@ -8,6 +8,7 @@ from simulator import judge
 from simulator.__main__ import figures, picture
 from simulator.episodes import KINDS, draw
 
+from dbnn_ros.costmap.occupancy import SENSORS
 from dbnn_ros.costmap.update import CostmapUpdate
 
 
@@ -47,6 +48,20 @@ RARE = {
 @pytest.mark.parametrize("seed", RARE.values(), ids=RARE)
 def test_rare_episodes(seed):
     assert judge.run(seed).failure == ""
+
+
+@pytest.mark.parametrize(("seed", "sensor", "most"), [(311, "camera", 0), (787, "points", 30)])
+def test_the_walls_of_a_corridor_seldom_seem_to_move(seed, sensor, most, monkeypatch):
+    """A track that is not there stops no robot here, but under Nav2 it holds one that must pass close by."""
+    step, frames = judge.Node.step, []
+
+    def counted(*given):
+        update = step(*given)
+        frames.append(SENSORS.index(sensor) in update.moving["sensor"])
+        return update
+
+    monkeypatch.setattr(judge.Node, "step", counted)
+    assert judge.run(seed).kind == "side corridor" and len(frames) > 50 and sum(frames) <= most
 
 
 @pytest.mark.parametrize(
