@@ -26,7 +26,7 @@ _JITTERS = 2 * JITTER, JITTER
 _A_MOMENT = NANOSECONDS // 2
 """Someone who walks slowly has moved by more than a sensor's noise in this time."""
 _BRISK = 1.0
-"""Metres a second. What only seems to cross more slowly is left to a range sensor that has found it."""
+"""Metres a second. A vehicle that only seems to cross more slowly is left to a range sensor that finds it."""
 _REGAINED, _COASTING = 1.5 * MEMORY * NANOSECONDS, 3 * NANOSECONDS
 """How long a lost track is predicted: in view, and at all."""
 
@@ -206,7 +206,7 @@ class Evidence:
             new, places[at], may_move, frame.stamp, frame.pose, view.origin
         )
         # The camera goes on following what crosses, until the range sensor's own track can tell its motion.
-        crosses = (new["velocity"][:, 1] != 0) | (abs(new["drift"]) > _BRISK)
+        crosses = (new["velocity"][:, 1] != 0) | (abs(new["drift"]) > _BRISK * new["vehicle"])
         told = standing["settled"] | (standing["velocity"][:, 1] != 0)
         new = new.compress(is_news[at] | (crosses & unmeasured(standing["place"][told])[at]))
         for ranging in frame.ranging:

@@ -42,6 +42,7 @@ RARE = {
     "marks that someone left where the robot now stands": 123135,
     "a step whose face has passed under the lidar's view": 300304,
     "a walker whose new cells make a second track": 313586,
+    "a child whom 16 rings find and lose": 600492,
 }
 
 
