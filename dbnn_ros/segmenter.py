@@ -173,7 +173,7 @@ class Segmenter:
         now, framing = self._admit(rgb, stamp)
         try:
             method = self._start(now, framing)
-            if fault := self._health.check(now.rgb, now.small, now.body, self.settings):
+            if fault := self._health.check(framing.view(rgb), now.rgb, now.small, now.body, self.settings):
                 return self.distrust(*fault, size)
             with torch.no_grad():
                 mixture = method.step(now).on_host()

@@ -8,7 +8,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from dbnn_ros.images.resize import resize_mask, size_of
+from dbnn_ros.images.resize import resize_mask, resize_picture, size_of
 
 LENS_FAULTS = {
     "covered": "the picture has no detail; is the lens covered?",
@@ -76,20 +76,23 @@ def lens_fault(rgb: np.ndarray, min_contrast: float, body: np.ndarray | None = N
 
 
 def noisy_part(rgb: np.ndarray, small: np.ndarray, body: np.ndarray | None = None) -> np.ndarray | None:
-    """Where a part of the picture is only noise, as when a frame is torn, at the size of ``small``.
+    """Where a part of the camera's picture is only noise, as when a frame is torn, at the size of ``small``.
 
-    That is the picture averaged down, which keeps most of a scene's variance and little of noise's.
+    A picture that is averaged down keeps most of a scene's variance and little of noise's. It must not have
+    been enlarged before, as a network's input may be, since that smooths the noise.
     """
-    picked = cv2.resize(rgb, size_of(small), interpolation=cv2.INTER_NEAREST)
-    greys = (cv2.cvtColor(each, cv2.COLOR_RGB2GRAY).astype(np.float32) for each in (picked, small))
+    size = max(min(rgb.shape[1], 480) // 4, 1), max(min(len(rgb), 360) // 4, 1)
+    rgb = resize_picture(rgb, (4 * size[0], 4 * size[1]))
+    pair = cv2.resize(rgb, size, interpolation=cv2.INTER_NEAREST), resize_picture(rgb, size)
+    greys = (cv2.cvtColor(each, cv2.COLOR_RGB2GRAY).astype(np.float32) for each in pair)
     fine, coarse = (local_variance(grey, _WINDOW.shape) for grey in greys)
     noisy = (fine > _LOUD**2) & (coarse < _LEAST_KEPT * fine)
     if body is not None:
-        noisy &= ~resize_mask(body, size_of(small))
+        noisy &= ~resize_mask(body, size)
     if noisy.mean() < _LEAST_NOISY:
         return None
     core = cv2.morphologyEx(cv2.medianBlur(noisy.view(np.uint8), 5), cv2.MORPH_OPEN, _WINDOW)
-    return cv2.dilate(core, _WINDOW, iterations=2).view(bool) if core.any() else None
+    return resize_mask(cv2.dilate(core, _WINDOW, iterations=2) > 0, size_of(small)) if core.any() else None
 
 
 def local_variance(values: np.ndarray, window: tuple[int, ...]) -> np.ndarray:

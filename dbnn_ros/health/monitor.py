@@ -25,9 +25,17 @@ class CameraHealth:
         self._soiling = np.zeros((1, 1), np.float32)
 
     def check(
-        self, rgb: np.ndarray, small: np.ndarray, body: np.ndarray | None, settings: Settings
+        self,
+        view: np.ndarray,
+        rgb: np.ndarray,
+        small: np.ndarray,
+        body: np.ndarray | None,
+        settings: Settings,
     ) -> tuple[str, str] | None:
-        """The state and cause of a fault of the whole picture, if it has one."""
+        """The state and cause of a fault of the whole picture, if it has one.
+
+        ``view`` is the camera's own picture, and ``rgb`` the same at the network's size.
+        """
         self.stillness.update(rgb, small)
         if state := lens_fault(rgb, settings.min_contrast, body):
             return state, LENS_FAULTS[state]
@@ -35,7 +43,7 @@ class CameraHealth:
             return "frozen", FROZEN
         if settings.min_contrast:
             self._noisy, self._soiling = (
-                noisy_part(rgb, small, body),
+                noisy_part(view, small, body),
                 soiling_logits(self._network, rgb, body),
             )
             if self._frames % self._every == 0:

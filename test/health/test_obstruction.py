@@ -48,7 +48,9 @@ def plain():
     )
 
 
-def test_a_part_that_is_noise_is_never_safe(plain, street):
+@pytest.mark.parametrize(("width", "height"), [(480, 360), (728, 420)])
+def test_a_part_that_is_noise_is_never_safe(street, width, height):
+    plain = Segmenter.load(TINY, method="dnn", backend="torch", network_width=width, network_height=height)
     rgb = street[0].copy()
     rgb[240:] = np.random.default_rng(0).integers(256, size=rgb[240:].shape)
     p = plain.fork().step(rgb)
