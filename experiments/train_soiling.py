@@ -18,14 +18,14 @@ from dbnn_ros.data.synthetic.floors import furnish
 from dbnn_ros.data.synthetic.nuisance import cast_shadows, other_camera
 from dbnn_ros.data.synthetic.patterns import log_uniform, random_colour, smooth_noise, to_bytes
 from dbnn_ros.health.soiling import SIZE, network_input, soiling_network
-from dbnn_ros.images.resize import resize_labels, resize_picture
+from dbnn_ros.images.resize import resize_labels, resize_mask, resize_picture
 from dbnn_ros.io.soiling import SOILING_WEIGHTS
 
 _PLACES = np.indices(SIZE, np.float32).T / SIZE
 
 
-def clear_view(rng: Generator, path: Path) -> np.ndarray:
-    """Clear, but often as like a cover as a scene can be: with smooth ground, soft shade, haze or dusk."""
+def clear_view(rng: Generator, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """A picture and its ground. It is clear, but often has smooth ground, soft shade or haze."""
     rgb, indoors = resize_picture(read(path), (384, 288)), "floors" in path.parts
     labels = read(path.parents[1] / "labels" / f"{path.stem}.png")
     labels = resize_labels(labels, (384, 288))
@@ -39,42 +39,58 @@ def clear_view(rng: Generator, path: Path) -> np.ndarray:
         rgb = furnish(rng, rgb, labels, ground)
     if rng.uniform() < 0.25:
         rgb = cast_shadows(rng, rgb, ground)
-    return resize_picture(other_camera(rng, rgb) if rng.uniform() < 0.7 else rgb, SIZE)
+    return resize_picture(other_camera(rng, rgb) if rng.uniform() < 0.7 else rgb, SIZE), resize_mask(
+        ground, SIZE
+    )
 
 
-def sample(rng: Generator, view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The network's input, and the share of each block that is hidden."""
-    width, height = (np.array(SIZE) * min(rng.uniform(0.75, 1.4), 1)).astype(int)
-    left, top = rng.integers(SIZE[0] - width + 1), rng.integers(SIZE[1] - height + 1)
-    view = cv2.resize(view[top : top + height, left : left + width], SIZE)
-    rgb = (cv2.flip(view, 1) if rng.integers(2) else view).astype(np.float32)
-    alpha: np.ndarray = np.zeros(SIZE[::-1], np.float32)
+def surface(rng: Generator, rgb: np.ndarray) -> np.ndarray:
+    """Plain or mottled, and often of the ground's own colour."""
+    like_the_ground = rgb[rng.integers(100, SIZE[1]), rng.integers(SIZE[0])] * rng.normal(1, 0.15)
+    colour = random_colour(rng) * rng.uniform(0.1, 1.1) if rng.uniform() < 0.6 else like_the_ground
+    mottle = log_uniform(rng, 0.3, 20) * smooth_noise(rng, SIZE, log_uniform(rng, 8, 60))
+    return np.asarray(colour.astype(np.float32) + mottle[..., None])
+
+
+def outline(rng: Generator) -> np.ndarray:
+    radii = [log_uniform(rng, 0.07, 3), log_uniform(rng, 0.1, 0.9)]
+    offsets = (_PLACES - rng.uniform((0, 0.2), (1, 1.3))) @ (np.eye(2) + rng.normal(0, 0.15, (2, 2))) / radii
+    ragged = rng.uniform(0, 0.2) * smooth_noise(rng, SIZE, log_uniform(rng, 16, 120))
+    return np.asarray(np.hypot(*offsets.T).T + ragged < 1)
+
+
+def sample(rng: Generator, view: np.ndarray, ground: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The network's input, and the shares of each block that are plain and that are covered.
+
+    A cover's surface is also put in the scene with a sharp edge, so that only the edge tells the two apart.
+    """
+    rgb, (plain, covered) = view.astype(np.float32), np.zeros((2, *ground.shape), np.float32)
+    for share, region in ((0.25, ground), (0.08, ~ground), (0.2, None)):
+        if rng.uniform() < share:
+            inside = (outline(rng) if region is None else region).astype(np.float32)
+            inside = cv2.GaussianBlur(inside, (0, 0), rng.uniform(0.2, 0.65))
+            rgb += inside[..., None] * (surface(rng, rgb) - rgb)
+            plain = np.maximum(plain, inside)
     if rng.uniform() < 0.25:
         contrast = rng.uniform(0.15, 0.8)
         rgb = rgb * np.float32(contrast) + np.float32(rng.integers(2) * rng.uniform(0, 220) * (1 - contrast))
-    for _ in range(rng.choice(3, p=[0.5, 0.4, 0.1])):
-        grain, radii = log_uniform(rng, 8, 60), [log_uniform(rng, 0.07, 3), log_uniform(rng, 0.1, 0.9)]
-        offsets = (
-            (_PLACES - rng.uniform((0, 0.2), (1, 1.3))) @ (np.eye(2) + rng.normal(0, 0.15, (2, 2))) / radii
-        )
-        outline = np.hypot(*offsets.T).T + rng.uniform(0, 0.2) * smooth_noise(rng, SIZE, 2 * grain)
-        cover = cv2.GaussianBlur((outline < 1).astype(np.float32), (0, 0), log_uniform(rng, 0.7, 7))
-        like_the_ground = rgb[rng.integers(100, SIZE[1]), rng.integers(SIZE[0])] * rng.normal(1, 0.15)
-        colour = random_colour(rng) * rng.uniform(0.1, 1.1) if rng.uniform() < 0.6 else like_the_ground
-        mottle = log_uniform(rng, 0.3, 16) * smooth_noise(rng, SIZE, grain)[..., None]
-        rgb += cover[..., None] * min(rng.uniform(0.9, 1.3), 1) * (np.float32(colour) + mottle - rgb)
-        alpha = np.maximum(alpha, cover)
-    noisy = to_bytes(rgb + log_uniform(rng, 0.15, 3) * rng.standard_normal((*alpha.shape, 1), np.float32))
-    return network_input(noisy), cv2.resize(alpha, None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA)
+    if rng.uniform() < 0.4:
+        covered = cv2.GaussianBlur(outline(rng).astype(np.float32), (0, 0), log_uniform(rng, 1.0, 6))
+        rgb += covered[..., None] * min(rng.uniform(0.9, 1.3), 1) * (surface(rng, rgb) - rgb)
+    noisy = to_bytes(rgb + log_uniform(rng, 0.15, 3) * rng.standard_normal((*ground.shape, 1), np.float32))
+    shares = cv2.merge([np.maximum(plain, covered), covered])
+    if rng.integers(2):
+        noisy, shares = cv2.flip(noisy, 1), cv2.flip(shares, 1)
+    return network_input(noisy), cv2.resize(shares, None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA)
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--steps", type=int, default=10000)
+    options.add_argument("--steps", type=int, default=8000)
     arguments, rng = options.parse_args(), np.random.default_rng(0)
     paths = sorted(arguments.data.glob("streets/*/images/*"))
     paths += 4 * sorted(arguments.data.glob("floors/corridors/images/*"))
-    views = [clear_view(rng, path) for path in 2 * paths]
+    views = [clear_view(rng, path) for path in paths]
     torch.manual_seed(0)
     network = soiling_network()
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.02)
@@ -82,9 +98,9 @@ def main() -> None:
         optimiser, 8e-3, total_steps=arguments.steps, pct_start=0.1
     )
     for step in range(arguments.steps):
-        batch = [sample(rng, views[index]) for index in rng.integers(len(views), size=24)]
+        batch = [sample(rng, *views[index]) for index in rng.integers(len(views), size=24)]
         inputs, hidden = (torch.from_numpy(np.stack(each)) for each in zip(*batch, strict=True))
-        logits = network(inputs.permute(0, 3, 1, 2))[:, 0]
+        logits = network(inputs.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, (3 * hidden - 0.5).clip(0, 1))
         optimiser.zero_grad()
         loss.backward()

@@ -22,7 +22,7 @@ class CameraHealth:
         self.stillness, self._obstruction = Stillness(), Obstruction()
         self._every, self._frames = every, 0
         self._noisy: np.ndarray | None = None
-        self._soiling = np.zeros((1, 1), np.float32)
+        self._soiling = np.zeros((2, 1, 1), np.float32)
 
     def check(
         self,

@@ -1,7 +1,8 @@
 """Finds mud, tape or a finger on the lens in a single frame, with a small network of its own.
 
 A segmentation network takes grey mud for asphalt. What gives a cover away is that it is far out of focus: it
-has no grain, and no sharp edge in it or round it. experiments/train_soiling.py makes the weights.
+is plain, as some floors are too, and its edge is soft, as theirs is not.
+experiments/train_soiling.py makes the weights.
 """
 
 from collections.abc import Callable
@@ -17,15 +18,15 @@ SIZE = (192, 144)
 _LAYERS = ((4, 12, 2, 1), (12, 24, 2, 1), (24, 32, 2, 1), (32, 32, 1, 2), (32, 32, 1, 4), (32, 32, 1, 2))
 """Each convolution's channels in and out, its stride and its dilation."""
 _SURE, _LEAST_SURE = 3.0, 0.015
-"""A patch is a cover if this share of the picture has such a logit within it."""
+"""A plain patch is a cover if this share of the picture has such a logit within it."""
 
 
 def soiling_network() -> nn.Sequential:
-    """It gives a logit for each block of 8×8 pixels."""
+    """It gives two logits for each block of 8×8 pixels: that it is plain, and that it is covered."""
     layers: list[nn.Module] = []
     for before, after, stride, dilation in _LAYERS:
         layers += [nn.Conv2d(before, after, 3, stride, dilation, dilation), nn.BatchNorm2d(after), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Conv2d(_LAYERS[-1][1], 1, 1))
+    return nn.Sequential(*layers, nn.Conv2d(_LAYERS[-1][1], 2, 1))
 
 
 def network_input(rgb: np.ndarray) -> np.ndarray:
@@ -38,8 +39,8 @@ def network_input(rgb: np.ndarray) -> np.ndarray:
 @torch.no_grad()
 def soiling_logits(network: nn.Module, rgb: np.ndarray, body: np.ndarray | None = None) -> np.ndarray:
     """The robot's ``body`` is no cover."""
-    logits = network(torch.from_numpy(network_input(rgb))[None].permute(0, 3, 1, 2))[0, 0].numpy()
-    return logits if body is None else logits * ~resize_mask(body, size_of(logits))
+    logits = network(torch.from_numpy(network_input(rgb))[None].permute(0, 3, 1, 2))[0].numpy()
+    return logits if body is None else logits * ~resize_mask(body, size_of(logits[0]))
 
 
 def soiled_part(logits: np.ndarray, safe: Callable[[], np.ndarray]) -> np.ndarray | None:
@@ -47,9 +48,10 @@ def soiled_part(logits: np.ndarray, safe: Callable[[], np.ndarray]) -> np.ndarra
 
     A glossy door can look out of focus too, so a patch counts only if its middle would else pass for ground.
     """
-    count, patches = cv2.connectedComponents((logits > 0).view(np.uint8))
-    are_covers = np.bincount(patches[logits > _SURE], minlength=count) > _LEAST_SURE * logits.size
+    is_plain, is_sure = (logits[0] > 0).view(np.uint8), (logits[0] > 0) & (logits[1] > _SURE)
+    count, patches = cv2.connectedComponents(is_plain)
+    are_covers = np.bincount(patches[is_sure], minlength=count) > _LEAST_SURE * is_sure.size
     if are_covers.any():
-        middle = cv2.erode((logits > 0).view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
-        are_covers &= np.bincount(patches[middle & resize_mask(safe(), size_of(logits))], minlength=count) > 1
+        middle = cv2.erode(is_plain, np.ones((3, 3), np.uint8)).view(bool)
+        are_covers &= np.bincount(patches[middle & resize_mask(safe(), size_of(middle))], minlength=count) > 1
     return are_covers.take(np.asarray(patches, np.intp)) if are_covers.any() else None
