@@ -34,7 +34,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "pass_probability": 0.02,
         "max_skips": 1,
         "y_size": 3,
-        "max_tokens": 1000,
+        "max_tokens": 1200,
         "prefer_gpu": True,
     },
     "accurate": {"samples_per_frame": 4, "y_size": 16},

@@ -44,7 +44,7 @@ def test_each_backend_and_preset_agrees_with_plain_pytorch(name, request):
 @pytest.mark.parametrize(
     ("name", "device", "size"),
     [
-        ("large", "cpu", (588, 336)),
+        ("large", "cpu", (644, 364)),
         ("large", "cuda", (728, 420)),
         ("indoor", "cpu", (476, 364)),
         ("default", "cpu", (480, 360)),
