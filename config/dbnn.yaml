@@ -167,6 +167,9 @@
     # 50.0)
     min_contrast: 1.5
 
+    # Find mud in a single frame, with a network that learnt from non-commercial data.
+    lens_network: true
+
     # What a picture that stops changing gives. warn is an error while odometry moves, nothing while
     # it stands, and a warning with no odometry. error makes every output cautious in each case.
     # (warn, error, ignore)

@@ -90,9 +90,8 @@ def test_jumps_in_time_reset_and_equal_stamps_do_not(tiny, frames, stamp, passes
     assert segmenter.step(frames[1], stamp).passes == passes
 
 
-def test_mud_on_a_standing_robots_lens_outlasts_a_gap_and_a_change_of_the_stream(tiny, monkeypatch):
-    monkeypatch.setattr("dbnn_ros.health.monitor.soiled_part", lambda *_: None)  # It needs no memory.
-    street, segmenter = Street(size=(240, 180)), tiny.fork()
+def test_mud_on_a_standing_robots_lens_outlasts_a_gap_and_a_change_of_the_stream(tiny):
+    street, segmenter = Street(size=(240, 180)), tiny.fork(lens_network=False)
     clip = [street.render(3 * index)[0] for index in range(14)]
     for rgb in clip:
         rgb[100:, 60:170] = (70, 60, 50)

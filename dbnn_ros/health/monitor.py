@@ -13,6 +13,8 @@ from dbnn_ros.health.soiling import soiled_part, soiling_logits
 from dbnn_ros.health.stillness import FROZEN, Stillness
 from dbnn_ros.settings import Settings
 
+_CLEAN = np.zeros((2, 1, 1), np.float32)
+
 
 class CameraHealth:
     """The slow search for a part of the picture that stays still runs on one frame in ``every``."""
@@ -22,7 +24,7 @@ class CameraHealth:
         self.stillness, self._obstruction = Stillness(), Obstruction()
         self._every, self._frames = every, 0
         self._noisy: np.ndarray | None = None
-        self._soiling = np.zeros((2, 1, 1), np.float32)
+        self._soiling = _CLEAN
 
     def check(
         self,
@@ -42,10 +44,8 @@ class CameraHealth:
         if self.stillness.frozen and settings.frozen_picture == "error":
             return "frozen", FROZEN
         if settings.min_contrast:
-            self._noisy, self._soiling = (
-                noisy_part(view, small, body),
-                soiling_logits(self._network, rgb, body),
-            )
+            self._noisy = noisy_part(view, small, body)
+            self._soiling = soiling_logits(self._network, rgb, body) if settings.lens_network else _CLEAN
             if self._frames % self._every == 0:
                 self._obstruction.update(small, body)
             self._frames += 1

@@ -146,6 +146,9 @@ class Settings(Checked):
         (0.0, 50.0),
         live=True,
     )
+    lens_network: bool = setting(
+        True, "Find mud in a single frame, with a network that learnt from non-commercial data.", live=True
+    )
     frozen_picture: str = setting(
         "warn",
         "What a picture that stops changing gives. warn is an error while odometry moves, nothing while it "

@@ -6,7 +6,6 @@ import pytest
 from support import TINY
 
 from dbnn_ros import Segmenter
-from dbnn_ros.health import monitor
 from dbnn_ros.images.pictures import encode
 from dbnn_ros.images.street.scene import Street
 from dbnn_ros.outputs.status import OK, WARN, Status
@@ -77,11 +76,8 @@ def test_a_cover_is_not_safe_even_in_the_frame_in_which_it_comes(default, street
     assert (p.hazard[COVERS[cover][0]] == 1).mean() > 0.99 and "clean the lens" in Status.of(p).message
 
 
-def test_the_verdict_is_held_while_the_robot_stands_and_clears_when_the_cover_goes(
-    plain, street, monkeypatch
-):
-    monkeypatch.setattr(monitor, "soiled_part", lambda *_: None)  # As for a cover that the network misses.
-    segmenter = plain.fork()
+def test_the_verdict_is_held_while_the_robot_stands_and_clears_when_the_cover_goes(plain, street):
+    segmenter = plain.fork(lens_network=False)  # As for a cover that the network misses.
     held = run(segmenter, filmed(street[:10] + [street[9]] * 8, "mud"))[-1]
     assert (held.hazard[COVERS["mud"][0]] == 1).mean() > 0.99
     assert Status.of(segmenter.step(street[9])).level == OK
