@@ -67,8 +67,8 @@ def sample(rng: Generator, view: np.ndarray, ground: np.ndarray) -> tuple[np.nda
     rgb, (plain, covered) = view.astype(np.float32), np.zeros((2, *ground.shape), np.float32)
     for share, region in ((0.25, ground), (0.08, ~ground), (0.2, None)):
         if rng.uniform() < share:
-            inside = (outline(rng) if region is None else region).astype(np.float32)
-            inside = cv2.GaussianBlur(inside, (0, 0), rng.uniform(0.2, 0.65))
+            sharp = (outline(rng) if region is None else region).astype(np.float32)
+            inside = cv2.GaussianBlur(sharp, (0, 0), rng.uniform(0.2, 0.65))
             rgb += inside[..., None] * (surface(rng, rgb) - rgb)
             plain = np.maximum(plain, inside)
     if rng.uniform() < 0.25:
